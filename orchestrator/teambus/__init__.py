@@ -1,0 +1,1 @@
+"""Teams of language-model agents, a process each, on NATS."""

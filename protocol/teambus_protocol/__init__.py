@@ -1,0 +1,1 @@
+"""What crosses the bus, and how. Internal: the public API is `teambus`."""

@@ -1,0 +1,1 @@
+"""One agent's process. Internal: the public API is `teambus`."""
