@@ -1,0 +1,94 @@
+"""Fitting a conversation into a model's context window. The stored history is never changed."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from teambus_protocol.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from teambus_protocol.text import cut
+from teambus_worker.models.lenient import encode
+from teambus_worker.models.prompt import Group
+
+NOTE = UserMessage("[Some earlier messages were left out to fit the context window.]")
+_BYTES_PER_TOKEN = 3.5  # A little under what English takes. For denser text, the server's refusal corrects it.
+_ENVELOPE_BYTES = 40
+_SHORT_CHARS = 1000
+_SHORTEST_CHARS = 100
+
+
+class Window:
+    """How large a request may be, from what the user said and what the server has shown."""
+
+    def __init__(self, tokens: int | None) -> None:
+        self._tokens = tokens
+        self._bytes: int | None = None
+
+    def room(self, reply_tokens: object) -> int | None:
+        """In bytes, leaving space for the reply. None while no limit is known."""
+        if self._tokens is None:
+            return self._bytes
+        reserved = reply_tokens if isinstance(reply_tokens, int) and reply_tokens > 0 else min(self._tokens // 4, 4096)
+        room = int((self._tokens - min(reserved, self._tokens // 2)) * _BYTES_PER_TOKEN)
+        return min(room, self._bytes or room)
+
+    def learn_tokens(self, tokens: int) -> None:
+        self._tokens = min(tokens, self._tokens or tokens)
+
+    def learn_bytes(self, size: int) -> None:
+        self._bytes = size
+
+
+def compacted(groups: Sequence[Group], room: int) -> list[Group]:
+    """`groups` in about `room` bytes, or as near as can be with the current request whole.
+
+    What matters least goes first: the bulk of earlier tasks' tool results, then earlier tasks, the bulk of this task's
+    results, its earlier steps, and at last the bulk of whatever is left.
+    """
+    current = max((i for i, group in enumerate(groups) if isinstance(group[0], UserMessage)), default=-1)
+    earlier, steps = list(groups[: max(current, 0)]), list(groups[current + 1 :])
+    request = [groups[current]] if current >= 0 else []
+    room -= _size([*request, (NOTE,)])
+
+    earlier = _shortened(earlier, room - _size(steps), _SHORT_CHARS)
+    earlier = _newest(earlier, room - _size(steps))
+    while earlier and len(earlier) < current and not isinstance(earlier[0][0], UserMessage):
+        del earlier[0]  # An answer without its question misleads.
+    room -= _size(earlier)
+    steps = _shortened(steps, room, _SHORT_CHARS)
+    steps = _newest(steps, room) or _shortened(steps[-1:], room, _SHORTEST_CHARS, replies_too=True)
+
+    kept = [*earlier, *request, *steps]
+    return kept if len(kept) == len(groups) else [(NOTE,), *kept]
+
+
+def _size(groups: Sequence[Group]) -> int:
+    return sum(len(encode(group)) + _ENVELOPE_BYTES * len(group) for group in groups)
+
+
+def _newest(groups: list[Group], room: int) -> list[Group]:
+    for index in reversed(range(len(groups))):
+        room -= _size([groups[index]])
+        if room < 0:
+            return groups[index + 1 :]
+    return groups
+
+
+def _shortened(groups: list[Group], room: int, shortest: int, *, replies_too: bool = False) -> list[Group]:
+    """Cuts the longest texts first, and none to under `shortest` characters."""
+    result, limit = groups, max(room, shortest + 1)
+    while limit > shortest and _size(result) > room:
+        limit = max(shortest, limit * 3 // 4)
+        result = [tuple(_cut(message, limit, replies_too) for message in group) for group in groups]
+    return result
+
+
+def _cut(message: Message, limit: int, replies_too: bool) -> Message:
+    if isinstance(message, ToolMessage):
+        return replace(message, content=cut(message.content, limit))
+    if not (replies_too and isinstance(message, AssistantMessage)):
+        return message
+    calls = tuple(
+        replace(call, arguments={k: cut(v, limit) if isinstance(v, str) else v for k, v in call.arguments.items()})
+        for call in message.calls
+    )
+    return replace(message, content=cut(message.content, limit), calls=calls)

@@ -1,0 +1,34 @@
+"""Telling a model's thinking from its answer."""
+
+import re
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+CLOSING_TAG = re.compile(r"</think(?:ing)?>")
+# Code and quoted tags are matched too, only so that the tags in them are passed over.
+_TAG = re.compile(r"```.*?```|[`'\"]</?think(?:ing)?>[`'\"]|<(?P<slash>/?)think(?:ing)?>", re.DOTALL)
+
+
+def split_reasoning(text: str, *, may_be_open: bool) -> tuple[str, str]:
+    """The thinking and the answer in `text`.
+
+    With `may_be_open`, a closing tag alone counts: some chat templates put the opening tag in the prompt.
+    """
+    if "<think" not in text and "</think" not in text:
+        return "", text
+    thoughts, answer, kept, position = [], "", 0, 0
+    while tag := _TAG.search(text, position):
+        position = tag.end()
+        if tag["slash"] == "":
+            answer += text[kept : tag.start()]
+            if closing := CLOSING_TAG.search(text, position):
+                thoughts.append(text[position : closing.start()])
+                kept = position = closing.end()
+                continue
+            # Left open at the start, it is thinking that was cut off. Further on, it is only a mention.
+            kept = tag.start() if answer.strip() else len(text)
+            thoughts.append(text[position:kept])
+            break
+        if tag["slash"] and may_be_open and not thoughts:
+            thoughts.append(text[: tag.start()])
+            kept = position
+    return "\n".join(thoughts).strip(), (answer + text[kept:]).lstrip() if kept else text
