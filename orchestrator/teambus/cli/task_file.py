@@ -130,9 +130,9 @@ def _lines(file: TextIO) -> Iterator[str]:
 
 def _row(line: int, fields: dict[str, object]) -> Row | _Fault:
     if any(isinstance(value, str) and _UNDECODED.search(value) for value in fields.values()):
-        return _Fault(line, "It holds bytes that are not text in the file's encoding. Retype it, and save as UTF-8.")
+        return _Fault(line, "It holds a NUL, or bytes in another encoding. Retype it, and save as UTF-8.")
     try:
-        message = check_message(fields.get("message", ""))
+        message = check_message("" if fields.get("message") is None else fields["message"])
         return Row(line, message, _id("session id", fields.get("session")), _id("task id", fields.get("id")))
     except InvalidInput as error:
         return _Fault(line, str(error))
@@ -156,6 +156,8 @@ def _json_lines(lines: Iterator[str]) -> _Entries:
 
 def _json_row(number: int, line: str) -> Row | _Fault:
     remedy = 'Write one object on each line: {"message": "..."}.'
+    if line == "[":
+        raise _Unusable(f"holds a JSON array, not JSON lines. {remedy}")
     if _UNDECODED.search(line):
         return _row(number, {"message": line})
     try:

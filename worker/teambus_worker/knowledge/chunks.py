@@ -10,6 +10,7 @@ _BREAKS = (". ", "? ", "! ", "。", "\n", " ")
 
 def chunks(text: str) -> Iterator[str]:
     """Pieces that end at a paragraph where they can. Those that end inside one overlap the next."""
+    text = text.replace("\xa0", " ")  # Some exports use no other kind of space, and so would offer no break.
     text = re.sub(r"\n{3,}", "\n\n", "\n".join(line.rstrip() for line in text.split("\n"))).strip()
     start = 0
     while len(text) - start > CHUNK_CHARS:

@@ -16,7 +16,7 @@ FORMAT = 1
 """Raise this when the tables, the chunks or `terms.indexed` change."""
 
 _APPLICATION_ID = 0x74626B00 + FORMAT
-_MAX_RANKED = 8000  # Ranking costs time for each matching chunk, so this bounds a search.
+_MAX_RANKED = 5000  # Ranking costs time for each matching chunk, so this bounds a search.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE files (path TEXT PRIMARY KEY, stamp TEXT NOT NULL, digest TEXT NOT NULL);

@@ -76,6 +76,8 @@ def _update(index: Index, file: Path, known: Version | None) -> bool:
             index.restamp(str(file), stamp)
             return True
         pieces = [Section(place, piece) for place, text in sections(data, file.suffix) for piece in chunks(text)]
+        if not pieces:
+            raise Unreadable("It holds no text. If it should, export it again.")
         index.store(str(file), Version(stamp, digest), pieces)
     except UnicodeEncodeError:
         _skip(file, "Its name is not valid Unicode. Rename it.")

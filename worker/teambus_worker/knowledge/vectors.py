@@ -25,6 +25,7 @@ class Vectors:
             rows = self._embedder.embed([text for _, text in batch])
             self._index.store_vectors((chunk, row.tobytes()) for (chunk, _), row in zip(batch, rows, strict=True))
             last = batch[-1][0]
+        self._load()
 
     def nearest(self, query: str, limit: int) -> list[int]:
         self._load()

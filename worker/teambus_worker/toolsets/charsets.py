@@ -22,7 +22,7 @@ def encoding_of(file: BinaryIO) -> str | None:
     for mark, encoding in _MARKS:
         if head.startswith(mark):
             return encoding
-    if b"\0" in head:
+    if b"\0" in head and not _only_stray_nuls(head):
         return _unmarked_utf16(head)
     file.seek(0)
     decoder = codecs.getincrementaldecoder("utf-8")("replace")
@@ -61,6 +61,11 @@ def decode(data: bytes, declared: str | None = None) -> str | None:
     return data.decode(encoding, "replace")
 
 
+def _only_stray_nuls(head: bytes) -> bool:
+    """Exports from databases leave a NUL here and there. Binary files have many, and other control bytes too."""
+    return head.count(0) <= len(head) // 1000 + (len(head) > 16) and not any(byte in head for byte in range(1, 8))
+
+
 def _unmarked_utf16(head: bytes) -> str | None:
     even, odd = head[::2].count(0), head[1::2].count(0)
     if min(even, odd) * 10 > max(even, odd) or max(even, odd) * 20 < len(head):
@@ -72,11 +77,18 @@ def _unmarked_utf16(head: bytes) -> str | None:
 def _code_page(sample: bytes) -> str:
     import charset_normalizer
 
-    matches = charset_normalizer.from_bytes(sample, cp_isolation=_CODE_PAGES, preemptive_behaviour=False)
-    best = matches.best()
+    if _looks_japanese(sample):
+        return "cp932"
+    best = charset_normalizer.from_bytes(sample, cp_isolation=_CODE_PAGES, preemptive_behaviour=False).best()
     if best is None or (_looks_western(sample) and not _clearly_better(best.encoding, sample)):
         return "cp1252"
     return best.encoding
+
+
+def _looks_japanese(sample: bytes) -> bool:
+    """charset_normalizer takes short Japanese for Korean, but no other encoding yields so much kana by chance."""
+    wide = [char for char in sample.decode("cp932", "replace") if not char.isascii()]
+    return "\ufffd" not in wide and sum("ぁ" <= char <= "ヶ" for char in wide) * 4 > len(wide)
 
 
 def _looks_western(sample: bytes) -> bool:
