@@ -38,6 +38,7 @@ async def until(condition):
         Raw([HALF, 'data: {"error": {"message": "Overloaded"}}\n\n', "data: [DONE]\n\n"]),
         Raw([HALF, 'error: {"code": 500, "message": "Oops"}\n\n', "data: [DONE]\n\n"]),
         Raw([HALF, 'data: {"choices": [{"del\n\n', "data: [DONE]\n\n"]),
+        Raw([HALF, 'event: error\ndata: {"object": "error", "message": "Oops"}\n\n', "data: [DONE]\n\n"]),
         Raw('{"error": "Loading"}'),
         Raw('{"choices": [{"mess'),
         Raw(""),

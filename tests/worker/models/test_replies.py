@@ -119,6 +119,8 @@ async def test_calls_in_a_plain_reply_stay_apart():
         ('{"city": "two\nlines"}', {"city": "two\nlines"}),
         ('{"city": "007", "days": 2,}', {"city": "007", "days": 2}),
         ('{"city": 01234}', {"city": "01234"}),
+        ('{"city": " True,} \\n",}', {"city": " True,} \n"}),
+        ("""{'city': 'it\\'s "here"\\n'""", {"city": """it's "here"\n"""}),
         ("{city: 1.10}", {"city": "1.10"}),
     ],
 )

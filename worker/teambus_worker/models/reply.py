@@ -32,6 +32,8 @@ class Chunk(Struct, gc=False):
     choices: list[Choice] | None = None
     usage: Json | None = None
     error: Any = None
+    message: Any = None
+    """Some servers send an error's fields bare, with no `error` around them."""
 
 
 class Reply:
@@ -54,6 +56,8 @@ class Reply:
         if chunk.usage:
             self._usage = chunk.usage
         if not chunk.choices:
+            if isinstance(chunk.message, str) and chunk.message:
+                raise reported(chunk.message)
             return
         choice = chunk.choices[0]
         # A few servers end a stream by repeating the whole message beside an empty delta.
