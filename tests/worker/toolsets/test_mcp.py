@@ -72,6 +72,17 @@ async def test_a_server_that_died_between_calls_is_started_again_once():
     assert len(pids) == 1 and first not in pids
 
 
+async def test_a_toolset_that_two_agents_share_stays_open_for_the_second():
+    shared = MCPToolSet(command=COMMAND)
+    await shared.open()
+    pid = await Caller(shared)("pid")
+    await shared.open()
+    await shared.close()
+    assert await Caller(shared)("pid") == pid
+    await shared.close()
+    assert not running(pid)
+
+
 async def test_a_call_that_kills_the_server_is_not_repeated(tmp_path):
     async with opened(MCPToolSet(command=COMMAND)) as call:
         with pytest.raises(ToolError, match="may or may not have taken effect"):

@@ -64,6 +64,16 @@ async def test_calls_made_at_once_in_a_session_share_one_interpreter(python):
     assert len(pids) == 1
 
 
+async def test_a_toolset_that_two_agents_share_stays_open_for_the_second(tmp_path):
+    shared = PythonTools(path=tmp_path)
+    await shared.open()
+    await shared.open()
+    await shared.close()
+    pid = await shared.run_python(PID, session())
+    await shared.close()
+    assert pid.isdigit() and not running(pid)
+
+
 async def test_no_secret_is_inherited(python, monkeypatch):
     for name in ("OPENAI_API_KEY", "NATS_URL", "TEAMBUS_MODEL", "ANY_OTHER"):
         monkeypatch.setenv(name, "s3cret")

@@ -75,6 +75,7 @@ class MCPToolSet(ToolSet):
         self._timeout = timeout
         self._link: Link | None = None
         self._tools: list[Tool] = []
+        self._opens = 0  # Agents that run in one process may share this object.
 
     async def open(self) -> None:
         from teambus_worker.toolsets.mcp_link import Link
@@ -83,7 +84,8 @@ class MCPToolSet(ToolSet):
             program = self._command[0]
             if not shutil.which(str(self._cwd / program) if "/" in program else program, path=self._env.get("PATH")):
                 raise InvalidInput(f"The MCP server's command {program!r} was not found. Install it or give its path.")
-        link = self._link = Link(f"The MCP server {self.name!r}", self._connect)
+        self._opens += 1
+        link = self._link = self._link or Link(f"The MCP server {self.name!r}", self._connect)
         try:
             listed = {described.name: described for described in await link.list_tools()}
             if unknown := ((self._include or set()) | self._approval) - listed.keys():
@@ -96,8 +98,9 @@ class MCPToolSet(ToolSet):
         self._tools = [self._tool(link, t) for t in listed.values() if self._include is None or t.name in self._include]
 
     async def close(self) -> None:
-        link, self._link, self._tools = self._link, None, []
-        if link:
+        self._opens -= 1
+        if self._link and not self._opens:
+            link, self._link, self._tools = self._link, None, []
             await link.close()
 
     def tools(self) -> list[Tool]:

@@ -63,8 +63,12 @@ class PythonInterpreterToolSet(ToolSet):
         self._idle_timeout = idle_timeout
         self._max_interpreters = max_interpreters
         self._env = dict(env or {})
+        self._opens = 0  # Agents that run in one process may share this object.
 
     async def open(self) -> None:
+        self._opens += 1
+        if self._opens > 1:
+            return
         self._seats: dict[str, _Seat] = {}
         self._running = anyio.Semaphore(self._max_interpreters)
         # Not a task group: that would have to be left in the reverse order of every other toolset's.
@@ -72,9 +76,13 @@ class PythonInterpreterToolSet(ToolSet):
         self._reaper = asyncio.create_task(self._reap())
 
     async def close(self) -> None:
+        self._opens -= 1
+        if self._opens:
+            return
         self._closing.set()
-        await self._reaper
-        await self._release(list(self._seats))
+        with anyio.CancelScope(shield=True):
+            await self._reaper
+            await self._release(list(self._seats))
         del self._seats, self._running, self._closing, self._reaper  # So that the toolset can be copied again.
 
     def tools(self) -> list[Tool]:
@@ -108,8 +116,11 @@ class PythonInterpreterToolSet(ToolSet):
                 await self._start(seat)
         assert seat.interpreter
         output = await seat.interpreter.run(code, self._timeout)
-        ctx.context[key] = seat.interpreter.id if seat.interpreter.alive else None
-        # Faults in the code are returned too, not raised, so that the line above is stored.
+        if seat.interpreter.alive:
+            ctx.context[key] = seat.interpreter.id
+        else:
+            ctx.context.pop(key, None)  # The output has told the model already.
+        # Faults in the code are returned too, not raised, so that the change to the context is stored.
         return note + output
 
     async def _start(self, seat: _Seat) -> None:
