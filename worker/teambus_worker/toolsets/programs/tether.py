@@ -14,6 +14,7 @@ GRACE_SECONDS = 1
 
 
 def main(owner: int, command: list[str]) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If the owner ignores it, the command's status would be lost.
     handled = {signal.SIGINT, signal.SIGTERM, signal.SIGALRM}
     signal.pthread_sigmask(signal.SIG_BLOCK, handled)  # Until the child is known, and they can be passed on.
     try:
