@@ -1,0 +1,94 @@
+"""A turn's journal: who claimed it, and each step that was finished. It is also the turn's fence.
+
+Workers append with compare-and-set, so any later record, a successor's claim or a coordinator's close, makes the
+holder's next append fail. A journal is never deleted, because an empty subject would accept a first claim again; it
+expires after its turn's deadline.
+"""
+
+import asyncio
+
+from teambus_protocol import codec
+from teambus_protocol.messages import Wire
+from teambus_protocol.store import Store
+from teambus_protocol.turns import FunctionStep, ModelStep, Step, ToolStep
+
+
+class Claimed(Wire, frozen=True, tag="claimed"):
+    worker: str
+    message: int
+    """The turn's sequence in its queue. Any other message for this turn is a spare copy."""
+    alone: bool = False
+
+
+class Released(Wire, frozen=True, tag="released"):
+    """The holder stopped between two steps, with nothing under way."""
+
+    worker: str
+
+
+class Closed(Wire, frozen=True, tag="closed"):
+    pass
+
+
+Record = Claimed | Released | Closed | ModelStep | ToolStep | FunctionStep
+
+
+class Journal:
+    def __init__(self, store: Store, key: str, number: int) -> None:
+        self._store, self._key = store, key
+        self._subject = store.names.journal(key, number)
+        self._seq = 0
+        self._appending = asyncio.Lock()
+        self.records: list[Record] = []
+
+    async def append(self, record: Record) -> None:
+        """Raises `Conflict` when we are fenced."""
+        data = await codec.pack(self._store, record, self._key)
+        async with self._appending:
+            self._seq = await self._store.append_after(self._store.names.journals, self._subject, data, self._seq)
+            self.records.append(record)
+
+    async def read(self) -> None:
+        async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):
+            try:
+                self.records.append(await codec.unpack(self._store, stored.data, Record))
+            except codec.Undecodable:  # With a step missing, nothing after it can safely be continued.
+                self.records.append(Closed())
+            self._seq = stored.seq
+
+    async def close(self, *, erase: bool = False) -> None:
+        """Fences every worker, present and future."""
+        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"} if erase else None)
+
+    @property
+    def closed(self) -> bool:
+        return any(isinstance(record, Closed) for record in self.records)
+
+    @property
+    def steps(self) -> list[Step]:
+        return [record for record in self.records if isinstance(record, Step)]
+
+    @property
+    def claims(self) -> list[Claimed]:
+        return [record for record in self.records if isinstance(record, Claimed)]
+
+    @property
+    def holder(self) -> Claimed | None:
+        """The last claim, unless it was released."""
+        last = next((r for r in reversed(self.records) if isinstance(r, Claimed | Released)), None)
+        return last if isinstance(last, Claimed) else None
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the last claim took over from a holder that never let go."""
+        holds = [record for record in self.records if isinstance(record, Claimed | Released)]
+        return len(holds) > 1 and isinstance(holds[-2], Claimed)
+
+    def unreleased_claims(self, *, since_progress: bool = False) -> int:
+        """How many holders never let go. Progress is a tool that ran to its end."""
+        count = 0
+        for record in self.records:
+            count += isinstance(record, Claimed) - isinstance(record, Released)
+            if since_progress and isinstance(record, ToolStep) and not record.interrupted:
+                count = 1
+        return count

@@ -1,0 +1,74 @@
+"""Creating a namespace's streams."""
+
+import anyio
+
+from teambus_protocol.bus import NobodyListens, NoReply
+from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.messages import Json
+from teambus_protocol.store import Rejected, Store
+
+OLDEST_SERVER = (2, 9, 10)
+NANOSECONDS = 10**9
+_NAME_IN_USE = 10058
+
+
+async def ensure_streams(store: Store, deadline: float = 1) -> None:
+    """Creates what is missing, and makes journals outlast turns that may take `deadline` seconds."""
+    await check_server(store)
+    names = store.names
+    # A journal is the fence of its turn, so it must outlive it, by enough to cover clocks that disagree.
+    journal_age = int((deadline + min(max(deadline, 30), 600)) * NANOSECONDS)
+    configs: dict[str, Json] = {
+        names.sessions: {"republish": {"src": names.log(">"), "dest": names.feed(">")}},
+        names.inboxes: {"retention": "workqueue"},
+        names.turns: {"retention": "workqueue"},
+        names.journals: {"max_age": journal_age, "allow_rollup_hdrs": True},
+        names.registry: {"max_msgs_per_subject": 1},
+        names.set_aside: {"max_msgs": 1000},
+    }
+    for name, config in configs.items():
+        await _ensure(store, name, config)
+
+
+async def check_server(store: Store) -> None:
+    if (version := store.bus.server_version) < OLDEST_SERVER:
+        raise BusUnavailable(
+            f"The NATS server is version {'.'.join(map(str, version))}. Upgrade it to 2.9.10 or later."
+        )
+    for _ in range(4):
+        try:
+            if b'"err_code":10039' not in await store.bus.request("$JS.API.INFO", b"", 1):
+                return
+        except NobodyListens:
+            await anyio.sleep(0.25)
+        except NoReply:
+            return  # A cluster is choosing its leader, and the caller's requests will wait for it.
+    raise BusUnavailable("The NATS server has no JetStream for this account. Start it with `nats-server -js`.")
+
+
+async def _ensure(store: Store, name: str, config: Json) -> None:
+    replicas = store.bus.settings.replicas
+    # Other processes do the same at the same time, so look again after each change.
+    while True:
+        info = await store.api(f"STREAM.INFO.{name}")
+        if info is None:
+            basics = {
+                "name": name,
+                "subjects": store.names.subjects_of(name),
+                "storage": "file",
+                "num_replicas": replicas or 1,
+            }
+            try:
+                await store.api(f"STREAM.CREATE.{name}", basics | config)
+            except Rejected as error:
+                if error.code != _NAME_IN_USE:
+                    raise
+            continue
+        wanted = {
+            **info.config,
+            "num_replicas": replicas or info.config["num_replicas"],
+            "max_age": info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0)),
+        }
+        if wanted == info.config:
+            return
+        await store.api(f"STREAM.UPDATE.{name}", wanted)
