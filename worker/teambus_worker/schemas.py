@@ -13,7 +13,7 @@ def schema_of(annotation: Any) -> Json:
     """The type's schema, written out in place: small models, and some servers, cannot follow `$ref`."""
     definitions: Json = {}
 
-    def foreign(cls: type) -> Json:
+    def foreign(cls: Any) -> Json:
         if issubclass(cls, PurePath):
             return {"type": "string"}
         if not hasattr(cls, "model_json_schema"):

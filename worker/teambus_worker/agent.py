@@ -1,0 +1,134 @@
+"""Agents as a worker sees them: something with a name that can take a turn."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from teambus_protocol.errors import InvalidInput
+from teambus_protocol.ids import agent_id
+from teambus_protocol.limits import check_count, check_id
+from teambus_protocol.teams import AgentInfo
+from teambus_protocol.turns import Outcome
+from teambus_worker.calls import Addressee
+from teambus_worker.loop import Mind, take_turn
+from teambus_worker.models.base import Model
+from teambus_worker.output import OutputType
+from teambus_worker.toolbox import Toolbox
+from teambus_worker.toolsets.base import ToolSet
+from teambus_worker.work import Work
+
+if TYPE_CHECKING:
+    from teambus_worker.knowledge import Knowledge
+
+DEFAULT_CONCURRENCY = 1000
+ModelChoice = Model | str | Sequence[Model | str] | None
+TakeTurn = Callable[[Work], Any]
+
+
+class LocalAgent(Addressee, ABC):
+    """An agent whose code we have. It holds no state of any run."""
+
+    def __init__(self, name: str, role: str | None, service_id: str | None, concurrency: int) -> None:
+        if not check_id("agent's name", name).strip():
+            raise InvalidInput("An agent's name cannot be blank.")
+        check_count("concurrency", concurrency)
+        self.name = name
+        self.role = role
+        self.service_id = agent_id(name) if service_id is None else check_id("service_id", service_id)
+        self.concurrency = concurrency
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.name!r})"
+
+    def info(self) -> AgentInfo:
+        return AgentInfo(name=self.name, service_id=self.service_id, role=self.role or "")
+
+    def check(self) -> None:
+        """Raises `InvalidInput` if the agent cannot start, so that this is known before any process does."""
+
+    @abstractmethod
+    def opened(self) -> contextlib.AbstractAsyncContextManager[tuple[AgentInfo, TakeTurn]]:
+        """Makes the agent ready for turns."""
+
+
+class ModelAgent(LocalAgent):
+    """A model with tools."""
+
+    def __init__(
+        self,
+        name: str,
+        instructions: str | Sequence[str] = "",
+        *,
+        role: str | None = None,
+        model: ModelChoice = None,
+        tools: Iterable[Callable[..., Any] | ToolSet] = (),
+        output_type: Any = None,
+        knowledge: "Knowledge | None" = None,
+        retriever: Callable[[str], Any] | None = None,
+        service_id: str | None = None,
+        concurrency: int = DEFAULT_CONCURRENCY,
+    ) -> None:
+        super().__init__(name, role, service_id, concurrency)
+        if callable(tools) or isinstance(tools, ToolSet | str):
+            raise InvalidInput(f"The tools of {name!r} must be a list: tools=[...].")
+        self.instructions = instructions if isinstance(instructions, str) else "\n".join(instructions)
+        self.model = model
+        self.tools = list(tools)
+        self.output_type = output_type
+        if knowledge is not None or retriever is not None:
+            from teambus_worker.knowledge import search_toolset
+
+            self.tools += filter(None, [search_toolset(knowledge, retriever)])
+        if output_type is not None:
+            OutputType(output_type)
+        Toolbox.check_kinds(name, self.tools)
+
+    async def toolset(self, toolset: Callable[..., Any] | ToolSet) -> Self:
+        """Adds a toolset or a function. A team that is already running sees it after `add_agent`."""
+        Toolbox.check_kinds(self.name, [toolset])
+        self.tools.append(toolset)
+        return self
+
+    def info(self) -> AgentInfo:
+        return self._info(Toolbox(self.name, self.tools), "")
+
+    def check(self) -> None:
+        self._model()
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
+        model = self._model()
+        async with contextlib.AsyncExitStack() as stack:
+            resources: list[Model | ToolSet] = [model, *(tool for tool in self.tools if isinstance(tool, ToolSet))]
+            for resource in resources:
+                await resource.open()
+                stack.push_async_callback(resource.close)
+            toolbox = Toolbox(self.name, self.tools)
+            identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
+            output = None if self.output_type is None else OutputType(self.output_type)
+            mind = Mind(model, f"{self.instructions}\n\n{identity}".strip(), toolbox, output)
+
+            async def take(work: Work) -> Outcome:
+                return await take_turn(mind, work)
+
+            yield self._info(toolbox, model.id), take
+
+    def _model(self) -> Model:
+        from teambus_worker.models.choice import resolve_model
+
+        try:
+            return resolve_model(self.model)
+        except InvalidInput as error:
+            raise InvalidInput(f"The agent {self.name!r} cannot start. {error}") from None
+
+    def _info(self, toolbox: Toolbox, model: str) -> AgentInfo:
+        return AgentInfo(
+            name=self.name,
+            service_id=self.service_id,
+            role=self.role or "",
+            instructions=self.instructions,
+            model=model,
+            tools=list(toolbox.tools),
+            tool_descriptions={spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs},
+        )

@@ -1,0 +1,126 @@
+"""Running the tool calls of one reply. Whatever a tool does, the model gets a result."""
+
+import time
+from typing import Any
+
+import anyio
+import msgspec
+
+from teambus_protocol import wording
+from teambus_protocol.errors import InvalidInput, ToolError
+from teambus_protocol.limits import MAX_SHOWN_CHARS, check_json, check_size
+from teambus_protocol.messages import Json, ToolCall, ToolMessage
+from teambus_protocol.store import Conflict
+from teambus_protocol.text import cut, encodable
+from teambus_protocol.turns import Colleague, ContextChange, ToolStep
+from teambus_worker.invoke import guarded, invoke
+from teambus_worker.schemas import as_text
+from teambus_worker.team_tools import find_colleague
+from teambus_worker.toolbox import Toolbox
+from teambus_worker.tools import ToolContext, Transfer
+from teambus_worker.work import Work
+
+_NO_CONTEXT = ToolContext("", "", "")
+UNKNOWN_OUTCOME = (
+    "A crash interrupted this call, and its outcome is unknown: it may or may not have taken effect. "
+    "It was not run again. Check before you repeat it."
+)
+
+
+class Addressee:
+    """An agent, as something that a tool can return in order to transfer to it."""
+
+    name: str
+
+
+def accepts(toolbox: Toolbox, name: str, arguments: Json) -> bool:
+    try:
+        toolbox.tools[name].bind(arguments, _NO_CONTEXT)
+    except Exception:
+        return False
+    return True
+
+
+def needing_approval(toolbox: Toolbox, work: Work, calls: list[ToolCall]) -> tuple[ToolCall, ...]:
+    """Nobody is asked about a call that would be refused anyway."""
+    return tuple(
+        call
+        for call in calls
+        if call.name in toolbox.tools
+        and toolbox.tools[call.name].options.approval
+        and call.id not in work.turn.verdicts
+        and call.malformed is None
+        and accepts(toolbox, call.name, call.arguments)
+    )
+
+
+async def run_calls(toolbox: Toolbox, work: Work, calls: list[ToolCall]) -> None:
+    """Runs the calls at once, and stores each result as it comes."""
+    before = work.context
+
+    async def run(call: ToolCall, context: ToolContext) -> None:
+        await work.record(await _step(toolbox, work, call, before, context))
+
+    contexts = [work.tool_context(call.id) for call in calls]
+    if len(calls) == 1:
+        return await run(calls[0], contexts[0])
+    try:
+        async with anyio.create_task_group() as group:
+            for call, context in zip(calls, contexts, strict=True):
+                group.start_soon(run, call, context)
+    except* Conflict:
+        raise Conflict from None
+
+
+async def _step(toolbox: Toolbox, work: Work, call: ToolCall, before: Json, context: ToolContext) -> ToolStep:
+    started = time.time()
+
+    def step(content: str, *, error: bool = False, **fields: Any) -> ToolStep:
+        message = ToolMessage(call.id, call.name, cut(content, MAX_SHOWN_CHARS), error)
+        return ToolStep(message, started=started, seconds=time.time() - started, **fields)
+
+    tool, verdict = toolbox.tools.get(call.name), work.turn.verdicts.get(call.id)
+    try:
+        if tool is None:
+            offered = [*toolbox.tools, *(team_tool.spec.name for team_tool in work.turn.team_tools)]
+            raise ToolError(f"You have no tool {call.name!r}. Your tools are: {', '.join(offered) or 'none'}.")
+        if call.malformed is not None:
+            raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
+        if verdict and not verdict.approved:
+            raise ToolError(
+                "A person denied this call, so it was not run." + (verdict.reason and f" Reason: {verdict.reason}")
+            )
+        bound = guarded(lambda: tool.bind(call.arguments, context))
+        if work.interrupted and not tool.options.idempotent:
+            return step(UNKNOWN_OUTCOME, error=True, interrupted=True)
+        work.text.tool_started(call)
+        with anyio.move_on_after(tool.options.timeout) as timer:
+            value = await invoke(bound, users_own=call.name in toolbox.functions)
+        if timer.cancelled_caught:
+            raise ToolError(
+                f"The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
+            )
+        transfer = transfer_in(value, work.turn.transfer_targets)
+        content = (
+            wording.transferred(transfer) if transfer else "Done." if value is None else guarded(lambda: as_text(value))
+        )
+        check_size("tool's result", len(content.encode()))
+        return step(content, transfer=transfer, context=changes_to(before, context.context))
+    except (ToolError, InvalidInput) as error:
+        return step(f"Error: {encodable(str(error))}", error=True)
+
+
+def transfer_in(value: object, targets: tuple[Colleague, ...]) -> str | None:
+    if isinstance(value, Transfer | Addressee):
+        return find_colleague(value.agent_name if isinstance(value, Transfer) else value.name, targets).name
+    return None
+
+
+def changes_to(before: Json, after: Json) -> ContextChange | None:
+    if not before and not after:
+        return None
+    after = check_json("context", after)
+    encode = msgspec.json.encode  # Python takes 1 and True for equal.
+    changed = {key: value for key, value in after.items() if key not in before or encode(before[key]) != encode(value)}
+    removed = tuple(key for key in before if key not in after)
+    return ContextChange(changed, removed) if changed or removed else None

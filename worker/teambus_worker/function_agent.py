@@ -1,0 +1,91 @@
+"""Plain code as an agent."""
+
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+from teambus_protocol.errors import InvalidInput, ToolError
+from teambus_protocol.limits import check_size
+from teambus_protocol.messages import AssistantMessage, current_request
+from teambus_protocol.results import Failure
+from teambus_protocol.teams import AgentInfo
+from teambus_protocol.turns import Answered, Failed, FunctionStep, Outcome, Transferred
+from teambus_worker.agent import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
+from teambus_worker.calls import changes_to, transfer_in
+from teambus_worker.invoke import invoke
+from teambus_worker.schemas import as_text
+from teambus_worker.team_tools import find_colleague
+from teambus_worker.work import Work
+
+
+class CodeAgent(LocalAgent):
+    """`fn(message)` or `fn(message, ctx)` returns the answer, or a `Transfer`."""
+
+    def __init__(
+        self,
+        name: str,
+        fn: Callable[..., Any],
+        *,
+        role: str | None = None,
+        service_id: str | None = None,
+        idempotent: bool = False,
+        concurrency: int = DEFAULT_CONCURRENCY,
+    ) -> None:
+        super().__init__(name, role, service_id, concurrency)
+        self.fn = fn
+        self.idempotent = idempotent
+        self._takes_context = _takes_context(name, fn)
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
+        yield self.info(), self._take_turn
+
+    async def _take_turn(self, work: Work) -> Outcome:
+        if not work.steps:
+            if work.interrupted and not self.idempotent:
+                cause = f"{self.name} was interrupted by a crash, and its outcome is unknown."
+                return Failed(Failure("interrupted", f"{cause} If it is safe to run again, set idempotent=True."))
+            await work.record(await self._call(work))
+        step = work.steps[0]
+        assert isinstance(step, FunctionStep)
+        if step.error:
+            return Failed(step.error)
+        if step.transfer:
+            return Transferred(find_colleague(step.transfer, work.turn.transfer_targets))
+        return Answered(step.message.content)
+
+    async def _call(self, work: Work) -> FunctionStep:
+        work.text.begin_step(0)
+        started, context = time.time(), work.tool_context(f"turn {work.turn.number}")
+        arguments = (current_request(work.messages), context)[: 1 + self._takes_context]
+        content, transfer, change, error = "", None, None, None
+        try:
+            value = await invoke(functools.partial(self.fn, *arguments), users_own=True)
+            transfer = transfer_in(value, work.turn.transfer_targets)
+            content = "" if transfer or value is None else as_text(value)
+            check_size("answer", len(content.encode()))
+            if not (transfer or content.strip()):
+                raise ToolError("The function returned no answer. Return text, or a value that JSON can hold.")
+            change = changes_to(work.context, context.context)
+        except (ToolError, InvalidInput) as problem:
+            content, transfer, error = "", None, Failure("agent", f"{self.name} failed. {problem}")
+        work.text.write(content)
+        message = AssistantMessage(content, agent_name=work.turn.agent_name)
+        return FunctionStep(message, change, transfer, error, started, time.time() - started)
+
+
+def _takes_context(name: str, fn: Callable[..., Any]) -> bool:
+    if not callable(fn):
+        raise InvalidInput(f"FunctionAgent({name!r}, fn) needs a function, not {type(fn).__name__}.")
+    try:
+        parameters = inspect.signature(fn).parameters.values()
+    except ValueError:  # Some builtins have no signature.
+        return False
+    positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    required = [p for p in positional if p.default is p.empty]
+    if len(required) > 2 or not parameters:
+        raise InvalidInput(f"The function of {name!r} must take (message) or (message, ctx).")
+    return len(required) == 2 or any(p.name == "ctx" or "ToolContext" in str(p.annotation) for p in positional[1:2])

@@ -1,0 +1,57 @@
+"""A model for tests, whose replies are written in advance."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from teambus_protocol.errors import InvalidInput, ModelError
+from teambus_protocol.ids import new_call_id
+from teambus_protocol.messages import AssistantMessage, ToolCall
+from teambus_protocol.results import Usage
+from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
+
+Reply = str | ToolCall | Sequence[str | ToolCall]
+
+
+def call(tool: str, /, **arguments: Any) -> ToolCall:
+    """A reply that calls a tool."""
+    return ToolCall("", tool, arguments)
+
+
+class ScriptedModel(Model):
+    """Replies come from a list, or from a function (sync or async) of the `ModelRequest`.
+
+    A reply is text, a `call(...)`, or a list of those. Each agent plays a list from its start in each session; the
+    position is part of the session, so it survives a crash and is the same on every replica. Usage counts words.
+    """
+
+    def __init__(self, replies: Sequence[Reply] | Callable[[ModelRequest], Any], *, id: str = "scripted") -> None:
+        if isinstance(replies, str):
+            raise InvalidInput(f"ScriptedModel takes a list of replies or a function: ScriptedModel([{replies!r}]).")
+        self.id = id
+        self._replies = replies
+
+    async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
+        if callable(self._replies):
+            reply = self._replies(request)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        elif request.number < len(self._replies):
+            reply = self._replies[request.number]
+        else:
+            raise ModelError(f"Its script has {len(self._replies)} replies, and this is call {request.number + 1}.")
+        parts = reply if isinstance(reply, list | tuple) else [reply]
+        if not all(isinstance(part, str | ToolCall) for part in parts):
+            raise ModelError(
+                f"Its script gave {reply!r}. A reply is text, teambus.testing.call(...), or a list of those."
+            )
+        content = "".join(part for part in parts if isinstance(part, str))
+        calls = tuple(replace(part, id=new_call_id()) for part in parts if isinstance(part, ToolCall))
+        text.write(content)
+        read = sum(_words(message.content) for message in request.messages) + _words(request.system)
+        return Completion(AssistantMessage(content, calls, model=self.id), Usage(read, _words(content) + len(calls)))
+
+
+def _words(text: str) -> int:
+    return len(text.split())

@@ -1,0 +1,140 @@
+"""Calls to the tools that come with a turn: transfers, delegations and a leader's notes. These run no code."""
+
+import difflib
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from teambus_protocol import wording
+from teambus_protocol.errors import ToolError
+from teambus_protocol.limits import MAX_SHOWN_CHARS
+from teambus_protocol.messages import ToolCall, ToolMessage, current_request, unanswered
+from teambus_protocol.text import cut
+from teambus_protocol.turns import (
+    Colleague,
+    Delegated,
+    Delegation,
+    ModelStep,
+    Step,
+    TeamTool,
+    ToolStep,
+    Transferred,
+    Turn,
+)
+from teambus_worker.models.base import Route
+from teambus_worker.schemas import as_text
+from teambus_worker.work import Work
+
+
+def find_colleague(wanted: str, among: Sequence[Colleague]) -> Colleague:
+    """Accepts a name or id that is slightly wrong, so long as it can mean only one colleague."""
+    if not among:
+        raise ToolError(f"There is no transfer to {wanted!r}: only the members of a swarm transfer to each other.")
+    plain = _plain(wanted)
+    close = difflib.get_close_matches(plain, [_plain(c.name) for c in among], cutoff=0.85)
+    for matches in (
+        [c for c in among if wanted in (c.id, c.name)],
+        [c for c in among if wanted == c.service_id],
+        [c for c in among if plain and plain in (_plain(c.id), _plain(c.name))],
+        [c for c in among if plain.removesuffix("agent").removeprefix("the") == _plain(c.name)],
+        # A near miss in the digits, as with "worker_3" for "worker_1", names someone else.
+        [c for c in among if _plain(c.name) in close and re.findall(r"\d", c.name) == re.findall(r"\d", wanted)],
+    ):
+        if len(matches) == 1:
+            return matches[0]
+    raise ToolError(f"There is no member {wanted!r}. The ids are: {', '.join(c.id for c in among)}.")
+
+
+def routes_of(turn: Turn) -> tuple[Route, ...]:
+    """Each way in which the agent can pass on the request as it stands."""
+    if not turn.routes:
+        return ()
+    request, routes = {"task_description": current_request(turn.messages)}, []
+    for tool in turn.team_tools:
+        name = tool.spec.name
+        if tool.effect == "collaborate":
+            routes.append(Route("all", "the whole team", "; ".join(m.role for m in tool.members), name, request))
+        for member in tool.members if tool.effect in ("transfer", "forward", "delegate") else ():
+            arguments = {} if tool.effect == "transfer" else {"member_id": member.id}
+            arguments |= request if tool.effect == "delegate" else {}
+            routes.append(Route(member.id, member.name, member.role, name, arguments))
+    return tuple(routes)
+
+
+async def settle(work: Work) -> Transferred | Delegated | None:
+    """Answers the team's calls in the last reply, once the agent's own have their results.
+
+    Results are journalled only if the turn goes on. If it ends here, a successor would work out the same ones.
+    """
+    tools = {tool.spec.name: tool for tool in work.turn.team_tools}
+    answers: list[ToolStep] = []
+    delegations: list[Delegation] = []
+    for call in unanswered(work.messages):
+        try:
+            match _answer(tools[call.name], call, work, forwarded=bool(delegations)):
+                case ToolStep() as step:
+                    answers.append(step)
+                case Delegation() as delegation:
+                    delegations.append(delegation)
+        except ToolError as error:
+            answers.append(ToolStep(ToolMessage(call.id, call.name, f"Error: {error}", error=True)))
+
+    if not delegations and not any(isinstance(step, ToolStep) and step.transfer for step in (*work.steps, *answers)):
+        for step in answers:
+            await work.record(step)
+        return None
+    work.conclude(answers)
+    if delegations:
+        return Delegated(tuple(delegations))
+    first, *others = [step for step in work.steps if isinstance(step, ToolStep) and step.transfer]
+    not_made = f"This transfer was not made: the conversation went to {first.transfer}."
+    work.steps = tuple(
+        replace(step, transfer=None, message=replace(step.message, content=not_made)) if step in others else step
+        for step in work.steps
+    )
+    return Transferred(find_colleague(first.transfer or "", work.turn.transfer_targets))
+
+
+def brief_in(turn: Turn, steps: Sequence[Step]) -> str | None:
+    """The shared context that the leader last set in this turn."""
+    setters = {tool.spec.name for tool in turn.team_tools if tool.effect == "brief"}
+    replies = [step.message for step in steps if isinstance(step, ModelStep)]
+    calls = [*unanswered(turn.messages), *(call for reply in replies for call in reply.calls)]
+    states = [call.arguments["state"] for call in calls if call.name in setters and "state" in call.arguments]
+    return cut(as_text(states[-1]), MAX_SHOWN_CHARS) if states else None
+
+
+def _answer(tool: TeamTool, call: ToolCall, work: Work, *, forwarded: bool) -> ToolStep | Delegation:
+    def argument(name: str) -> str:
+        if call.malformed is not None:
+            raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
+        if call.arguments.get(name) is None or (call.arguments[name] == "" and name != "state"):
+            raise ToolError(f"{call.name} needs {name!r}.")
+        return as_text(call.arguments[name])
+
+    match tool.effect:
+        case "transfer":
+            name = tool.members[0].name
+            return ToolStep(ToolMessage(call.id, call.name, wording.transferred(name)), transfer=name)
+        case "inform" | "brief":
+            if tool.effect == "brief":
+                argument("state")
+            return ToolStep(ToolMessage(call.id, call.name, tool.reply))
+        case "forward":
+            if forwarded:
+                raise ToolError("This was not forwarded: the task already went to another member.")
+            member = find_colleague(argument("member_id"), tool.members)
+            return Delegation(call.id, (member,), current_request(work.messages))
+        case "delegate" | "collaborate":
+            members = (
+                tool.members if tool.effect == "collaborate" else (find_colleague(argument("member_id"), tool.members),)
+            )
+            request = argument("task_description")
+            if expected := call.arguments.get("expected_output"):
+                request += f"\n\nExpected output: {as_text(expected)}"
+            return Delegation(call.id, members, request)
+
+
+def _plain(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))

@@ -1,0 +1,50 @@
+"""A turn in progress: what it was given, and the steps that it has stored."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+from teambus_protocol.ids import digest
+from teambus_protocol.journal import Journal
+from teambus_protocol.messages import Json, Message
+from teambus_protocol.turns import Step, Turn, context_after, in_call_order, messages_of
+from teambus_worker.progress import TurnProgress
+from teambus_worker.tools import ToolContext
+
+
+class HandOver(Exception):
+    """The worker is stopping, and the turn is between two steps."""
+
+
+class Work:
+    def __init__(self, turn: Turn, journal: Journal, text: TurnProgress, stopping: Callable[[], bool]) -> None:
+        self.turn, self.text = turn, text
+        self._journal, self._stopping = journal, stopping
+        self.steps = in_call_order(journal.steps, turn.messages)
+        self.interrupted = journal.interrupted
+        """Whatever comes after the stored steps may have been under way when an earlier holder died."""
+
+    @property
+    def messages(self) -> tuple[Message, ...]:
+        return self.turn.messages + messages_of(self.steps)
+
+    @property
+    def context(self) -> Json:
+        return context_after(self.steps, self.turn.context)
+
+    async def record(self, step: Step) -> None:
+        """Stores a step. Nothing may be done on the strength of it until this returns."""
+        await self._journal.append(step)
+        self.steps = in_call_order(self._journal.steps, self.turn.messages)
+
+    def conclude(self, steps: Sequence[Step]) -> None:
+        """Adds steps that follow from the stored ones, and so need not be stored before the turn's report."""
+        self.steps = in_call_order((*self.steps, *steps), self.turn.messages)
+
+    def between_steps(self) -> None:
+        if self._stopping():
+            raise HandOver
+
+    def tool_context(self, call: str) -> ToolContext:
+        turn = self.turn
+        key = digest(turn.session_key, turn.task_id, call)
+        return ToolContext(key, turn.task_id, turn.session_id, copy.deepcopy(self.context), turn.session_key)
