@@ -1,0 +1,103 @@
+"""`decide(input)`: what a command, a worker's report or the passing of time does to a session."""
+
+from collections.abc import Mapping
+from typing import Any, assert_never
+
+from teambus.coordinator.decision import Decision, Question, Seen
+from teambus.coordinator.endings import cut_turns, end_task
+from teambus.coordinator.outcomes import take_report
+from teambus.coordinator.schedule import advance
+from teambus.coordinator.state import State
+from teambus_protocol import changes as c
+from teambus_protocol import commands as do
+from teambus_protocol.errors import InvalidInput, NotFound
+from teambus_protocol.results import Result
+from teambus_protocol.teams import Member, TeamSpec
+from teambus_protocol.turns import Report
+
+Input = do.Action | Report | None
+"""None is the clock alone."""
+
+
+def decide(
+    team: TeamSpec, session_id: str, state: State, cause: Input, now: float, answers: Mapping[Question, Any]
+) -> Decision:
+    decision = Decision(team, session_id, state, now, answers)
+    if isinstance(cause, Report):
+        take_report(decision, cause)
+    elif cause is not None:
+        try:
+            _obey(decision, cause)
+        except InvalidInput as error:
+            decision.record(c.Refused(str(error), isinstance(error, NotFound)))
+    advance(decision)
+    return decision
+
+
+def _obey(d: Decision, action: do.Action) -> None:
+    state, team = d.state, d.team
+    match action:
+        case do.Submit(task_id, record):
+            # Records are numbered as they are made, so a task with a higher one than any before is new.
+            if record > state.highest_record or not d.ask(Seen(task_id, record)):
+                d.record(c.TaskAccepted(action))
+        case do.Cancel(task_id):
+            if state.task and task_id in (None, state.task.id):
+                end_task(d, "cancelled")
+            elif task_id is None:
+                d.record(c.OutputCancelled())
+            elif any(task.task_id == task_id for task in state.queue):
+                d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
+        case do.Decide(approval_id, verdict):
+            waiting = [
+                (at, a) for at, thread in state.threads().items() for a in thread.approvals if a.id == approval_id
+            ]
+            if not waiting:
+                raise InvalidInput(f"The approval {approval_id!r} was already decided, or its task has ended.")
+            at, approval = waiting[0]
+            d.record(c.ApprovalDecided(d.task.id, at, approval, verdict))
+        case do.Switch(name):
+            member = _agent_named(team, name)
+            d.record(_changed(d, (*state.memory.stack, member.id), member, "switch"))
+        case do.GoBack():
+            stack = state.memory.stack[:-1]
+            while stack and not team.member(stack[-1]):
+                stack = stack[:-1]
+            d.record(_changed(d, stack, team.named(stack[-1]) if stack else team.default, "back"))
+        case do.Repoint(name, target):
+            member = _agent_named(team, name)
+            d.record(c.AgentRepointed(member.id, member.name, target))
+            # The old agent may be gone for good, so its open turns go to the new one.
+            stale = [
+                at
+                for at, thread in state.threads().items()
+                if thread.turn and thread.turn.queue == state.served_by(team, member).queue != target.queue
+            ]
+            cut_turns(d, stale, "the agent was replaced")
+        case do.Emit(message):
+            allowed = not state.memory.banned and d.allows("output", message)
+            d.record(c.Emitted(message if allowed else team.policy.ban_message, state.active(team).name))
+        case do.SetBan(banned):
+            d.record(c.BanSet(banned))
+        case do.Begin():
+            if state.exists:
+                raise InvalidInput(f"The session {d.session_id!r} already exists. Choose another id.")
+            d.record(c.SessionBegun(action))
+        case do.Delete(idle_since):
+            if idle_since is None or state.task is None:
+                cut_turns(d, list(state.threads()), "the session was deleted")
+                d.record(c.SessionDeleted())
+        case _:
+            assert_never(action)
+
+
+def _agent_named(team: TeamSpec, name: str) -> Member:
+    member = team.named(name)
+    if member.team:
+        raise InvalidInput(f"{member.name!r} is a team, which only its leader can call on. Name an agent.")
+    return member
+
+
+def _changed(d: Decision, stack: tuple[str, ...], to: Member, reason: Any) -> c.AgentChanged:
+    task = d.state.task
+    return c.AgentChanged(stack, d.state.active(d.team).name, to.name, reason, task.id if task else None)

@@ -1,0 +1,139 @@
+"""What happens next: starting the oldest task, enforcing deadlines, and giving each ready thread a turn."""
+
+from teambus.coordinator.briefing import reasoning_prompt
+from teambus.coordinator.decision import Decision
+from teambus.coordinator.endings import close_calls, cut_turns, end_thread, overdue, past_deadline, refusal
+from teambus.coordinator.state import ROOT, Task
+from teambus_protocol import changes as c
+from teambus_protocol.messages import current_request
+from teambus_protocol.results import Failure, Result
+from teambus_protocol.teams import Member
+
+
+def advance(d: Decision) -> None:
+    """Runs after every input, until there is nothing more to do without one."""
+    while _step(d):
+        pass
+
+
+def _step(d: Decision) -> bool:
+    task = d.state.task
+    if task is None:
+        return _start_next(d)
+
+    ready, turns = _ready(task), {at: thread.turn for at, thread in task.threads.items() if thread.turn}
+    # The clock stands still while approvals are all that the task waits for.
+    if task.paused_at is None and not ready and not turns:
+        d.record(c.ClockSet(task.id, task.deadline, d.now))
+        return False
+    if task.paused_at is not None:
+        if ready:
+            d.record(c.ClockSet(task.id, task.deadline + max(d.now - task.paused_at, 0)))
+        return bool(ready)
+
+    if d.now >= task.deadline:
+        past_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
+        return True
+    for at, turn in turns.items():
+        if d.now >= turn.deadline:
+            cut_turns(d, [at], "time ran out")
+            overdue(d, at, turn, turn.agent_name)
+            return True
+
+    # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
+    left = d.team.limits.model_calls - task.model_calls - sum(turn.allowance for turn in turns.values())
+    if not ready or (left <= 0 and turns):
+        return False
+    _give_turn(d, ready[0], max(left // len(ready), min(left, 1), 0))
+    return True
+
+
+def _ready(task: Task) -> list[int]:
+    leaders = {thread.assignment.parent for thread in task.threads.values()}
+    return [at for at, thread in task.threads.items() if not (thread.turn or thread.approvals or at in leaders)]
+
+
+def _start_next(d: Decision) -> bool:
+    if not d.state.queue:
+        return False
+    team, submit = d.team, d.state.queue[0]
+    banned = d.state.memory.banned
+    if banned or not d.allows("input", submit.message):
+        result = Result(
+            status="failed",
+            content=team.policy.ban_message,
+            agent_name=d.state.active(team).name,
+            task_id=submit.task_id,
+            session_id=d.session_id,
+            error=Failure("policy", "The session is banned.") if banned else refusal(d, "message"),
+        )
+        d.record(c.TaskFinished(result))
+    else:
+        assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
+        deadline = d.now + team.limits.deadline
+        d.record(
+            c.TaskStarted(submit.task_id, assignment, d.now, deadline, team.limits.history, team.policy.checks_output)
+        )
+    return True
+
+
+def _give_turn(d: Decision, at: int, allowance: int) -> None:
+    thread = d.thread(at)
+    work, team = thread.assignment, d.team.at(thread.assignment.path)
+    member = _whose_turn(d, at)
+    if team is None or member is None:
+        end_thread(d, at, work.label, error=Failure("agent", f"{work.label} has left the team."))
+    elif team.reasoning and work.part == "team" and member is team.default and not thread.planned:
+        assignment = c.Assignment(part="reasoner", path=work.path, parent=at, label=team.reasoning.member.name)
+        earlier = d.state.memory.history if at == ROOT else ()
+        messages = reasoning_prompt(team, earlier, current_request(thread.messages), thread.thoughts)
+        d.record(
+            c.ThreadOpened(
+                d.task.id, d.task.threads_opened, assignment, member.name, team.reasoning.member.id, messages
+            )
+        )
+    else:
+        if member.id != thread.agent_id:
+            close_calls(d, at, "its agent has left the team")
+        queue = (member if work.path or work.part == "reasoner" else d.state.served_by(team, member)).queue
+        turn = c.OpenTurn(
+            number=d.state.turns_opened + 1,
+            agent_id=member.id,
+            agent_name=member.name,
+            queue=queue,
+            allowance=allowance,
+            deadline=_deadline(d, work),
+        )
+        d.record(c.TurnOpened(d.task.id, at, turn))
+
+
+def _whose_turn(d: Decision, at: int) -> Member | None:
+    thread = d.thread(at)
+    work, team = thread.assignment, d.team.at(thread.assignment.path)
+    if team is None:
+        return None
+    if work.part == "reasoner":
+        return team.reasoning.member if team.reasoning else None
+    if thread.verdicts and (asker := team.anyone(thread.agent_id)):
+        return asker  # Only the agent that asked has the tool, so it goes on even if it was removed meanwhile.
+    if at != ROOT:
+        return team.member(thread.agent_id) or (team.default if work.part == "team" else None)
+    stack = d.state.memory.stack
+    if stack and not team.member(stack[-1]):
+        gone = team.anyone(stack[-1])
+        d.record(
+            c.AgentChanged(
+                (*stack[:-1], team.default.id),
+                gone.name if gone else stack[-1],
+                team.default.name,
+                "fallback",
+                d.task.id,
+            )
+        )
+    return d.state.active(team)
+
+
+def _deadline(d: Decision, work: c.Assignment) -> float:
+    """The task's deadline, or sooner if some leader above this thread limits its members' time."""
+    above = (d.team.at(work.path[:depth]) for depth in range(len(work.path) + (work.part == "member")))
+    return min([d.task.deadline, *(d.now + team.member_timeout for team in above if team and team.member_timeout)])

@@ -1,0 +1,234 @@
+"""A session's state, as a fold of its log. No I/O, clock or randomness, and no knowledge of the team.
+
+Invariants:
+- At most one task runs. Its thread 0 is the conversation with the user; every other thread has a parent.
+- A thread has an open turn, or open children, or undecided approvals, or is ready for a turn. Never two of these.
+- Every call in `Memory.history` has its result.
+"""
+
+from typing import Any, assert_never
+
+from msgspec.structs import replace
+
+from teambus_protocol import changes as c
+from teambus_protocol import wording
+from teambus_protocol.commands import Memory, Submit
+from teambus_protocol.limits import MAX_SHOWN_CHARS
+from teambus_protocol.messages import AssistantMessage, Json, Message, UserMessage, Wire
+from teambus_protocol.results import MemberResponse, TransferRecord, Usage
+from teambus_protocol.teams import Member, TeamSpec
+from teambus_protocol.text import cut
+from teambus_protocol.turns import ModelStep, Verdict, context_after, messages_of
+
+ROOT = 0
+STACK_DEPTH = 64
+INTERACTIONS_KEPT = 20
+HISTORY_CHARS = 1_000_000
+
+
+class Returned(Wire, frozen=True):
+    thread: int
+    call_id: str
+    response: MemberResponse
+
+
+class Thread(Wire, frozen=True):
+    assignment: c.Assignment
+    agent_id: str = ""
+    messages: tuple[Message, ...] = ()
+    turn: c.OpenTurn | None = None
+    turns_taken: int = 0
+    approvals: tuple[c.Approval, ...] = ()
+    verdicts: dict[str, Verdict] = {}
+    returned: tuple[Returned, ...] = ()
+    """Answers to the delegations of its last reply."""
+    thoughts: tuple[str, ...] = ()
+    planned: bool = False
+    correction: tuple[Message, ...] = ()
+    refusals: int = 0
+
+
+class Task(Wire, frozen=True, kw_only=True):
+    id: str
+    params: Json = {}
+    trace: str = ""
+    started: float = 0
+    deadline: float
+    paused_at: float | None = None
+    guarded: bool = False
+    keep: int
+    threads: dict[int, Thread]
+    threads_opened: int = 1
+    moves: int = 0
+    """Transfers and delegations."""
+    model_calls: int = 0
+    transfers: tuple[TransferRecord, ...] = ()
+    responses: tuple[Returned, ...] = ()
+    usage: dict[str, Usage] = {}
+    redirected: bool = False
+    """Someone switched the active agent, and no turn has begun since."""
+
+
+class State(Wire, frozen=True):
+    exists: bool = False
+    memory: Memory = Memory()
+    refs: dict[str, Member] = {}
+    queue: tuple[Submit, ...] = ()
+    task: Task | None = None
+    turns_opened: int = 0
+    highest_record: int = 0
+    deletions: int = 0
+
+    def active(self, team: TeamSpec) -> Member:
+        return (team.member(self.memory.stack[-1]) if self.memory.stack else None) or team.default
+
+    def served_by(self, team: TeamSpec, member: Member) -> Member:
+        """Who does a top-level member's work in this session. A guest goes when its script does."""
+        ref = self.refs.get(member.id)
+        return ref if ref and (ref.service_id or ref.queue in team.guests) else member
+
+    def threads(self) -> dict[int, Thread]:
+        return self.task.threads if self.task else {}
+
+    def approvals(self) -> list[c.Approval]:
+        return [approval for thread in self.threads().values() for approval in thread.approvals]
+
+
+def apply(state: State, change: c.Change) -> State:
+    match change:
+        case c.ThreadChange():
+            assert state.task
+            return _apply_to_thread(state, state.task, change)
+        case c.TaskAccepted(task):
+            highest = max(state.highest_record, task.record)
+            return replace(state, exists=True, queue=(*state.queue, task), highest_record=highest)
+        case c.TaskStarted():
+            submit = state.queue[0]
+            task_ = Task(
+                id=submit.task_id,
+                params=submit.params,
+                trace=submit.trace,
+                started=change.at,
+                deadline=change.deadline,
+                guarded=change.guarded,
+                keep=change.keep,
+                threads={ROOT: Thread(change.assignment, messages=(UserMessage(submit.message),))},
+            )
+            return _remember(
+                replace(state, queue=state.queue[1:], task=task_), context=state.memory.context | submit.context
+            )
+        case c.TaskFinished(result):
+            if state.task is None or state.task.id != result.task_id:
+                return replace(state, queue=tuple(task for task in state.queue if task.task_id != result.task_id))
+            history = bounded(state.memory.history + state.task.threads[ROOT].messages, state.task.keep)
+            return _remember(replace(state, task=None), history=history)
+        case c.ClockSet():
+            assert state.task
+            return replace(state, task=replace(state.task, deadline=change.deadline, paused_at=change.paused_at))
+        case c.BriefSet():
+            return _remember(state, briefs={**state.memory.briefs, "/".join(change.path): change.brief})
+        case c.AgentChanged():
+            running = state.task and replace(state.task, redirected=change.reason != "fallback")
+            return _remember(replace(state, exists=True, task=running), stack=change.stack[-STACK_DEPTH:])
+        case c.AgentRepointed():
+            return replace(state, exists=True, refs={**state.refs, change.member_id: change.target})
+        case c.BanSet(banned):
+            return _remember(replace(state, exists=True), banned=banned)
+        case c.Emitted():
+            return replace(state, exists=True)
+        case c.SessionBegun(past):
+            return replace(state, exists=True, memory=past.memory)
+        case c.SessionDeleted():
+            # Turn numbers go on, because the journals of the old ones still fence workers.
+            return State(turns_opened=state.turns_opened, deletions=state.deletions + 1)
+        case c.OutputCancelled() | c.Refused():
+            return state
+        case _:
+            assert_never(change)
+
+
+def _apply_to_thread(state: State, task: Task, change: c.ThreadChange) -> State:
+    at = change.thread
+    if isinstance(change, c.ThreadOpened):
+        opened = Thread(change.assignment, change.agent_id, change.messages)
+        moves = task.moves + (change.assignment.part != "reasoner")
+        return replace(
+            state, task=replace(task, threads={**task.threads, at: opened}, threads_opened=at + 1, moves=moves)
+        )
+
+    thread, threads = task.threads[at], dict(task.threads)
+    match change:
+        case c.TurnOpened(turn=turn):
+            threads[at] = replace(thread, turn=turn, agent_id=turn.agent_id)
+            state = replace(state, turns_opened=turn.number)
+            if task.redirected and at == ROOT and not thread.verdicts:
+                task = replace(task, redirected=False)
+        case c.TurnEnded(agent_name=name, steps=steps):
+            messages, taken = thread.messages + messages_of(steps), thread.turns_taken + bool(steps)
+            threads[at] = replace(thread, turn=None, turns_taken=taken, messages=messages, verdicts={}, correction=())
+            calls, usage = [step.usage for step in steps if isinstance(step, ModelStep)], task.usage
+            if calls:
+                usage = {**usage, name: sum(calls, usage.get(name, Usage()))}
+            task = replace(task, model_calls=task.model_calls + len(calls), usage=usage)
+            assert thread.turn
+            counts = dict(state.memory.calls_by_queue)
+            counts[thread.turn.queue] = counts.get(thread.turn.queue, 0) + len(calls)
+            state = _remember(state, context=context_after(steps, state.memory.context), calls_by_queue=counts)
+        case c.MessagesAdded(messages=added):
+            threads[at] = replace(thread, messages=thread.messages + added, returned=(), approvals=())
+        case c.TransferMade():
+            threads[at] = replace(thread, agent_id=change.to_id)
+            transfers = (*task.transfers, TransferRecord(change.from_agent, change.to_agent))
+            task = replace(task, moves=task.moves + 1, transfers=transfers)
+            if at == ROOT:
+                state = _remember(state, stack=(*state.memory.stack, change.to_id)[-STACK_DEPTH:])
+        case c.AnswerRefused(feedback=feedback):
+            correction = (thread.messages[-1], UserMessage(wording.wrong_format(feedback))) if feedback else ()
+            threads[at] = replace(
+                thread, messages=thread.messages[:-1], correction=correction, refusals=thread.refusals + 1
+            )
+        case c.MemberReturned(response=response, interaction=interaction):
+            parent, returned = _close(threads, at), Returned(at, thread.assignment.call_id, response)
+            threads[parent] = replace(threads[parent], returned=(*threads[parent].returned, returned))
+            if parent == ROOT:
+                task = replace(task, responses=(*task.responses, returned))
+            if interaction:
+                state = _remember(state, interactions=(*state.memory.interactions, interaction)[-INTERACTIONS_KEPT:])
+        case c.Reasoned(content=content, done=done):
+            parent = _close(threads, at)
+            threads[parent] = replace(threads[parent], thoughts=(*threads[parent].thoughts, content), planned=done)
+        case c.ApprovalRequested(approval=approval):
+            threads[at] = replace(thread, approvals=(*thread.approvals, approval))
+        case c.ApprovalDecided(approval=approval, verdict=verdict):
+            undecided = tuple(other for other in thread.approvals if other.id != approval.id)
+            threads[at] = replace(thread, approvals=undecided, verdicts={**thread.verdicts, approval.call_id: verdict})
+    return replace(state, task=replace(task, threads=threads))
+
+
+def _close(threads: dict[int, Thread], at: int) -> int:
+    parent = threads.pop(at).assignment.parent
+    assert parent is not None
+    return parent
+
+
+def _remember(state: State, **fields: Any) -> State:
+    return replace(state, memory=replace(state.memory, **fields))
+
+
+def bounded(history: tuple[Message, ...], keep: int) -> tuple[Message, ...]:
+    """The latest whole tasks that fit. If not even one does, its request and its answer stand for it."""
+    start, chars = len(history), 0
+    for index in range(len(history) - 1, max(len(history) - keep, 0) - 1, -1):
+        message = history[index]
+        chars += len(message.content)
+        if isinstance(message, AssistantMessage) and message.calls:
+            chars += sum(len(str(call.arguments)) for call in message.calls)
+        if chars > HISTORY_CHARS:
+            break
+        if isinstance(message, UserMessage):
+            start = index
+    if start < len(history) or keep < 2:
+        return history[start:]
+    requests = [message for message in history if isinstance(message, UserMessage)][-1:]
+    answers = [last for last in history[-1:] if isinstance(last, AssistantMessage) and not last.calls]
+    return tuple(replace(message, content=cut(message.content, MAX_SHOWN_CHARS)) for message in requests + answers)
