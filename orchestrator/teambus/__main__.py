@@ -1,0 +1,5 @@
+"""`python -m teambus`."""
+
+from teambus.cli.main import main
+
+main()

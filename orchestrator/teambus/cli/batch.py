@@ -1,0 +1,130 @@
+"""`teambus submit --file`: many tasks, a bounded number at once, with results in the file's order."""
+
+import asyncio
+import contextlib
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+import msgspec
+import typer
+from anyio.streams.memory import MemoryObjectSendStream
+
+from teambus.cli.console import print_json, say
+from teambus.cli.task_file import Row, check_file, read_rows
+from teambus.client.client import Client
+from teambus.client.handle import TaskHandle
+from teambus.local.jobs import first_error
+from teambus_protocol.errors import TaskConflict, TaskError, WaitTimeout
+from teambus_protocol.ids import digest, new_id
+from teambus_protocol.limits import MAX_ID_CHARS, check_id
+from teambus_protocol.messages import Json
+from teambus_protocol.text import printable
+
+RESULTS_HELD_BACK = 1000
+"""How far the others may get ahead of a slow task whose result must be printed first."""
+_EXIT_STATUS = {"conflict": 2, "timeout": 4, "failed": 1, "cancelled": 1}
+
+
+@dataclass(frozen=True)
+class Batch:
+    team: str
+    file: Path
+    name: str | None
+    session: str | None
+    concurrency: int
+    detach: bool
+    timeout: float | None
+    as_json: bool
+
+    async def run(self, client: Client) -> None:
+        total = check_file(self.file)
+        name = new_id()[:8] if self.name is None else check_id("batch's name", self.name)
+        counts = Counter[str]()
+        async with client:
+            await client._link.check_team(self.team)
+            if self.name is None:
+                say(f"{total} tasks. If this is cut short, go on with --batch {name}.")
+            send, receive = anyio.create_memory_object_stream[asyncio.Future[Json]](
+                RESULTS_HELD_BACK + self.concurrency
+            )
+            with first_error(), _progress(total) as advance, receive:
+                async with anyio.create_task_group() as group:
+                    group.start_soon(self._submit_all, client, name, send)
+                    async for outcome in receive:
+                        self._print(line := await outcome)
+                        counts[line["status"]] += 1
+                        advance()
+        say(", ".join(f"{count} {status}" for status, count in counts.items()) + ".")
+        raise typer.Exit(next((status for kind, status in _EXIT_STATUS.items() if counts[kind]), 0))
+
+    async def _submit_all(
+        self, client: Client, name: str, outcomes: MemoryObjectSendStream[asyncio.Future[Json]]
+    ) -> None:
+        """One at a time, so that the rows of a session are accepted in their order."""
+        slots = asyncio.Semaphore(self.concurrency)
+
+        async def wait(handle: TaskHandle, about: Json, outcome: asyncio.Future[Json]) -> None:
+            try:
+                fields = msgspec.to_builtins(await handle.result(self.timeout))
+            except TaskError as error:
+                fields = msgspec.to_builtins(error.result)
+            except WaitTimeout as error:
+                fields = {"status": "timeout", "error": {"code": "timeout", "message": str(error)}}
+            slots.release()
+            outcome.set_result(about | fields)
+
+        async with outcomes, anyio.create_task_group() as group:
+            for row in read_rows(self.file):
+                outcome = asyncio.get_running_loop().create_future()
+                await outcomes.send(outcome)
+                about: Json = {"line": row.line, "id": row.id, "task_id": _task_id(name, row)}
+                if not self.detach:
+                    await slots.acquire()
+                try:
+                    handle = await client.submit(
+                        self.team, row.message, session_id=row.session or self.session, task_id=about["task_id"]
+                    )
+                except TaskConflict:
+                    slots.release()
+                    cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."
+                    outcome.set_result(about | {"status": "conflict", "error": {"code": "conflict", "message": cause}})
+                    continue
+                about["session_id"] = handle.session_id
+                if self.detach:
+                    outcome.set_result(about | {"status": "submitted"})
+                else:
+                    group.start_soon(wait, handle, about, outcome)
+
+    def _print(self, outcome: Json) -> None:
+        if self.as_json:
+            return print_json(outcome)
+        text = outcome["task_id"] if outcome["status"] == "submitted" else outcome.get("content", "")
+        if outcome["status"] not in ("done", "submitted"):
+            text = f"[{outcome['status']}] {(outcome.get('error') or {}).get('message', '')}"
+        return print(printable(text).replace("\n", "\\n"), flush=True)
+
+
+def _task_id(batch: str, row: Row) -> str:
+    """The two separators keep a row's own id from meeting another row's line number, or another batch's id."""
+    scope = batch.replace("%", "%25").replace("/", "%2F").replace("#", "%23")
+    plain = f"{scope}#{row.line}" if row.id is None else f"{scope}/{row.id}"
+    return plain if len(plain) <= MAX_ID_CHARS else digest(plain)
+
+
+@contextlib.contextmanager
+def _progress(total: int) -> Iterator[Callable[[], None]]:
+    if not sys.stderr.isatty():
+        yield lambda: None
+        return
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()) as progress:
+        bar = progress.add_task("", total=total)
+        yield lambda: progress.advance(bar)

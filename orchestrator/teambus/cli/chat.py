@@ -1,0 +1,112 @@
+"""`teambus chat`: a conversation in the terminal.
+
+It is synchronous, with the client in the background thread, so that Ctrl-C and line editing work as in any shell.
+"""
+
+import contextlib
+import sys
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from teambus.cli.console import Nats, TeamName, connected, say
+from teambus.cli.tasks import SessionId
+from teambus_protocol.errors import InvalidInput, TaskError, TeambusError
+from teambus_protocol.events import Event
+from teambus_protocol.ids import new_id
+from teambus_protocol.results import Result
+from teambus_protocol.text import one_line, printable
+
+if TYPE_CHECKING:
+    from teambus.client.client import Client
+    from teambus.client.session import Session
+
+HELP = "Ctrl-C cancels an answer; Ctrl-D or /quit leaves. /switch NAME and /back change the agent."
+
+
+def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
+    """Talk to a running team."""
+    from teambus.local.background import run_blocking
+
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  Importing it gives `input` line editing and history.
+
+    client = connected(nats)
+    conversation = client.session(team, new_id() if session is None else session, create=True)
+    try:
+        run_blocking(conversation.get_agent_name())
+        say(f"Session {conversation.id}. {HELP}")
+        while True:
+            try:
+                line = input(
+                    f"[{one_line(run_blocking(conversation.get_agent_name()))}] > " if sys.stdin.isatty() else ""
+                ).strip()
+                if line in ("/quit", "/exit"):
+                    break
+                _take(client, conversation, line)
+            except KeyboardInterrupt:
+                say("")
+            except EOFError:
+                break
+            except TeambusError as error:
+                say(str(error))
+    finally:
+        run_blocking(client.close())
+
+
+def _take(client: "Client", session: "Session", line: str) -> None:
+    from teambus.local.background import run_blocking
+
+    word, _, rest = line.partition(" ")
+    if word == "/switch":
+        run_blocking(session.set_agent_name(rest.strip()))
+    elif line == "/back":
+        run_blocking(session.navigation_pop())
+    elif line == "/help":
+        say(HELP)
+    elif line:
+        task_id = new_id()
+        try:
+            _answer(client, session, line, task_id)
+        except (KeyboardInterrupt, EOFError):
+            with contextlib.suppress(InvalidInput):  # It may not have been stored yet.
+                run_blocking(client.task(task_id).cancel())
+            say("\nCancelled.")
+        except TaskError as error:
+            refused = error.result.error and error.result.error.code == "policy"
+            say(error.result.content if refused else str(error))
+
+
+def _answer(client: "Client", session: "Session", message: str, task_id: str) -> None:
+    from teambus.local.background import run_blocking
+    from teambus.terminal import new_view
+
+    events = client.stream(session.team, message, session_id=session.id, task_id=task_id)
+
+    async def next_event() -> Event | None:
+        return await anext(events, None)
+
+    results: list[Result] = []
+    with contextlib.closing(new_view()) as view:
+        while event := run_blocking(next_event()):
+            results += filter(None, [event.result])
+            if event.type != "approval_requested":
+                view.take(event)
+                continue
+            with view.paused():
+                approved, reason = _ask(event)
+            try:
+                run_blocking(
+                    client.approve(event.approval_id or "")
+                    if approved
+                    else client.deny(event.approval_id or "", reason)
+                )
+            except InvalidInput as error:  # Someone else was quicker.
+                say(str(error))
+    print(printable(f"{results[0].agent_name}: {results[0].content}"), flush=True)
+
+
+def _ask(event: Event) -> tuple[bool, str]:
+    say(f"{event.agent_name} wants to call {event.tool} with {msgspec.json.encode(event.arguments).decode()}")
+    answer = input("Allow it? [y, n, or a reason to refuse] ").strip()
+    return answer.lower() in ("y", "yes"), "" if answer.lower() in ("y", "yes", "n", "no") else answer

@@ -1,0 +1,165 @@
+"""`teambus doctor`: what is wrong with the bus, the agents or the model, and what to do about it."""
+
+import os
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import msgspec
+import typer
+
+from teambus.cli.console import AsJson, Nats, command, print_json
+from teambus_protocol.errors import TeambusError, Unavailable
+from teambus_protocol.text import printable, without_credentials
+
+if TYPE_CHECKING:
+    from teambus_protocol.store import Store
+    from teambus_worker.models.base import Model
+
+MODEL_SECONDS = 120
+
+
+class Finding(msgspec.Struct, frozen=True):
+    check: str
+    status: Literal["ok", "warning", "failed"]
+    detail: str
+
+
+@command
+async def doctor(
+    app: Annotated[
+        str | None, typer.Argument(metavar="[APP]", help="Try its agents' models, not TEAMBUS_MODEL.")
+    ] = None,
+    monitor: Annotated[
+        str | None, typer.Option(metavar="URL", help="The server's monitoring port, which alone tells its disk sync.")
+    ] = None,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """Check the bus, each agent's liveness, and whether the model really calls tools."""
+    status = 0
+    for failure_status, findings in ((3, _check_bus(nats, monitor)), (1, _check_models(app))):
+        async for finding in findings:
+            if as_json:
+                print_json(finding)
+            else:
+                print(printable(f"{finding.status:<8} {finding.check}: {finding.detail}"), flush=True)
+            status = status or (failure_status if finding.status == "failed" else 0)
+    raise typer.Exit(status)
+
+
+async def _check_bus(url: str | None, monitor: str | None) -> AsyncIterator[Finding]:
+    from teambus.client.link import Link
+    from teambus_protocol import presence
+    from teambus_protocol.registry import Registry
+
+    link = Link(url)
+    try:
+        store = await link.store()
+        yield Finding("bus", "ok", f"NATS {'.'.join(map(str, store.bus.server_version))}, with JetStream")
+        yield await _check_sync(store, monitor)
+        workers = await presence.workers(store.bus)
+        teams = [roster.current() for roster in await Registry(store).rosters() if not roster.defined.private]
+        if not teams:
+            yield Finding("teams", "warning", "none has started on this bus. Start one with `teambus up APP`")
+        for team in teams:
+            if await link.has_coordinator(team.name):
+                yield Finding(f"{team.name} coordinator", "ok", "up")
+            else:
+                yield Finding(
+                    f"{team.name} coordinator", "failed", "none is up. Start one with `teambus coordinator APP`"
+                )
+            for member in team.agents():
+                count = sum(member.queue in worker.queues for worker in workers)
+                start = (
+                    "teambus worker FILE.py:AGENT" if member.service_id else f"teambus worker APP --agent {member.id}"
+                )
+                detail = f"{count} up" if count else f"no worker is up, so its work waits. Start one with `{start}`"
+                yield Finding(f"{team.name} agent {member.name}", "ok" if count else "failed", detail)
+    except Unavailable as error:
+        yield Finding("bus", "failed", str(error))
+    finally:
+        await link.close()
+
+
+async def _check_sync(store: "Store", monitor: str | None) -> Finding:
+    risk = "A killed process loses nothing, but a power cut can lose up to two minutes."
+    if store.bus.server_version < (2, 10, 0):
+        return Finding(
+            "disk sync", "warning", f"{risk} To prevent that, use NATS 2.10 or later with `sync_interval: always`"
+        )
+    if monitor is None:
+        return Finding(
+            "disk sync", "warning", "not known. Give --monitor http://HOST:8222, the server's http_port, to check it"
+        )
+    import aiohttp
+
+    try:
+        async with aiohttp.request("GET", f"{monitor.rstrip('/')}/varz", timeout=aiohttp.ClientTimeout(3)) as response:
+            always = (await response.json())["jetstream"]["config"].get("sync_always")
+    except (aiohttp.ClientError, TimeoutError, KeyError, ValueError):
+        return Finding(
+            "disk sync",
+            "failed",
+            f"{without_credentials(monitor)} is no NATS monitoring port. Set http_port on the server",
+        )
+    if always:
+        return Finding("disk sync", "ok", "every write is synced")
+    return Finding(
+        "disk sync", "warning", f"{risk} To prevent that, set `sync_interval: always` in the jetstream block"
+    )
+
+
+async def _check_models(app: str | None) -> AsyncIterator[Finding]:
+    from teambus.local.app import App
+    from teambus_worker.agent import ModelAgent
+    from teambus_worker.models.choice import resolve_model
+
+    if app is None and not os.environ.get("TEAMBUS_MODEL"):
+        yield Finding("model", "warning", "none was tried. Set TEAMBUS_MODEL, or run `teambus doctor APP`")
+        return
+    agents = [job.agent for job in App(app).team()._plan().workers] if app else []
+    choices = {
+        id(agent.model): (f"model of {agent.name}", agent.model) for agent in agents if isinstance(agent, ModelAgent)
+    }
+    for check, choice in choices.values() if app else [("model", None)]:
+        try:
+            yield await _try_a_tool(check, resolve_model(choice))
+        except TeambusError as error:
+            yield Finding(check, "failed", str(error))
+
+
+async def _try_a_tool(check: str, model: "Model") -> Finding:
+    import anyio
+
+    from teambus_protocol.messages import ToolSpec, UserMessage
+    from teambus_worker.models.base import ModelRequest
+    from teambus_worker.models.scripted import ScriptedModel
+    from teambus_worker.models.semantic import SemanticRouter
+
+    class Unshown:
+        def write(self, text: str) -> None: ...
+
+        def reset(self) -> None: ...
+
+    parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    request = ModelRequest(
+        system="Answer by calling a tool.",
+        messages=(UserMessage("What is the weather in Oslo?"),),
+        tools=(ToolSpec("get_weather", "Get the weather in a city.", parameters),),
+        accepts=lambda name, arguments: name == "get_weather" and "city" in arguments,
+    )
+    await model.open()
+    try:
+        if isinstance(model, SemanticRouter | ScriptedModel):
+            return Finding(check, "ok", f"{model.id} loads, and has no endpoint to try")
+        with anyio.move_on_after(MODEL_SECONDS):
+            reply = (await model.complete(request, Unshown())).message
+            if any(request.accepts(call.name, call.arguments) for call in reply.calls):
+                return Finding(check, "ok", f"{model.id} made a tool call")
+            remedy = (
+                "Use a model that is trained for tools; llama-server needs --jinja, and vLLM --enable-auto-tool-choice"
+            )
+            return Finding(check, "failed", f"{model.id} answered, and made no usable tool call. {remedy}")
+        return Finding(check, "failed", f"{model.id} gave no reply in {MODEL_SECONDS} s. Check the server's load")
+    finally:
+        await model.close()

@@ -1,0 +1,56 @@
+"""The commands' names, and the exit status of each kind of error. A command imports what it needs when it runs."""
+
+import os
+import sys
+
+import typer
+
+from teambus.cli import approvals, chat, doctor, serving, sessions, tasks, teams
+from teambus.cli.console import Nats, say
+from teambus_protocol.errors import InvalidInput, TeambusError, Unavailable, WaitTimeout
+
+
+def _group(about: str) -> typer.Typer:
+    return typer.Typer(
+        help=about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+
+
+def build() -> typer.Typer:
+    app = _group("Teams of language-model agents, a process each, on NATS. APP is file.py[:name] or module[:name].")
+
+    @app.callback(invoke_without_command=True)
+    def common(nats: Nats = None, version: bool = typer.Option(False, "--version", help="Print the version.")) -> None:
+        if version:
+            from importlib import metadata
+
+            print(metadata.version("teambus"))
+        if nats:
+            os.environ["NATS_URL"] = nats
+
+    for command in (
+        *(serving.init, serving.run, serving.up, serving.coordinator, serving.worker),
+        *(tasks.submit, tasks.result, tasks.cancel, tasks.tasks, tasks.events, chat.chat),
+        *(approvals.approvals, approvals.approve, approvals.deny, teams.agents, doctor.doctor),
+    ):
+        app.command()(command)
+    for name, about, commands in (
+        ("team", "See and change a running team's members.", teams.COMMANDS),
+        ("session", "See and steer conversations.", sessions.COMMANDS),
+    ):
+        app.add_typer(group := _group(about), name=name)
+        for subcommand, function in commands.items():
+            group.command(subcommand)(function)
+    return app
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        build()(prog_name="teambus")
+    except TeambusError as error:
+        say(f"teambus: {error}")
+        statuses = {InvalidInput: 2, Unavailable: 3, WaitTimeout: 4}
+        sys.exit(next((status for kind, status in statuses.items() if isinstance(error, kind)), 1))

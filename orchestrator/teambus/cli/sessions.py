@@ -1,0 +1,150 @@
+"""Commands that read and steer conversations."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+import typer
+
+from teambus.cli.console import (
+    AsJson,
+    Limit,
+    Nats,
+    Search,
+    TeamName,
+    clock,
+    command,
+    connected,
+    first,
+    message_from,
+    print_json,
+    print_rows,
+    say,
+)
+from teambus_protocol.messages import AssistantMessage, ToolMessage
+from teambus_protocol.text import one_line, printable
+
+SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
+
+
+@command
+async def list_sessions(
+    team: Annotated[str | None, typer.Argument(help="By default all teams.")] = None,
+    search: Search = "",
+    limit: Limit = 50,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """List sessions, the most recently used first."""
+    async with connected(nats) as client:
+        if team is not None:
+            await client._link.check_team(team)
+        rows = await first(limit, client.sessions(team, search=search))
+    print_rows(
+        rows,
+        as_json,
+        {
+            "SESSION": lambda row: row.session_id,
+            "TEAM": lambda row: row.team,
+            "AGENT": lambda row: row.agent_name,
+            "STATUS": lambda row: row.status + ", banned" * row.banned,
+            "LAST USED": lambda row: clock(row.at),
+        },
+        none="There are no such sessions.",
+    )
+
+
+@command
+async def show(team: TeamName, session: SessionName, as_json: AsJson = False, nats: Nats = None) -> None:
+    """Print a session's active agent, stack, context and conversation."""
+    async with connected(nats) as client:
+        found = client.session(team, session)
+        name, stack = await found.get_agent_name(), await found.get_navigation_stack()
+        context, banned, history = await found.get_context(), await found.is_banned(), await found.history()
+    if as_json:
+        about = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}
+        return print_json(about | {"context": context, "banned": banned, "history": history})
+    lines = [f"Active agent: {name}" + " (the session is banned)" * banned, f"Stack: {' > '.join(stack) or 'empty'}"]
+    lines += [f"Context: {msgspec.json.encode(context).decode()}", ""] if context else [""]
+    for message in history:
+        if isinstance(message, ToolMessage):
+            lines.append(f"  {message.name} gave: {one_line(message.content, 200)}")
+        elif isinstance(message, AssistantMessage):
+            lines += [f"{message.agent_name}: {message.content}"] if message.content else []
+            lines += [f"  {message.agent_name} calls {call.name}" for call in message.calls]
+        else:
+            lines.append(f"user: {message.content}")
+    return print(printable("\n".join(lines)))
+
+
+@command
+async def switch(team: TeamName, session: SessionName, agent: str, nats: Nats = None) -> None:
+    """Make a member the active agent."""
+    async with connected(nats) as client:
+        await (found := client.session(team, session)).set_agent_name(agent)
+        print(printable(await found.get_agent_name()))
+
+
+@command
+async def back(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+    """Go back to the previous agent, and print its name."""
+    async with connected(nats) as client:
+        print(printable(await client.session(team, session).navigation_pop()))
+
+
+@command
+async def emit(team: TeamName, session: SessionName, message: str, nats: Nats = None) -> None:
+    """Send a message to whoever follows the session."""
+    async with connected(nats) as client:
+        await client.session(team, session).emit(message_from(message))
+
+
+@command
+async def fork(
+    team: TeamName,
+    session: SessionName,
+    at: Annotated[str | None, typer.Option(metavar="TASK", help="By default the last finished task.")] = None,
+    to: Annotated[
+        str | None, typer.Option(metavar="SESSION", help="The new session's id. By default a random one.")
+    ] = None,
+    nats: Nats = None,
+) -> None:
+    """Start a new session from the end of one of this one's tasks, and print its id."""
+    async with connected(nats) as client:
+        print(printable((await client.session(team, session).fork(at, session_id=to)).id))
+
+
+@command
+async def ban(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+    """Refuse the session's tasks from now on."""
+    async with connected(nats) as client:
+        await client.session(team, session).ban()
+
+
+@command
+async def unban(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+    """Lift a ban."""
+    async with connected(nats) as client:
+        await client.session(team, session).unban()
+
+
+@command
+async def export(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+    """Write the session's events as JSON Lines."""
+    async with connected(nats) as client:
+        async for event in client.session(team, session).events(follow=False):
+            print_json(event)
+
+
+@command
+async def delete(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+    """Cancel the session's tasks, and erase all that is stored of it."""
+    async with connected(nats) as client:
+        await client.session(team, session).delete()
+    say("Deleted.")
+
+
+COMMANDS: dict[str, Callable[..., None]] = {
+    "list": list_sessions,
+    **{function.__name__: function for function in (show, switch, back, emit, fork, ban, unban, export, delete)},
+}

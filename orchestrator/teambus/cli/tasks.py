@@ -1,0 +1,193 @@
+"""Commands that publish tasks and read what became of them."""
+
+from collections.abc import AsyncGenerator
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from teambus.cli.console import (
+    AsJson,
+    Limit,
+    Nats,
+    Search,
+    TeamName,
+    Timeout,
+    clock,
+    command,
+    connected,
+    first,
+    message_from,
+    print_json,
+    print_rows,
+    say,
+)
+from teambus_protocol.errors import InvalidInput, TaskError, WaitTimeout
+from teambus_protocol.events import Event
+from teambus_protocol.results import Result
+from teambus_protocol.text import one_line, printable
+
+SessionId = Annotated[str | None, typer.Option("--session", metavar="S", help="The session. By default a new one.")]
+TaskId = Annotated[str | None, typer.Option("--id", help="The task's id. Submitted twice, it is one task.")]
+Task = Annotated[str, typer.Argument(metavar="ID")]
+
+
+@command
+async def submit(
+    team: TeamName,
+    text: Annotated[str | None, typer.Argument(help="The task; - reads it from stdin.")] = None,
+    session: SessionId = None,
+    id: TaskId = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Print the task's id, and do not wait.")] = False,
+    timeout: Timeout = None,
+    file: Annotated[Path | None, typer.Option(metavar="F", help="Many tasks, from .txt, .jsonl or .csv.")] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --file: a rerun of this name repeats nothing.")
+    ] = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """Publish a task, or a file of tasks, and wait for the answer."""
+    from teambus_protocol.limits import check_message
+
+    if (text is None) == (file is None):
+        raise InvalidInput('Give either the task, as in `teambus submit TEAM "text"`, or --file.')
+    if (id is not None) if file else (batch is not None):
+        raise InvalidInput("--id goes with one task, and --batch with --file.")
+    if file:
+        from teambus.cli.batch import Batch
+
+        return await Batch(team, file, batch, session, concurrency, detach, timeout, as_json).run(connected(nats))
+    message = check_message(message_from(text or ""))
+    async with connected(nats) as client:
+        if not detach:
+            return await report(client.stream(team, message, session_id=session, task_id=id, timeout=timeout), as_json)
+        handle = await client.submit(team, message, session_id=session, task_id=id)
+        if as_json:
+            print_json({"task_id": handle.task_id, "session_id": handle.session_id})
+        else:
+            print(printable(handle.task_id))
+    return None
+
+
+@command
+async def result(
+    id: Task,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until the task ends.")] = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """Print a task's result. If it has none yet, and without --wait, the exit status is 4."""
+    async with connected(nats) as client:
+        handle = client.task(id)
+        standing = await handle._standing()
+        if standing.result:
+            conclude(standing.result, as_json)
+        elif wait or timeout is not None:
+            await report(handle.events(timeout), as_json)
+        else:
+            if as_json:
+                print_json({"status": standing.status, "task_id": id, "session_id": handle.session_id})
+            say(f"The task is {standing.status.replace('_', ' ')}. Add --wait to wait for its result.")
+            raise typer.Exit(4)
+
+
+@command
+async def cancel(id: Task, nats: Nats = None) -> None:
+    """Cancel a task. Its finished steps are kept."""
+    async with connected(nats) as client:
+        handle = client.task(id)
+        await handle.cancel()
+        status = await handle.status()
+    ended = {
+        "cancelled": "Cancelled.",
+        "done": "The task had already finished.",
+        "failed": "The task had already failed.",
+    }
+    say(ended.get(status, "The cancellation is stored, and takes effect when a coordinator is up."))
+
+
+@command
+async def tasks(
+    team: Annotated[str | None, typer.Argument(help="By default all teams.")] = None,
+    session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
+    search: Search = "",
+    limit: Limit = 50,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """List tasks, newest first."""
+    async with connected(nats) as client:
+        if team is not None:
+            await client._link.check_team(team)
+        rows = await first(limit, client.tasks(team, session_id=session, search=search))
+        if not rows and team is not None and session is not None:
+            await client.session(team, session).get_agent_name()
+    print_rows(
+        rows,
+        as_json,
+        {
+            "TASK": lambda row: row.task_id,
+            "TEAM": lambda row: row.team,
+            "SESSION": lambda row: row.session_id,
+            "STATUS": lambda row: row.status,
+            "SUBMITTED": lambda row: clock(row.at),
+            "MESSAGE": lambda row: one_line(row.message, 50),
+        },
+        none="There are no such tasks.",
+    )
+
+
+@command
+async def events(
+    team: TeamName,
+    session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
+    follow: Annotated[bool, typer.Option("--follow", help="Go on printing new ones.")] = False,
+    as_json: AsJson = False,
+    nats: Nats = None,
+) -> None:
+    """Print a team's stored events, oldest first."""
+    from teambus.terminal import describe
+
+    async with connected(nats) as client:
+        found = (
+            client.events(team, follow=follow)
+            if session is None
+            else client.session(team, session).events(follow=follow)
+        )
+        async for event in found:
+            if event.id and as_json:
+                print_json(event)
+            elif event.id:
+                said = event.result.status if event.result else describe(event) or event.content or event.agent_name
+                ids = f"{one_line(event.session_id, 256)}  {one_line(event.task_id or '-', 256)}"
+                print(f"{clock(event.at)}  {ids}  {event.type:<18}  {one_line(said or '', 200)}".rstrip(), flush=True)
+
+
+async def report(events: AsyncGenerator[Event, None], as_json: bool) -> None:
+    from teambus.terminal import show
+
+    try:
+        conclude(await show(events), as_json)
+    except TaskError as error:
+        conclude(error.result, as_json)
+    except WaitTimeout as error:
+        say(f"teambus: Stopped waiting. The task goes on; fetch it with: teambus result --wait {error.task_id}")
+        raise typer.Exit(4) from None
+
+
+def conclude(result: Result, as_json: bool) -> None:
+    from teambus.client.handle import answer_in
+    from teambus.terminal import print_answer
+
+    if as_json:
+        print_json(result)
+    elif result.status == "done" or (result.error and result.error.code == "policy"):
+        print_answer(result)
+    try:
+        answer_in(result)
+    except TaskError as error:
+        say(f"teambus: {error}")
+        raise typer.Exit(1) from None

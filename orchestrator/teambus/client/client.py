@@ -1,0 +1,128 @@
+"""`Client`: a running team, from any process."""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+from teambus.client import approvals, listing
+from teambus.client.handle import TaskHandle, answer_in, result_of
+from teambus.client.link import Link
+from teambus.client.session import Host, Session
+from teambus.client.submit import Submission
+from teambus_protocol import presence
+from teambus_protocol.changes import Approval
+from teambus_protocol.events import Event
+from teambus_protocol.limits import check_id
+from teambus_protocol.messages import Json
+from teambus_protocol.results import Result
+
+
+class Client:
+    """`url` defaults to `NATS_URL`, and then to the private bus of this process or this folder."""
+
+    def __init__(self, url: str | None = None) -> None:
+        self._link = Link(url)
+
+    async def __aenter__(self) -> Self:
+        await self._link.store()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def submit(
+        self,
+        team_name: str,
+        msg: str,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        **model_params: Any,
+    ) -> TaskHandle:
+        """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
+        return await Submission(team_name, msg, session_id, task_id, context, model_params).store(self._link)
+
+    async def run(
+        self,
+        team_name: str,
+        msg: str,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        timeout: float | None = None,
+        **model_params: Any,
+    ) -> Result:
+        """Submits a task and waits for its result."""
+        task = Submission(team_name, msg, session_id, task_id, context, model_params)
+        return await result_of(task.follow(self._link, detailed=False, timeout=timeout), task.task_id)
+
+    def stream(
+        self,
+        team_name: str,
+        msg: str,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        timeout: float | None = None,
+        **model_params: Any,
+    ) -> AsyncGenerator[Event, None]:
+        """Submits a task and yields its events and text. After `task_finished` it raises as `run` would."""
+        task = Submission(team_name, msg, session_id, task_id, context, model_params)
+        return raising(task.follow(self._link, detailed=True, timeout=timeout))
+
+    def task(self, task_id: str) -> TaskHandle:
+        return TaskHandle(self._link, check_id("task id", task_id))
+
+    def session(self, team_name: str, session_id: str, *, create: bool = False) -> Session:
+        """An id that no task has used is an error, unless `create` makes it a new, empty session."""
+        return Session(Host(self._link), team_name, session_id, create=create)
+
+    async def approvals(self, team_name: str | None = None) -> list[Approval]:
+        """The tool calls that wait for a decision, oldest first."""
+        return await approvals.pending(await self._link.store(), team_name)
+
+    async def approve(self, approval_id: str) -> None:
+        await approvals.decide(self._link, approval_id, True, "")
+
+    async def deny(self, approval_id: str, reason: str = "") -> None:
+        """The model is shown the reason."""
+        await approvals.decide(self._link, approval_id, False, reason)
+
+    async def agents(self) -> list[presence.WorkerInfo]:
+        """One for each live worker process."""
+        return await presence.workers((await self._link.store()).bus)
+
+    def tasks(
+        self,
+        team_name: str | None = None,
+        *,
+        session_id: str | None = None,
+        search: str = "",
+        before: int | None = None,
+    ) -> AsyncGenerator[listing.TaskSummary, None]:
+        """Newest first. `search` looks in the ids and in the beginning of the message."""
+        return listing.tasks(self._link, team_name, session_id, search, before)
+
+    def sessions(
+        self, team_name: str | None = None, *, search: str = "", before: int | None = None
+    ) -> AsyncGenerator[listing.SessionSummary, None]:
+        """Most recently used first. `search` looks in the id."""
+        return listing.sessions(self._link, team_name, search, before)
+
+    def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
+        """The stored events of all the team's sessions, oldest first."""
+        return listing.events(self._link, team_name, follow=follow)
+
+
+async def raising(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    async with contextlib.aclosing(events):
+        async for event in events:
+            yield event
+            if event.result:
+                answer_in(event.result)

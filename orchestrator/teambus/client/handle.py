@@ -1,0 +1,200 @@
+"""One task, from any process."""
+
+import contextlib
+import math
+import time
+from collections.abc import AsyncGenerator, Generator
+from typing import TYPE_CHECKING, Any, Self
+
+import anyio
+
+from teambus.client.feed import Feed, Quiet
+from teambus.client.live import LiveFilter, live_event
+from teambus_protocol import changes as c
+from teambus_protocol import codec
+from teambus_protocol.commands import Cancel, TaskRecord
+from teambus_protocol.errors import NotFound, TaskCancelled, TaskFailed, WaitTimeout
+from teambus_protocol.events import Event, events_of
+from teambus_protocol.logs import log
+from teambus_protocol.names import session_key
+from teambus_protocol.results import Result
+from teambus_protocol.session_log import SessionLog
+from teambus_protocol.turns import Progress
+
+if TYPE_CHECKING:
+    from teambus.client.link import Link
+
+BEHIND_OTHERS = "an earlier task of its session"
+ABANDONED_AFTER_SECONDS = 40
+"""Longer than a client goes on trying to enqueue a task whose id it has claimed."""
+
+
+class Standing:
+    """How far one task has got, from the entries stored since its record."""
+
+    def __init__(self, record: TaskRecord) -> None:
+        self._record = record
+        self.accepted = self.started = False
+        self.turns: dict[int, c.OpenTurn] = {}
+        self.approvals: dict[str, c.Approval] = {}
+        self.result: Result | None = None
+
+    @property
+    def status(self) -> str:
+        if self.result:
+            return self.result.status
+        return "awaiting_approval" if self.approvals else "running" if self.started else "queued"
+
+    def note(self, entry: c.Entry) -> None:
+        task_id = self._record.task_id
+        for change in entry.changes:
+            match change:
+                case c.TaskChange() if change.task_id != task_id:
+                    pass
+                case c.TurnOpened(turn=turn):
+                    self.started, self.turns[turn.number] = True, turn
+                case c.TurnEnded(number=number):
+                    self.turns.pop(number, None)
+                case c.ApprovalRequested(approval=approval):
+                    self.approvals[approval.id] = approval
+                case c.ApprovalDecided(approval=approval):
+                    self.approvals.pop(approval.id, None)
+                case c.TaskAccepted(task) if task.task_id == task_id:
+                    self.accepted = True
+                case c.TaskFinished(result) if result.task_id == task_id:
+                    self.result = result
+                case c.SessionDeleted() if self.accepted and not self.result:
+                    self.result = Result(status="cancelled", task_id=task_id, session_id=self._record.session_id)
+
+
+class TaskHandle:
+    """Made by `Client.submit` and `Client.task`. Awaiting it checks that the task exists."""
+
+    def __init__(self, link: "Link", task_id: str, found: tuple[int, TaskRecord] | None = None) -> None:
+        self._link, self._found = link, found
+        self.task_id = task_id
+
+    def __repr__(self) -> str:
+        return f"TaskHandle({self.task_id!r})"
+
+    def __await__(self) -> Generator[Any, None, Self]:
+        yield from self._record().__await__()
+        return self
+
+    @property
+    def session_id(self) -> str | None:
+        """None until a handle from `Client.task` has been used."""
+        return self._found[1].session_id if self._found else None
+
+    async def result(self, timeout: float | None = None) -> Result:
+        """Waits for the answer. Raises `TaskFailed`, `TaskCancelled` or `WaitTimeout`."""
+        if timeout is not None and (stored := (await self._standing()).result):
+            return answer_in(stored)  # However short the timeout, a result that is there is not missed.
+        return await result_of(self._follow(None, detailed=False, timeout=timeout), self.task_id)
+
+    def events(self, timeout: float | None = None) -> AsyncGenerator[Event, None]:
+        """The task's events from its start, and its text from now on. The last event is `task_finished`."""
+        return self._follow(None, detailed=True, timeout=timeout)
+
+    async def status(self) -> str:
+        """`queued`, `running`, `awaiting_approval`, `done`, `failed` or `cancelled`."""
+        return (await self._standing()).status
+
+    async def cancel(self) -> None:
+        """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
+        _, record = await self._record()
+        if (await self._standing()).result is None:
+            await self._link.command(record.team, record.session_id, Cancel(self.task_id), can_wait=True)
+
+    async def _record(self) -> tuple[int, TaskRecord]:
+        if self._found is None:
+            store = await self._link.store()
+            if (stored := await store.last(store.names.sessions, store.names.task(self.task_id))) is None:
+                raise NotFound(f"There is no task {self.task_id!r}. `teambus tasks` lists the latest.")
+            self._found = stored.seq, codec.decode(stored.data, TaskRecord)
+        return self._found
+
+    async def _standing(self) -> Standing:
+        seq, record = await self._record()
+        standing = Standing(record)
+        session = SessionLog(await self._link.store(), session_key(record.team, record.session_id))
+        async for _, entry in session.read(seq):
+            standing.note(entry)
+            if standing.result:
+                break
+        return standing
+
+    async def _follow(self, feed: Feed | None, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
+        """Without `detailed`, yields only `waiting` and `task_finished`."""
+        seq, record = await self._record()
+        give_up = math.inf if timeout is None else anyio.current_time() + timeout
+        where = record.team, record.session_id, self.task_id
+        standing, live, said, doubts = Standing(record), LiveFilter(record.team, record.session_id), None, 0
+        async with contextlib.AsyncExitStack() as stack:
+            if feed is None:
+                feed = Feed(
+                    await self._link.store(), session_key(record.team, record.session_id), seq, progress=detailed
+                )
+                await stack.enter_async_context(feed.open())
+            while standing.result is None:
+                match await (feed.next() if timeout is None else self._next_before(give_up, feed)):
+                    case Progress() as progress:
+                        if progress.task_id == self.task_id and (event := live.event(progress)):
+                            yield event
+                    case Quiet():
+                        doubts = doubts + 1 if not standing.accepted and await self._seems_lost(seq, record) else 0
+                        if doubts == 2:  # The log was read again in between, so it was not merely on its way there.
+                            raise NotFound(
+                                f"The task {self.task_id!r} was never accepted, or was deleted. Submit it again."
+                            )
+                        if (waiting := await self._waiting_for(standing, record)) != said and (said := waiting):
+                            yield live_event("waiting", *where, agent_name=waiting[0], reason=waiting[1])
+                    case (at, entry):
+                        standing.note(entry)
+                        if detailed:
+                            live.note(entry)
+                            for event in events_of(at, entry):
+                                if event.task_id == self.task_id:
+                                    yield event
+                                    if event.result:
+                                        return
+        yield live_event("task_finished", *where, result=standing.result)
+
+    async def _next_before(self, give_up: float, feed: Feed) -> tuple[int, c.Entry] | Progress | Quiet:
+        with anyio.CancelScope(deadline=give_up):
+            return await feed.next()
+        raise WaitTimeout(self.task_id)
+
+    async def _seems_lost(self, seq: int, record: TaskRecord) -> bool:
+        store = await self._link.store(patient=True)
+        if await store.last(store.names.inboxes, store.names.inbox(session_key(record.team, record.session_id))):
+            return False
+        return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
+
+    async def _waiting_for(self, standing: Standing, record: TaskRecord) -> tuple[str | None, str] | None:
+        """Who holds the task up, if that is not simply an agent at work."""
+        if not await self._link.has_coordinator(record.team):
+            return None, f"a coordinator of {record.team}. Start one with `teambus up APP`"
+        served = await self._link.served_queues()
+        for turn in standing.turns.values():
+            if turn.queue not in served:
+                return turn.agent_name, f"{turn.agent_name}, which no worker serves. Start one with `teambus worker`"
+        for approval in standing.approvals.values():
+            return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
+        return (None, BEHIND_OTHERS) if standing.accepted and not standing.started else None
+
+
+async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:
+    results = []
+    async for event in events:
+        if event.result:
+            results.append(event.result)
+        elif event.reason != BEHIND_OTHERS:
+            log().warning(f"waiting for {event.reason}", session=event.session_id, task=task_id)
+    return answer_in(results[0])
+
+
+def answer_in(result: Result) -> Result:
+    if result.status == "done":
+        return result
+    raise TaskCancelled(result) if result.status == "cancelled" else TaskFailed(result)

@@ -1,0 +1,50 @@
+"""Handing a session's outputs to those who wait for them, one each and in order."""
+
+import asyncio
+from collections import deque
+
+from teambus.client.feed import Feed
+from teambus_protocol import changes as c
+from teambus_protocol.errors import TaskFailed
+from teambus_protocol.results import Result
+from teambus_protocol.store import Store
+
+
+class Outputs:
+    def __init__(self) -> None:
+        self.cursor: int | None = None
+        self._unread: deque[tuple[int, str | Result | None]] = deque()
+        """None stands for a cancellation."""
+        self.line = asyncio.Lock()
+
+    async def next(self, store: Store, key: str) -> str:
+        """Call this holding `line`."""
+        last = await store.last(store.names.sessions, store.names.log(key))
+        began = last.seq if last else 0
+        self.cursor = began if self.cursor is None else self.cursor
+        async with Feed(store, key, self.cursor).open() as feed:
+            while True:
+                while self._unread:
+                    seq, output = self._unread.popleft()
+                    if isinstance(output, Result):
+                        raise TaskFailed(output)
+                    # A cancellation releases whoever was waiting then. It is no output for anyone later.
+                    if output is not None or seq > began:
+                        return output or ""
+                match await feed.next():
+                    case (seq, entry):
+                        self.cursor = seq
+                        self._unread += ((seq, output) for output in _outputs_in(entry))
+
+
+def _outputs_in(entry: c.Entry) -> list[str | Result | None]:
+    outputs: list[str | Result | None] = []
+    for change in entry.changes:
+        match change:
+            case c.Emitted(content):
+                outputs.append(content)
+            case c.OutputCancelled() | c.SessionDeleted() | c.TaskFinished(Result(status="cancelled")):
+                outputs.append(None)
+            case c.TaskFinished(result):
+                outputs.append(result if result.error and result.error.code != "policy" else result.content)
+    return outputs

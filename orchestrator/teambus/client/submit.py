@@ -1,0 +1,94 @@
+"""Submitting a task: claim its id, then put it in its session's inbox."""
+
+import contextlib
+import time
+from collections.abc import AsyncGenerator
+from typing import Any
+
+from teambus.client.feed import Feed
+from teambus.client.handle import TaskHandle
+from teambus.client.link import Link
+from teambus_protocol import codec
+from teambus_protocol.commands import Submit, TaskRecord
+from teambus_protocol.errors import TaskConflict
+from teambus_protocol.events import Event
+from teambus_protocol.ids import digest, new_id
+from teambus_protocol.limits import check_id, check_json, check_message
+from teambus_protocol.messages import Json
+from teambus_protocol.names import session_key
+from teambus_protocol.store import Conflict
+
+PREVIEW_CHARS = 120
+
+
+class Submission:
+    """Making one checks all that can be checked without the bus."""
+
+    def __init__(
+        self,
+        team: str,
+        message: str,
+        session_id: str | None,
+        task_id: str | None,
+        context: Json | None,
+        params: dict[str, Any],
+    ) -> None:
+        self.team = check_id("team's name", team)
+        self.message = check_message(message)
+        self.session_id = None if session_id is None else check_id("session id", session_id)
+        self.task_id = new_id() if task_id is None else check_id("task id", task_id)
+        self.context = {} if context is None else check_json("context", context)
+        if params:
+            from teambus_worker.models.choice import check_params
+
+            check_params(params)
+        self.params = params and check_json("model parameters", params)
+
+    async def store(self, link: Link) -> TaskHandle:
+        handle, new = await self._claim(link)
+        await self._enqueue(link, handle, new)
+        return handle
+
+    async def follow(self, link: Link, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
+        """Listens before the task can start, so that none of its text is missed and its log need not be read."""
+        handle, new = await self._claim(link)
+        seq, record = await handle._record()
+        key = session_key(record.team, record.session_id)
+        async with Feed(await link.store(), key, seq, progress=detailed).open() as feed:
+            feed.behind = not new
+            await self._enqueue(link, handle, new)
+            async with contextlib.aclosing(handle._follow(feed, detailed=detailed, timeout=timeout)) as events:
+                async for event in events:
+                    yield event
+
+    async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
+        """The task's handle, and whether the id was free. A second submission adopts the first one's record."""
+        await link.check_team(self.team)
+        store = await link.store()
+        session_id, preview = self.session_id or new_id(), self.message[:PREVIEW_CHARS]
+        record = TaskRecord(self.task_id, self.team, session_id, digest(self.message, length=16), preview, time.time())
+        try:
+            seq = await store.append_after(
+                store.names.sessions, store.names.task(self.task_id), codec.encode(record), 0
+            )
+        except Conflict:
+            handle = TaskHandle(link, self.task_id)
+        else:
+            return TaskHandle(link, self.task_id, (seq, record)), True
+        _, first = await handle._record()
+        for what, same in (
+            ("message", first.digest == record.digest),
+            ("team", first.team == self.team),
+            ("session", self.session_id in (None, first.session_id)),
+        ):
+            if not same:
+                raise TaskConflict(f"The task id {self.task_id!r} is in use for a different {what}. Choose another id.")
+        return handle, False
+
+    async def _enqueue(self, link: Link, handle: TaskHandle, new: bool) -> None:
+        """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
+        if new or not (await handle._standing()).accepted:
+            seq, record = await handle._record()
+            await link.enqueue(
+                self.team, record.session_id, Submit(self.task_id, seq, self.message, self.context, self.params)
+            )

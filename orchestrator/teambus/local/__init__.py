@@ -1,0 +1,1 @@
+"""Running a team on this machine: its processes, and a private bus."""

@@ -1,0 +1,43 @@
+"""Getting a bus to run teams on. The teams of one process share its private bus, which ends with the last of them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from teambus.client import locate
+from teambus.local.private_bus import PrivateBus
+from teambus_protocol.settings import Settings
+
+STOP_SECONDS = 30
+
+_users: dict[PrivateBus, int] = {}
+_changing = asyncio.Lock()
+
+
+@contextlib.asynccontextmanager
+async def bus_for_team(url: str | None, folder: Path | None) -> AsyncIterator[Settings]:
+    """`folder` is where a private bus keeps its data, if one is needed and TEAMBUS_DATA names none."""
+    async with _changing:
+        settings = locate.find_bus(url)
+        private = next((bus for bus in _users if bus.settings == settings), None)
+        if settings is None:
+            private = PrivateBus(locate.data_folder() or folder)
+            try:
+                await private.start()
+            except BaseException:
+                await private.stop(0)
+                raise
+            locate.in_use.append(settings := private.settings)
+        if private:
+            _users[private] = _users.get(private, 0) + 1
+    try:
+        yield settings
+    finally:
+        if private:
+            async with _changing:
+                _users[private] -= 1
+                if not _users[private]:
+                    del _users[private]
+                    locate.in_use.remove(settings)
+                    await private.stop(STOP_SECONDS)

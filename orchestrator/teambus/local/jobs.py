@@ -1,0 +1,122 @@
+"""What a process is to serve, and serving it until told to stop."""
+
+import asyncio
+import contextlib
+import gc
+import signal
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+import anyio
+from anyio.abc import TaskStatus
+
+from teambus_protocol.bus import Bus
+from teambus_protocol.logs import log
+from teambus_protocol.registry import Registry
+from teambus_protocol.settings import Settings
+from teambus_protocol.store import Store
+
+if TYPE_CHECKING:
+    from teambus.coordinator.checks import Checks
+    from teambus_worker.agent import LocalAgent
+    from teambus_worker.worker import Post
+
+
+class Service(Protocol):
+    async def run(self, *, task_status: TaskStatus[None]) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+class Job(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    async def service(self, store: Store) -> Service: ...
+
+
+@dataclass(frozen=True)
+class WorkerJob:
+    agent: "LocalAgent"
+    posts: "tuple[Post, ...]"
+
+    @property
+    def label(self) -> str:
+        return f"worker {self.agent.name}"
+
+    async def service(self, store: Store) -> Service:
+        from teambus_worker.worker import Worker
+
+        return Worker(store, self.agent, self.posts)
+
+
+@dataclass(frozen=True)
+class CoordinatorJob:
+    team: str
+    checks: "Checks"
+
+    @property
+    def label(self) -> str:
+        return f"coordinator {self.team}"
+
+    async def service(self, store: Store) -> Service:
+        from teambus.coordinator.coordinator import Coordinator
+
+        return Coordinator(store, await Registry(store).team(self.team), self.checks)
+
+
+async def serve(job: Job, settings: Settings, stop: asyncio.Event, ready: Callable[[], object]) -> None:
+    """Returns once `stop` is set and the work in hand is finished or handed on."""
+    bus = await Bus.open(settings, job.label)
+    try:
+        with first_error():
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(bus.fail_when_closed)
+                service = await job.service(Store(bus))
+
+                async def stop_when_told() -> None:
+                    await stop.wait()
+                    service.stop()
+
+                async with anyio.create_task_group() as running:
+                    await running.start(service.run)
+                    watching.start_soon(stop_when_told)
+                    ready()
+                watching.cancel_scope.cancel()
+    finally:
+        await bus.close()
+
+
+def stop_on_signals() -> asyncio.Event:
+    """The first SIGTERM or Ctrl-C asks for a drain. A second ends the process at once, which loses nothing either."""
+    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+    def drain() -> None:
+        log().info("stopping when the work in hand is done; signal again to stop at once")
+        stop.set()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        loop.add_signal_handler(number, drain)
+    return stop
+
+
+def settle_memory() -> None:
+    """For a process of our own: what is loaded by now lives forever, so the collector need not walk it."""
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+
+
+@contextlib.contextmanager
+def first_error() -> Iterator[None]:
+    """Raises what went wrong itself, and not the groups that task groups wrap it in."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

@@ -1,0 +1,206 @@
+"""A team running on this machine: its bus, its coordinator and a process for each local agent."""
+
+import asyncio
+import contextlib
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import anyio
+from msgspec.structs import replace
+
+from teambus.client.approvals import pending
+from teambus.client.link import Link
+from teambus.client.membership import remove_member
+from teambus.coordinator.upkeep import forget_team
+from teambus.local import app
+from teambus.local.app import JobInApp
+from teambus.local.buses import bus_for_team
+from teambus.local.callbacks import calling_back
+from teambus.local.define import define, meet_remote_agents
+from teambus.local.jobs import Job, WorkerJob, first_error
+from teambus.local.runners import InChild, InProcess, Runner
+from teambus.teams.plan import Plan
+from teambus_protocol.errors import TeambusError
+from teambus_protocol.logs import log
+from teambus_protocol.registry import Registry, Roster
+from teambus_protocol.settings import Settings
+from teambus_protocol.store import Store
+from teambus_protocol.teams import Member
+
+COORDINATOR = "/coordinator"
+
+
+@dataclass(frozen=True)
+class Options:
+    url: str | None = None
+    app: str | None = None
+    """If set, children import their code from here, and are not sent it."""
+    services: Sequence[str] = ()
+    """APPs of further agents to serve to the whole bus."""
+    replicas: int = 1
+    folder: Path | None = None
+    reset: bool = False
+    patient: bool = False
+    """Start even if a remote member has never been seen."""
+    grace: float = 3
+
+
+class Launch:
+    link: Link
+    settings: Settings
+
+    def __init__(self, plan: Plan, options: Options) -> None:
+        app.refuse_while_importing()
+        self._plan, self._options = plan, options
+        self._runners: dict[str, list[Runner]] = {}
+        """By the first queue that they serve."""
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._exits = contextlib.AsyncExitStack()
+
+    async def start(self) -> None:
+        try:
+            with first_error():
+                await self._start()
+        except BaseException:
+            with anyio.CancelScope(shield=True):
+                await self.stop(grace=0)
+            raise
+
+    async def _start(self) -> None:
+        plan, options = self._plan, self._options
+        services = [self._prepare(app.App(text).worker_job(None), JobInApp(text, None)) for text in options.services]
+        jobs: list[tuple[str, Job]] = [("", plan.coordinator), *plan.by_path.items()]
+        once = {id(job): (part, job) for part, job in jobs}.values()
+        own = [self._prepare(job, JobInApp(options.app, part) if options.app else None) for part, job in once]
+        for runners in self._runners.values():
+            for runner in runners:
+                runner.spawn()
+
+        self.settings = await self._exits.enter_async_context(bus_for_team(options.url, options.folder))
+        self.link = Link(self.settings)
+        self._exits.push_async_callback(self.link.close)
+        store = await self.link.store()
+        for line in await define(store, plan.spec, reset=options.reset):
+            log().warning(line)
+        if plan.spec.private:
+            self._exits.push_async_callback(self._forget, store)
+        if plan.on_agent_changed:
+            await self._exits.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
+        async with anyio.create_task_group() as group:
+            group.start_soon(self._run, own)
+            await self._run(services)
+            team = await self.link.team(plan.spec.name)
+            plan.name_remote_agents(await meet_remote_agents(store, team, insist=not options.patient))
+
+    async def stop(self, grace: float | None = None) -> None:
+        """Workers go first, since they need a coordinator to take their last reports."""
+        grace = self._options.grace if grace is None else grace
+        for task in self._retiring:
+            task.cancel()
+        if self._retiring:
+            await asyncio.wait(self._retiring)
+        async with self._exits:
+            coordinators = self._runners.pop(COORDINATOR, [])
+            try:
+                await _stop([runner for runners in self._runners.values() for runner in runners], grace)
+            finally:
+                await _stop(coordinators, grace)
+
+    async def add(self, plan: Plan, member: Member) -> None:
+        """Brings the running team in line with `plan`, which has that member anew."""
+        queues = {agent.queue for agent in (member.team.agents() if member.team else [member])}
+        jobs: list[Job] = [job for job in plan.workers if queues & {post.queue for post in job.posts}]
+        if plan.coordinator.checks.output_types != self._plan.coordinator.checks.output_types:
+            jobs.append(plan.coordinator)
+        await self._replace(jobs)
+        await self._change(lambda roster: roster.adding(member))
+        self._plan = plan
+
+    async def remove(self, name: str) -> Member:
+        member = await remove_member(await self.link.store(), self._plan.spec.name, name)
+        # A process that also serves another place in the tree stays, and so do those of a nested team.
+        if any([post.queue for post in job.posts] == [member.queue] for job in self._plan.workers):
+            self._retire(self._runners.pop(member.queue, []), member)
+        return member
+
+    async def host_guest(self, job: WorkerJob) -> None:
+        await self._replace([job])
+        queue = job.posts[0].queue
+        await self._change(lambda roster: replace(roster, guests=tuple({*roster.guests, queue})))
+
+    async def _change(self, change: Callable[[Roster], Roster]) -> None:
+        await Registry(await self.link.store()).amend(self._plan.spec.name, change)
+
+    def _prepare(self, job: Job, source: JobInApp | None) -> list[Runner]:
+        if isinstance(job, WorkerJob):
+            job.agent.check()
+        count = self._options.replicas
+        runners: list[Runner] = [InChild(job, source) if self._plan.processes else InProcess(job) for _ in range(count)]
+        self._runners[_slot(job)] = runners
+        return runners
+
+    async def _run(self, groups: Iterable[list[Runner]]) -> None:
+        async with anyio.create_task_group() as group:
+            for runner in (runner for runners in groups for runner in runners):
+                group.start_soon(runner.run_on, self.settings)
+
+    async def _replace(self, jobs: Sequence[Job]) -> None:
+        """The new processes are up before the old ones stop taking work."""
+        before = dict(self._runners)
+        try:
+            with first_error():
+                await self._run([self._prepare(job, None) for job in jobs])
+        except BaseException:
+            failed = [
+                runner
+                for slot, runners in self._runners.items()
+                if runners is not before.get(slot)
+                for runner in runners
+            ]
+            self._runners = before
+            with anyio.CancelScope(shield=True):
+                await _stop(failed, 0)
+            raise
+        if replaced := [runner for job in jobs for runner in before.get(_slot(job), [])]:
+            self._retire(replaced, None)
+            await anyio.sleep(0.1)  # By now they have the signal, so the caller's next task meets the new code.
+
+    def _retire(self, runners: list[Runner], member: Member | None) -> None:
+        async def retire() -> None:
+            try:
+                while member and await self._has_work(member):
+                    pass
+                await _stop(runners, math.inf)
+            finally:
+                await _stop(runners, 0)
+
+        self._retiring.add(task := asyncio.create_task(retire()))
+        task.add_done_callback(self._retiring.discard)
+
+    async def _has_work(self, member: Member) -> bool:
+        """Looks twice, since work passes from a queue to an approval and back."""
+        store = await self.link.store(patient=True)
+        for _ in range(2):
+            await anyio.sleep(0.5)
+            waiting = await store.next(store.names.turns, store.names.turn(member.queue, "*.*", "*"), 0)
+            if waiting or any(
+                approval.agent_name == member.name for approval in await pending(store, self._plan.spec.name)
+            ):
+                return True
+        return False
+
+    async def _forget(self, store: Store) -> None:
+        with anyio.move_on_after(10), contextlib.suppress(TeambusError):  # Or another team's upkeep will.
+            await forget_team(store, await Registry(store).roster(self._plan.spec.name))
+
+
+def _slot(job: Job) -> str:
+    return job.posts[0].queue if isinstance(job, WorkerJob) else COORDINATOR
+
+
+async def _stop(runners: list[Runner], grace: float) -> None:
+    async with anyio.create_task_group() as group:
+        for runner in runners:
+            group.start_soon(runner.stop, grace)

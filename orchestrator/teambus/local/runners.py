@@ -1,0 +1,123 @@
+"""The two ways to run a job: in a child process, or in ours."""
+
+import asyncio
+import pickle
+import socket
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import anyio
+import cloudpickle
+
+from teambus.local.app import JobInApp
+from teambus.local.jobs import CoordinatorJob, Job, WorkerJob, serve
+from teambus.local.process import Process
+from teambus.local.supervise import Supervised
+from teambus_protocol.errors import InvalidInput
+from teambus_protocol.logs import log
+from teambus_protocol.settings import Settings
+from teambus_protocol.text import one_line
+
+
+class InChild(Supervised):
+    _settings: Settings
+
+    def __init__(self, job: Job, source: JobInApp | None = None) -> None:
+        super().__init__(job.label)
+        self._job = pickle.dumps(source) if source else _pickled(job)
+        self._stdout = 2 if source else None  # A command's stdout is for results alone.
+
+    async def run_on(self, settings: Settings) -> None:
+        self._settings = settings
+        await self.start()
+
+    def _spawn(self) -> Process:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            # -P keeps a user's own json.py or worker.py from shadowing what we import. The label is for `ps`.
+            command = [sys.executable, "-P", "-u", "-m", "teambus.local.child", one_line(self.label)]
+            return Process(command, stdin=theirs, stdout=self._stdout)
+
+    async def stop(self, grace: float) -> None:
+        try:
+            await super().stop(grace)
+        finally:
+            if self._process:
+                self._socket.close()
+
+    async def _until_ready(self, process: Process) -> None:
+        reader, writer = await asyncio.open_connection(sock=self._socket)
+        try:
+            writer.write(pickle.dumps((sys.path, sys.argv, self._settings)) + self._job)
+            said = await reader.read()
+        except OSError:
+            said = b""
+        finally:
+            writer.close()
+        if said != b"ready":
+            raise InvalidInput(f"The {self.label} could not start. {said.decode() or 'Its process died.'}")
+
+
+class InProcess:
+    """For `processes=False`. It still talks to the others only through the bus."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self._stop = job, asyncio.Event()
+        self._serving: asyncio.Task[None] | None = None
+
+    def spawn(self) -> None:
+        pass
+
+    async def run_on(self, settings: Settings) -> None:
+        ready = asyncio.get_running_loop().create_future()
+        self._serving = asyncio.create_task(serve(self._job, settings, self._stop, lambda: ready.set_result(None)))
+        await asyncio.wait([ready, self._serving], return_when=asyncio.FIRST_COMPLETED)
+        if self._serving.done():
+            self._serving.result()
+        self._serving.add_done_callback(self._ended)
+
+    async def stop(self, grace: float) -> None:
+        self._stop.set()
+        if self._serving:
+            with anyio.move_on_after(grace):
+                await asyncio.wait([self._serving])
+            self._serving.cancel()
+            await asyncio.wait([self._serving], timeout=5)
+
+    def _ended(self, serving: "asyncio.Task[None]") -> None:
+        if not serving.cancelled() and (error := serving.exception()):
+            log().error("stopped serving", process=self._job.label, error=str(error))
+
+
+Runner = InChild | InProcess
+
+
+def _pickled(job: Job) -> bytes:
+    try:
+        data: bytes = cloudpickle.dumps(job)
+    except Exception as error:
+        culprit = next((name for name, part in _parts(job) if not _can_pickle(part)), f"The {job.label}")
+        raise InvalidInput(
+            f"{culprit} cannot be copied to its process: {error}. Create that object inside the function, "
+            "or move the function to a module of its own, or pass processes=False to the team."
+        ) from None
+    return data
+
+
+def _parts(job: Job) -> Iterator[tuple[str, Any]]:
+    if isinstance(job, CoordinatorJob):
+        yield "The team's policy or output_type", job.checks
+    elif isinstance(job, WorkerJob):
+        for tool in getattr(job.agent, "tools", ()):
+            yield f"The tool {getattr(tool, '__name__', type(tool).__name__)!r} of {job.agent.name!r}", tool
+        for attribute, what in (("fn", "function"), ("model", "model")):
+            yield f"The {what} of {job.agent.name!r}", getattr(job.agent, attribute, None)
+
+
+def _can_pickle(value: object) -> bool:
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,62 @@
+"""Keeping something running: started once, restarted whenever it dies, and stopped in good order."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+
+import anyio
+
+from teambus.local.process import Process
+from teambus_protocol.errors import TeambusError
+from teambus_protocol.logs import log
+
+
+class Supervised(ABC):
+    def __init__(self, label: str) -> None:
+        self.label = label
+        self._process: Process | None = None
+        self._watching: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    def _spawn(self) -> Process: ...
+
+    @abstractmethod
+    async def _until_ready(self, process: Process) -> None:
+        """Raises `TeambusError` if the process ends first."""
+
+    def spawn(self) -> Process:
+        """May be called ahead of `start`, so that several processes load at once."""
+        self._process = self._process or self._spawn()
+        return self._process
+
+    async def start(self) -> None:
+        await self._until_ready(self.spawn())
+        # It outlives the call that started it, and so belongs to no task group. `stop` ends it.
+        self._watching = asyncio.create_task(self._restart_when_dead())
+
+    async def stop(self, grace: float) -> None:
+        if self._watching:
+            self._watching.cancel()
+        if process := self._process:
+            try:
+                process.terminate()
+                with anyio.move_on_after(grace):
+                    await process.exited.wait()
+            finally:
+                process.kill()
+
+    async def _restart_when_dead(self) -> None:
+        pause = 0.0
+        while self._process:
+            started = time.monotonic()
+            await self._process.exited.wait()
+            self._process.kill()
+            log().warning("a process died, and is being restarted", process=self.label, status=self._process.status)
+            await anyio.sleep(pause if time.monotonic() - started < 1 else 0)
+            self._process = self._spawn()
+            try:
+                await self._until_ready(self._process)
+                pause = 0.1
+            except TeambusError as error:
+                log().error("a process failed to restart", process=self.label, error=str(error))
+                pause = min(pause * 2 + 0.1, 5)

@@ -1,0 +1,1 @@
+"""Teams as users define them."""

@@ -1,0 +1,80 @@
+"""A team's life in the script that started it: launched on first use, and stopped at `close` or at exit."""
+
+import asyncio
+import atexit
+import contextlib
+import os
+from collections.abc import AsyncGenerator, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from teambus.agents import AnyAgent, RemoteAgent
+from teambus.client.link import Link
+from teambus.client.session import Host
+from teambus.local import background
+from teambus.local.jobs import WorkerJob
+from teambus.local.launch import Launch, Options
+from teambus_protocol.errors import InvalidInput
+from teambus_protocol.ids import agent_id, new_id
+from teambus_protocol.teams import Member
+
+if TYPE_CHECKING:
+    from teambus.teams.base import BaseTeam
+
+T = TypeVar("T")
+_running: dict["TeamHost", int] = {}
+
+
+class TeamHost(Host):
+    """All but `run` and `iterate` must be called in the background thread, which those two lead to."""
+
+    def __init__(self, team: "BaseTeam") -> None:
+        self._team = team
+        self.launch: Launch | None = None
+        self.changing = asyncio.Lock()
+        self._guests: dict[AnyAgent, Member] = {}
+
+    async def run(self, call: Coroutine[Any, Any, T]) -> T:
+        return await background.run(call)
+
+    def iterate(self, items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
+        return background.iterate(items)
+
+    async def link(self) -> Link:
+        return (self.launch or await self.start(Options())).link
+
+    async def start(self, options: Options) -> Launch:
+        async with self.changing:
+            if self.launch is None:
+                launch = Launch(self._team._plan(), options)
+                await launch.start()
+                self.launch, _running[self] = launch, os.getpid()
+            return self.launch
+
+    async def stop(self) -> None:
+        async with self.changing:
+            launch, self.launch = self.launch, None
+            if launch:
+                del _running[self]
+                self._guests.clear()
+                await launch.stop()
+
+    async def serve(self, agent: AnyAgent) -> Member:
+        if isinstance(agent, RemoteAgent):
+            return await super().serve(agent)
+        if not isinstance(agent, AnyAgent):
+            raise InvalidInput(f"A member can be pointed only at an agent, not at {type(agent).__name__}.")
+        launch = await self.start(Options())
+        async with self.changing:
+            if agent not in self._guests:
+                post = self._team._plan().post("", new_id())
+                await launch.host_guest(WorkerJob(agent, (post._replace(expires=True),)))
+                self._guests[agent] = Member(agent.name, agent_id(agent.name), post.queue)
+            return self._guests[agent]
+
+
+@atexit.register
+def _stop_all() -> None:
+    for host, owner in list(_running.items()):
+        if owner == os.getpid():  # A fork of the script has the list, and not the thread.
+            with contextlib.suppress(KeyboardInterrupt):
+                background.run_blocking(host.stop())

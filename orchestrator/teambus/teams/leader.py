@@ -1,0 +1,145 @@
+"""Teams whose leader delegates to the members."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
+
+from teambus.agents import Agent, AnyAgent
+from teambus.policy import Policy
+from teambus.teams.base import BaseTeam, Joinable, TeamOptions
+from teambus.teams.plan import Plan, label_of
+from teambus_protocol.errors import InvalidInput
+from teambus_protocol.ids import agent_id
+from teambus_protocol.limits import check_count, check_seconds
+from teambus_protocol.teams import Path, Reasoning, Sharing, TeamSpec
+from teambus_worker.agent import ModelChoice
+
+if TYPE_CHECKING:
+    from teambus_worker.knowledge import Knowledge
+
+Mode = Literal["route", "coordinate", "collaborate"]
+LEADER = "leader"
+
+
+class Team(BaseTeam):
+    """A leader, itself an agent in a process of its own, delegates to members: agents, or other teams.
+
+    Args:
+        mode: "route" forwards the request to one member, whose answer is final. "coordinate" gives members tasks of
+            their own. "collaborate" gives all of them the same task. In those two the leader writes the answer.
+        model: The leader's. By default `TEAMBUS_MODEL`, and failing that the first local member's.
+        enable_agentic_context: The leader keeps a shared context, which members are shown.
+        share_member_interactions: Members are shown what their peers were asked and what they answered.
+        get_member_information_tool: The leader can look up its members' roles and tools.
+        add_member_tools_to_system_message: The leader's system message lists each member's tools.
+        search_knowledge: The leader can search `knowledge`, or call `retriever`.
+        reasoning: Plan, step by step, before delegating. `reasoning_model` or `reasoning_agent` implies it.
+        strict_routing: When the leader answers a new request in prose, make it choose a member.
+        member_timeout: Seconds that a member's turn may take before the leader is told that it failed.
+
+    Also takes `role`, `output_type`, `limits`, `policy`, `on_agent_changed` and `processes`.
+    """
+
+    def __init__(
+        self,
+        members: Iterable[Joinable],
+        *,
+        name: str | None = None,
+        mode: Mode = "coordinate",
+        model: ModelChoice = None,
+        instructions: str | Sequence[str] = "",
+        enable_agentic_context: bool = False,
+        share_member_interactions: bool = False,
+        get_member_information_tool: bool = False,
+        add_member_tools_to_system_message: bool = True,
+        knowledge: "Knowledge | None" = None,
+        retriever: Callable[[str], Any] | None = None,
+        search_knowledge: bool = True,
+        reasoning: bool = False,
+        reasoning_model: ModelChoice = None,
+        reasoning_agent: AnyAgent | None = None,
+        reasoning_min_steps: int = 1,
+        reasoning_max_steps: int = 10,
+        strict_routing: bool = False,
+        member_timeout: float | None = None,
+        **options: Unpack[TeamOptions],
+    ) -> None:
+        if mode not in get_args(Mode):
+            raise InvalidInput(f'mode must be "route", "coordinate" or "collaborate", not {mode!r}.')
+        check_count("reasoning_min_steps", reasoning_min_steps)
+        check_count(
+            f"With reasoning_min_steps={reasoning_min_steps}, reasoning_max_steps",
+            reasoning_max_steps,
+            reasoning_min_steps,
+        )
+        if reasoning_model is not None and reasoning_agent is not None:
+            raise InvalidInput("Give reasoning_model or reasoning_agent, not both: the agent has a model of its own.")
+        if not isinstance(reasoning_agent, AnyAgent | None):
+            raise InvalidInput(f"reasoning_agent must be an agent, not {type(reasoning_agent).__name__}.")
+        if member_timeout is not None:
+            check_seconds("member_timeout", member_timeout)
+        super().__init__(members, name=name, **options)
+
+        self.mode, self.model, self.instructions = mode, model, instructions
+        self.enable_agentic_context = enable_agentic_context
+        self.share_member_interactions = share_member_interactions
+        self.get_member_information_tool = get_member_information_tool
+        self.add_member_tools_to_system_message = add_member_tools_to_system_message
+        self.knowledge, self.retriever, self.search_knowledge = knowledge, retriever, search_knowledge
+        self.reasoning = reasoning or reasoning_model is not None or reasoning_agent is not None
+        self.reasoning_model, self.reasoning_agent = reasoning_model, reasoning_agent
+        self.reasoning_min_steps, self.reasoning_max_steps = reasoning_min_steps, reasoning_max_steps
+        self.strict_routing, self.member_timeout = strict_routing, member_timeout
+
+    @property
+    def members(self) -> list[Joinable]:
+        return list(self._members)
+
+    def _check(self, members: list[Joinable]) -> None:
+        super()._check(members)
+        for member in members:
+            if agent_id(label_of(member)) == LEADER:
+                raise InvalidInput(f"A member cannot be called {member.name!r}: that is the leader's name. Rename it.")
+            if isinstance(member, BaseTeam) and member.policy != Policy():
+                raise InvalidInput(f"The member {label_of(member)!r} has a policy. Move it to the outermost team.")
+
+    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
+        model = self.model if self.model is not None or os.environ.get("TEAMBUS_MODEL") else _first_model(self)
+        searches = self.search_knowledge
+        leader = Agent(
+            LEADER,
+            self.instructions,
+            model=model,
+            knowledge=self.knowledge if searches else None,
+            retriever=self.retriever if searches else None,
+        )
+        members = tuple(plan.member(member, path) for member in (leader, *self._members))
+        reasoning = None
+        if self.reasoning:
+            reasoner = self.reasoning_agent or Agent("reasoner", self.instructions, model=self.reasoning_model or model)
+            reasoning = Reasoning(
+                plan.member(reasoner, (*path, LEADER)), self.reasoning_min_steps, self.reasoning_max_steps
+            )
+        sharing = Sharing(
+            brief=self.enable_agentic_context,
+            interactions=self.share_member_interactions,
+            information_tool=self.get_member_information_tool,
+            member_tools=self.add_member_tools_to_system_message,
+        )
+        return TeamSpec(
+            self.name,
+            self.mode,
+            members,
+            strict_routing=self.strict_routing,
+            sharing=sharing,
+            reasoning=reasoning,
+            member_timeout=self.member_timeout,
+        )
+
+
+def _first_model(team: BaseTeam) -> ModelChoice:
+    for member in team._members:
+        model: ModelChoice = getattr(member, "model", None)
+        if model := model or (_first_model(member) if isinstance(member, BaseTeam) else None):
+            return model
+    return None

@@ -1,0 +1,85 @@
+"""Turning a team's objects into the data that is stored, and the jobs that run."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from teambus.agents import RemoteAgent
+from teambus.coordinator.checks import Checks
+from teambus.local.jobs import CoordinatorJob, WorkerJob
+from teambus_protocol.events import Event
+from teambus_protocol.ids import agent_id
+from teambus_protocol.names import member_queue, service_queue
+from teambus_protocol.registry import describe
+from teambus_protocol.teams import Member, Path, PolicySpec, TeamSpec
+from teambus_worker.agent import LocalAgent
+from teambus_worker.output import OutputType
+from teambus_worker.worker import Post
+
+if TYPE_CHECKING:
+    from teambus.teams.base import BaseTeam, Joinable
+
+
+class Plan:
+    def __init__(self, team: "BaseTeam") -> None:
+        self._name, self._private = team.name, not team._named
+        self.processes = team.processes
+        self.on_agent_changed: Callable[[Event], Any] | None = team.on_agent_changed
+        self._places: dict[str, tuple[LocalAgent, Post]] = {}
+        self._remote: list[RemoteAgent] = []
+        self._output_types: dict[Path, Any] = {}
+
+        policy = team.policy
+        checks = PolicySpec(
+            policy.ban_message, bool(policy.validate_input), bool(policy.validate_output), policy.auto_ban
+        )
+        self.spec = replace(self._team(team, ()), policy=checks, limits=team.limits, private=self._private)
+        self.coordinator = CoordinatorJob(
+            team.name, Checks(policy.validate_input, policy.validate_output, self._output_types)
+        )
+        # An agent that stands in several places of the tree has one process for them all.
+        jobs = {
+            id(agent): WorkerJob(agent, tuple(post for other, post in self._places.values() if other is agent))
+            for agent, _ in self._places.values()
+        }
+        self.workers = list(jobs.values())
+        self.by_path = {path: jobs[id(agent)] for path, (agent, _) in self._places.items()}
+
+    def member(self, member: "Joinable", path: Path) -> Member:
+        id = agent_id(label := label_of(member))
+        if isinstance(member, RemoteAgent):
+            self._remote.append(member)
+            return Member(label, id, service_queue(member.service_id), service_id=member.service_id)
+        if isinstance(member, LocalAgent):
+            info, post = member.info(), self.post(*path, id)
+            self._places["/".join((*path, id))] = member, post
+            return Member(label, id, post.queue, describe(info), info.tool_descriptions)
+        team = replace(self._team(member, (*path, id)), name=label)
+        return Member(label, id, role=member.role or f"A team of {_listed(team)}.", team=team)
+
+    def post(self, *path: str) -> Post:
+        return Post(member_queue(self._name, *path), self._name, self._private)
+
+    def name_remote_agents(self, names: dict[str, str]) -> None:
+        for agent in self._remote:
+            agent.name = names.get(agent.service_id, agent.name)
+
+    def _team(self, team: "BaseTeam", path: Path) -> TeamSpec:
+        spec = team._describe(self, path)
+        if team.output_type is None:
+            return spec
+        self._output_types[path] = team.output_type
+        return replace(spec, output_schema=OutputType(team.output_type).schema)
+
+
+def label_of(member: "Joinable") -> str:
+    """An unnamed team is called after its members, so that every process that loads it calls it the same."""
+    if isinstance(member, RemoteAgent | LocalAgent) or member._named:
+        return member.name
+    return "_".join(["team", *(agent_id(label_of(inner)) for inner in member._members[:2])])
+
+
+def _listed(team: TeamSpec) -> str:
+    members = team.members[1:] if team.has_leader else team.members
+    return ", ".join(member.name + (f" ({member.role})" if member.role else "") for member in members)

@@ -1,0 +1,73 @@
+"""Teams whose agents transfer the conversation to each other."""
+
+from collections.abc import Iterable
+from typing import Literal, Unpack
+
+from msgspec.structs import replace
+
+from teambus.agents import AnyAgent
+from teambus.teams.base import BaseTeam, Joinable, TeamOptions, as_list
+from teambus.teams.plan import Plan
+from teambus_protocol.errors import InvalidInput
+from teambus_protocol.teams import Path, TeamSpec
+
+
+class SwarmTeam(BaseTeam):
+    """Any agent transfers to any other, through a tool that returns that agent or a `Transfer`.
+
+    A new session starts at the first agent, and the last speaker stays active. Also takes `role`, `output_type`,
+    `limits`, `policy`, `on_agent_changed` and `processes`.
+    """
+
+    def __init__(self, agents: Iterable[AnyAgent], *, name: str | None = None, **options: Unpack[TeamOptions]) -> None:
+        super().__init__(agents, name=name, **options)
+
+    @property
+    def agents(self) -> list[Joinable]:
+        return list(self._members)
+
+    def _check(self, members: list[Joinable]) -> None:
+        super()._check(members)
+        if any(isinstance(member, BaseTeam) for member in members):
+            raise InvalidInput("A swarm's members must be agents. To have a team as a member, use Team(members=[...]).")
+
+    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
+        return TeamSpec(self.name, "swarm", tuple(plan.member(member, path) for member in self._members))
+
+
+class SwarmCenterTeam(SwarmTeam):
+    """A triage agent transfers each request to a worker, through tools that the team provides.
+
+    Args:
+        after_worker: When a worker answers without transferring, "return" has triage give the final answer, and
+            "stay" makes the worker's answer final and keeps that worker active.
+        strict_routing: When triage answers a new request in prose, make it choose a worker.
+    """
+
+    def __init__(
+        self,
+        triage: AnyAgent,
+        agents: Iterable[AnyAgent],
+        *,
+        name: str | None = None,
+        after_worker: Literal["return", "stay"] = "return",
+        strict_routing: bool = False,
+        **options: Unpack[TeamOptions],
+    ) -> None:
+        if after_worker not in ("return", "stay"):
+            raise InvalidInput(f'after_worker must be "return" or "stay", not {after_worker!r}.')
+        BaseTeam.__init__(self, [triage, *as_list(agents)], name=name, **options)
+        self.after_worker, self.strict_routing = after_worker, strict_routing
+
+    @property
+    def triage(self) -> Joinable:
+        return self._members[0]
+
+    @property
+    def agents(self) -> list[Joinable]:
+        """The workers."""
+        return self._members[1:]
+
+    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
+        swarm = super()._describe(plan, path)
+        return replace(swarm, kind="hub", workers_stay=self.after_worker == "stay", strict_routing=self.strict_routing)
