@@ -1,10 +1,50 @@
+import os
+import uuid
+
 import pytest
 from hypothesis import settings
+
+from tests.support import nats_server
+from tests.support.commands import Commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_report_header():
+    return f"NATS: {nats_server.description()}"
+
+
 @pytest.fixture(scope="session")
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """A developer's own bus, model and keys never reach a test."""
+    for name in list(os.environ):
+        if name.startswith(("NATS_", "OPENAI_", "OTEL_", "TEAMBUS_")) and not name.startswith("TEAMBUS_TEST_"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def nats_url(tmp_path_factory):
+    with nats_server.shared_server(tmp_path_factory.mktemp("nats")) as url:
+        yield url
+
+
+@pytest.fixture
+def bus(nats_url, monkeypatch):
+    """A namespace of the test's own on the shared server, with a short lease. Without this, teams get a private bus."""
+    monkeypatch.setenv("NATS_URL", nats_url)
+    monkeypatch.setenv("TEAMBUS_NAMESPACE", f"test{uuid.uuid4().hex[:12]}")
+    monkeypatch.setenv("TEAMBUS_LEASE", "2")
+    return nats_url
+
+
+@pytest.fixture
+def cli(tmp_path):
+    commands = Commands(tmp_path)
+    yield commands
+    commands.close()

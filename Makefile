@@ -1,0 +1,52 @@
+# Each target sets up all that it needs, inside this folder. It needs only Python 3.11 or later, and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+STARTER := orchestrator/teambus/starter
+
+# The question reaches the command through the environment, so neither make nor the shell reads it.
+Q ?= Where is my order 1042?
+override Q := $(value Q)
+export Q
+
+.PHONY: run test lint test-llm chaos bench
+
+run: .venv/for-run
+	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
+
+test: .venv/for-dev
+	$(BIN)/pytest --numprocesses 2 $(ARGS)
+
+lint: .venv/for-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-llm: .venv/for-dev
+	$(BIN)/pytest -m llm -s tests/llm
+
+chaos: .venv/for-dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: .venv/for-dev
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# Debian's Python can lack ensurepip, in which case the system's pip fills the environment.
+$(BIN)/uv:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "teambus needs Python 3.11 or later: make PYTHON=...")'
+	@echo "Setting up .venv" >&2
+	@if $(PYTHON) -c 'import ensurepip' 2>/dev/null; then \
+		$(PYTHON) -m venv .venv && $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv; \
+	else \
+		$(PYTHON) -m venv --without-pip .venv && $(PYTHON) -m pip --python $(BIN)/python install --quiet uv || \
+		{ echo "This Python has neither venv nor pip. On Debian and Ubuntu: sudo apt-get install python3-venv" >&2; exit 1; }; \
+	fi
+
+.venv/for-run: pyproject.toml constraints.txt | $(BIN)/uv
+	@$(INSTALL) --editable '.[embeddings]'
+	@touch $@
+
+.venv/for-dev: pyproject.toml constraints.txt | $(BIN)/uv
+	@$(INSTALL) --editable '.[dev]'
+	@touch $@

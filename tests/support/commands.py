@@ -1,0 +1,111 @@
+"""Running the `teambus` command as a user does."""
+
+import json
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import anyio
+
+ROOT = Path(__file__).parents[2]
+PATIENCE = 60
+
+
+def wait_until(condition, what="the condition"):
+    give_up = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < give_up, f"gave up waiting for {what}"
+        time.sleep(0.02)
+    return found
+
+
+async def until(condition):
+    """`condition` may be async."""
+    with anyio.fail_after(PATIENCE):
+        while True:
+            found = condition()
+            if found := await found if hasattr(found, "__await__") else found:
+                return found
+            await anyio.sleep(0.02)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout
+    return bool(state.strip()) and not state.strip().startswith("Z")
+
+
+def descendants(pid):
+    """Each process below `pid`, with its command line."""
+    table = subprocess.run(["ps", "-ww", "-eo", "pid=,ppid=,args="], capture_output=True, text=True).stdout
+    rows = [line.split(None, 2) for line in table.splitlines()]
+    found, parents = {}, {pid}
+    while children := {int(row[0]): row[2] for row in rows if int(row[1]) in parents}:
+        found |= children
+        parents = set(children)
+    return found
+
+
+class Background(subprocess.Popen):
+    def __init__(self, command, log, **options):
+        self._log = log
+        with log.open("wb") as file:
+            super().__init__(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **options)
+
+    @property
+    def output(self):
+        return self._log.read_text(errors="replace")
+
+    def wait_for(self, text):
+        wait_until(lambda: text in self.output or self.poll() is not None, repr(text))
+        assert text in self.output, self.output
+        return self
+
+    def kill(self):
+        super().kill()
+        self.wait()
+
+
+class Commands:
+    """Runs commands in one folder, and ends whatever it started."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self._started = []
+
+    def write(self, name, code):
+        (self.folder / name).write_text(textwrap.dedent(code))
+        return name
+
+    def __call__(self, *arguments, status=0, env=None, input=None):
+        return self.python("-m", "teambus", *arguments, status=status, env=env, input=input)
+
+    def python(self, *arguments, status=0, env=None, input=None):
+        command = [sys.executable, "-P", *map(str, arguments)]
+        options = {"capture_output": True, "text": True, "timeout": PATIENCE, "input": input or ""}
+        done = subprocess.run(command, cwd=self.folder, env=self.environment(env), **options)
+        assert done.returncode == status, f"{arguments} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def json(self, *arguments, **options):
+        return [json.loads(line) for line in self(*arguments, "--json", **options).stdout.splitlines()]
+
+    def start(self, *arguments, ready="ready", env=None):
+        return self.start_python("-m", "teambus", *arguments, ready=ready, env=env)
+
+    def start_python(self, *arguments, ready=None, env=None):
+        log = self.folder / f"process-{len(self._started)}.log"
+        command = [sys.executable, "-P", *map(str, arguments)]
+        self._started.append(process := Background(command, log, cwd=self.folder, env=self.environment(env)))
+        return process.wait_for(ready) if ready else process
+
+    def close(self):
+        for process in self._started:
+            process.kill()
+
+    @staticmethod
+    def environment(changes):
+        merged = {**os.environ, "PYTHONPATH": str(ROOT), **(changes or {})}
+        return {name: value for name, value in merged.items() if value is not None}
