@@ -34,7 +34,7 @@ def llama_server():
     with closing(socket.create_server(("127.0.0.1", 0))) as probe:
         port = probe.getsockname()[1]
     command += ["--host", "127.0.0.1", "--port", str(port)]
-    log = CACHE / "server.log"
+    log = CACHE / f"{model_id()}.log"
     with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
         try:
             deadline = time.monotonic() + 300

@@ -17,6 +17,8 @@ from teambus_worker.models.reply import Reply
 
 _CONNECT_SECONDS = 4
 _LINGER_SECONDS = 0.25
+# llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
+_IDLE_SECONDS = 4
 _MAX_ERROR_BYTES = 64 * 1024
 _CHECK_URL = "Check that the server is running, and that base_url or OPENAI_BASE_URL names it."
 
@@ -32,7 +34,7 @@ class Connection:
         self._limit = max_concurrency
         self._proxy = _proxy_for(endpoint.url)
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(connect=timeout, sock_connect=_CONNECT_SECONDS, sock_read=timeout),
         )
