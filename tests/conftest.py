@@ -48,3 +48,19 @@ def cli(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.close()
+
+
+@pytest.fixture
+def ledger(tmp_path, monkeypatch):
+    from tests.support.desk import Ledger
+
+    monkeypatch.setenv("DESK", str(tmp_path))
+    return Ledger(tmp_path)
+
+
+@pytest.fixture
+async def client(bus):
+    from teambus import Client
+
+    async with Client() as client:
+        yield client

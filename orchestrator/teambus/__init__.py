@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         AgentUnavailable,
         BusUnavailable,
         InvalidInput,
+        MissingExtra,
         ModelError,
         NotFound,
         StoreFull,
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from teambus_protocol.limits import Limits
     from teambus_protocol.results import Result, Usage
     from teambus_protocol.teams import AgentInfo
-    from teambus_worker.knowledge import Knowledge
+    from teambus_worker.knowledge import Knowledge, Passage
     from teambus_worker.models.openai import OpenAIChat
     from teambus_worker.models.semantic import SemanticRouter
     from teambus_worker.tools import ToolContext, Transfer, tool
@@ -60,9 +61,11 @@ __all__ = [
     "Knowledge",
     "Limits",
     "MCPToolSet",
+    "MissingExtra",
     "ModelError",
     "NotFound",
     "OpenAIChat",
+    "Passage",
     "Policy",
     "PythonInterpreterToolSet",
     "PythonTools",
@@ -103,7 +106,7 @@ _HOMES = {
     "teambus_protocol.limits": ("Limits",),
     "teambus_protocol.results": ("Result", "Usage"),
     "teambus_protocol.teams": ("AgentInfo",),
-    "teambus_worker.knowledge": ("Knowledge",),
+    "teambus_worker.knowledge": ("Knowledge", "Passage"),
     "teambus_worker.models.openai": ("OpenAIChat",),
     "teambus_worker.models.semantic": ("SemanticRouter",),
     "teambus_worker.tools": ("ToolContext", "Transfer", "tool"),

@@ -1,0 +1,130 @@
+"""Ids, order and isolation, with two replicas of everything."""
+
+import asyncio
+import json
+import os
+
+import nats
+import pytest
+
+from teambus import NotFound, TaskConflict, WaitTimeout
+from teambus.client.submit import Submission
+from tests.support.commands import until
+from tests.support.desk import APP
+
+
+@pytest.fixture
+def team(bus, cli, ledger):
+    return cli.start("up", APP, "--replicas", 2)
+
+
+async def test_a_task_id_names_one_task(team, client, ledger):
+    handles = await asyncio.gather(*(client.submit("desk", "orders lookup:a", task_id="t") for _ in range(8)))
+    results = [await handle.result() for handle in handles] + [await client.run("desk", "orders lookup:a", task_id="t")]
+    assert all(result == results[0] for result in results)
+
+    # A client that was frozen between its two writes enqueues a copy long after the task has ended.
+    await Submission("desk", "orders lookup:a", None, "t", None, {})._enqueue(client._link, client.task("t"), True)
+    await client.run("desk", "hello", session_id=results[0].session_id)
+    assert len(ledger.find("lookup")) == 1
+
+    for message, session in (("something else", None), ("orders lookup:a", "another")):
+        with pytest.raises(TaskConflict, match="'t'"):
+            await client.submit("desk", message, task_id="t", session_id=session)
+    await client.session("desk", results[0].session_id).delete()
+    with pytest.raises(NotFound):
+        await client.task("t")
+    assert (await client.run("desk", "something else", task_id="t")).content == "triage heard something else"
+
+
+async def test_a_retry_adopts_an_id_whose_first_submitter_died_before_the_enqueue(team, client):
+    handle, _ = await Submission("desk", "hello", None, "t", None, {})._claim(client._link)
+    result = await client.run("desk", "hello", task_id="t")
+    assert (result.content, result.session_id) == ("triage heard hello", handle.session_id)
+
+
+async def test_a_sessions_tasks_run_one_at_a_time_in_the_order_accepted(team, client, ledger):
+    handles = [await client.submit("desk", f"orders lookup:{number}", session_id="s") for number in range(60)]
+    assert [(await handle.result()).content for handle in handles] == [
+        f"orders: found {number}" for number in range(60)
+    ]
+    assert [row["tag"] for row in ledger.find("model")] == [f"orders lookup:{n}" for n in range(60) for _ in range(4)]
+
+
+async def test_200_concurrent_sessions_share_nothing(team, client):
+    async def converse(number):
+        session = client.session("desk", f"s{number}", create=True)
+        await session.set_agent_name(agent := ("orders", "billing")[number % 2])
+        for turn in range(2):
+            await client.submit("desk", f"{agent} lookup:{number}-{turn}", session_id=session.id, context={"n": number})
+        outputs = [await session.wait_for_output() for _ in range(2)]
+        assert outputs == [f"{agent}: found {number}-{turn}" for turn in range(2)]
+        assert [m.content for m in await session.history() if m.role == "tool" and m.name == "lookup"] == [
+            f"found {number}-{turn}" for turn in range(2)
+        ]
+        assert await session.get_context() == {"n": number}
+
+    await asyncio.gather(*map(converse, range(200)))
+
+
+async def test_a_timeout_ends_only_the_wait(team, client, ledger):
+    with pytest.raises(WaitTimeout) as timeout:
+        await client.run("desk", "orders hold:a", timeout=0.1)
+    ledger.release("a")
+    assert (await client.task(timeout.value.task_id).result()).content == "orders: held a"
+    assert (await client.task(timeout.value.task_id).result(timeout=0)).status == "done"
+
+
+async def test_a_plain_subscriber_sees_each_transfer_as_json(team, client, bus):
+    async with await nats.connect(bus) as plain:
+        transfers = await plain.subscribe(f"teambus.{os.environ['TEAMBUS_NAMESPACE']}.events.desk.*.transfer")
+        await plain.flush()
+        result = await client.run("desk", "orders lookup:a")
+        seen = [json.loads((await transfers.next_msg(30)).data) for _ in range(2)]
+    assert [(event["from_agent"], event["to_agent"]) for event in seen] == [("triage", "orders"), ("orders", "triage")]
+    assert {(event["v"], event["session_id"], event["task_id"]) for event in seen} == {
+        (1, result.session_id, result.task_id)
+    }
+
+
+async def test_unreadable_messages_are_set_aside_and_block_nothing(team, client):
+    store = await client._link.store()
+    for garbage in (b"not json", b'{"v":99,"body":{}}', b'{"v":1,"body":{"action":3}}', b""):
+        await store.append(store.names.inbox("desk.s"), garbage)
+        await store.append(store.names.turn("desk=orders", "desk.other", "x"), garbage)
+
+    assert (await client.run("desk", "orders lookup:a", session_id="s")).content == "orders: found a"
+
+    async def emptied():
+        counts = [
+            (await store.api(f"STREAM.INFO.{name}")).state["messages"]
+            for name in (store.names.inboxes, store.names.turns)
+        ]
+        return counts == [0, 0]
+
+    await until(emptied)
+    assert (await store.api(f"STREAM.INFO.{store.names.set_aside}")).state["messages"] >= 8
+    team.wait_for("format version 99")
+
+
+async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, client):
+    cli.start("up", APP, env={"TEAMBUS_LEASE": "600"})
+    await client.run("desk", "orders lookup:warm")
+    namespace, subjects = os.environ["TEAMBUS_NAMESPACE"], []
+
+    async def count(message):
+        if not message.reply.startswith("$JS.ACK."):  # A delivery shows under the subject that it was stored on.
+            subjects.append(message.subject)
+
+    async with await nats.connect(bus) as spy:
+        await spy.subscribe(">", cb=count)
+        await spy.flush()
+        for number in range(10):
+            await client.run("desk", f"orders lookup:{number}")
+        await spy.flush()
+    ours = [subject for subject in subjects if namespace in subject and ".ADVISORY." not in subject]
+    kinds = [subject.split(".")[2] for subject in ours]
+    writes = sum(kind in ("task", "inbox", "log", "turn", "journal") for kind in kinds)
+    assert writes == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
+    assert sum(".STREAM.MSG.GET." in subject for subject in ours) <= 10 * 3
+    assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours)
