@@ -1,0 +1,1 @@
+"""The speed of teambus, beside four other frameworks and against its own targets."""

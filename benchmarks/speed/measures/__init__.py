@@ -1,0 +1,19 @@
+"""The measures by name, in the order in which they are run and reported."""
+
+from benchmarks.speed.measures import (
+    burst,
+    compare,
+    durability,
+    idle,
+    long_session,
+    scaling,
+    sessions,
+    startup,
+    storage,
+    streaming,
+)
+
+MEASURES = {
+    module.__name__.rpartition(".")[2]: module
+    for module in (compare, startup, idle, burst, sessions, long_session, streaming, durability, storage, scaling)
+}
