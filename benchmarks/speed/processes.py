@@ -8,7 +8,7 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -20,6 +20,7 @@ PATIENCE = 120
 
 # Nothing else is passed on, so no key, proxy or teambus setting of the user's reaches what is measured.
 _INHERITED = ("PATH", "HOME", "LANG", "TMPDIR", "XDG_CACHE_HOME", "LD_LIBRARY_PATH")
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM}
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 
@@ -30,7 +31,7 @@ class Child:
     def __init__(self, name: str, command: Sequence[object], folder: Path, env: Mapping[str, str]) -> None:
         self.name, self._log = name, folder / f"{name}.log"
         inherited = {variable: os.environ[variable] for variable in _INHERITED if variable in os.environ}
-        with self._log.open("wb") as log:
+        with self._log.open("wb") as log, _interrupts_deferred():
             self._process = subprocess.Popen(
                 [str(part) for part in command],
                 cwd=folder,
@@ -40,7 +41,7 @@ class Child:
                 stderr=log,
                 bufsize=0,
                 process_group=0,
-                preexec_fn=lambda: _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+                preexec_fn=_prepare_child,
             )
         self.pid = self._process.pid
         self._unread = b""
@@ -99,6 +100,21 @@ class Child:
     def _failure(self, what: str) -> Failed:
         last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-25:])
         return Failed(f"{self.name} {what}. Its log ends:\n{last_words.replace(f'{ROOT}/', '')}")
+
+
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Python discards a KeyboardInterrupt that is raised in its hooks around a fork."""
+    signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
+
+
+def _prepare_child() -> None:
+    _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
 
 
 def cpu_seconds(pid: int) -> float:
