@@ -1,0 +1,1 @@
+"""`teambus web`: the page, the OpenAI-compatible API, health and metrics."""

@@ -1,0 +1,88 @@
+"""JSON in and out over HTTP. Every error goes out in OpenAI's shape."""
+
+from typing import TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from teambus_protocol.errors import InvalidInput, NotFound, TaskConflict, TeambusError, Unavailable
+from teambus_protocol.limits import MAX_BODY_BYTES
+from teambus_protocol.logs import log
+from teambus_protocol.messages import Json
+from teambus_protocol.text import encodable
+
+T = TypeVar("T")
+
+_KNOWN: list[tuple[type[Exception], int, str]] = [
+    (NotFound, 404, "not_found"),
+    (TaskConflict, 409, "task_conflict"),
+    (InvalidInput, 400, "invalid_input"),
+    (Unavailable, 503, "unavailable"),
+    (TeambusError, 500, "internal"),
+]
+
+
+class Problem(Exception):
+    """Why a request has no answer. `retry` promises that it has started no work, and that a repeat may succeed."""
+
+    def __init__(self, status: int, code: str, message: str, *, param: str | None = None, retry: bool = False) -> None:
+        super().__init__(encodable(message))
+        self.status, self.code, self.param, self.retry = status, code, param, retry
+
+    @classmethod
+    def of(cls, error: Exception) -> "Problem":
+        if isinstance(error, Problem):
+            return error
+        for kind, status, code in _KNOWN:
+            if isinstance(error, kind):
+                return cls(status, code, str(error))
+        log().error("a web request failed", exc_info=error)
+        return cls(500, "internal", "The web server failed. Its log has the cause.")
+
+    def body(self) -> Json:
+        kind = "server_error" if self.status >= 500 else "invalid_request_error"
+        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+
+    def response(self) -> web.Response:
+        response = as_json(self.body(), self.status)
+        # OpenAI's clients repeat a 409 or 5xx unless told not to, which would run a task's tools again.
+        response.headers["X-Should-Retry"] = "true" if self.retry else "false"
+        if self.status == 401:
+            response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+
+@web.middleware
+async def explaining(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except web.HTTPMethodNotAllowed as error:
+        allowed = ", ".join(sorted(error.allowed_methods))
+        response = Problem(405, "method_not_allowed", f"This path takes {allowed}, not {request.method}.").response()
+        response.headers["Allow"] = allowed
+        return response
+    except web.HTTPNotFound:
+        served = "The page is at /, and the API at /v1/chat/completions and /v1/models."
+        return Problem(404, "not_found", f"There is nothing at this path. {served}").response()
+    except Exception as error:
+        return Problem.of(error).response()
+
+
+def as_json(value: object, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+async def read_body(request: web.Request, kind: type[T]) -> T:
+    # No HTML form can send this type, and another site's script cannot without asking first.
+    if request.content_type != "application/json":
+        raise Problem(415, "unsupported_media_type", "Send the body as JSON, with Content-Type: application/json.")
+    too_large = Problem(413, "body_too_large", "The body is over the limit of 16 MiB. Send less text.")
+    if (request.content_length or 0) > MAX_BODY_BYTES:
+        raise too_large
+    try:
+        return msgspec.json.decode(await request.read(), type=kind)
+    except web.HTTPRequestEntityTooLarge:
+        raise too_large from None
+    except (ValueError, RecursionError, web.RequestPayloadError) as error:
+        raise Problem(400, "invalid_body", f"The body is not the JSON that this path takes: {error}.") from None

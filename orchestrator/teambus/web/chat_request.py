@@ -1,0 +1,151 @@
+"""An OpenAI chat request, and what it means to a team: a message, a past and model parameters."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from teambus.coordinator.state import bounded
+from teambus.web.bodies import Problem
+from teambus_protocol.ids import digest
+from teambus_protocol.limits import check_json
+from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.teams import TeamSpec
+
+SYSTEM_PREFACE = "Instructions for this conversation:"
+
+
+class Part(Struct, frozen=True):
+    type: str
+    text: str = ""
+    refusal: str = ""
+
+
+class Function(Struct, frozen=True):
+    name: str
+    arguments: str = "{}"
+
+
+class Call(Struct, frozen=True):
+    id: str
+    function: Function
+
+
+class ChatMessage(Struct, frozen=True):
+    role: Literal["system", "developer", "user", "assistant", "tool"]
+    content: str | list[Part] | None = None
+    tool_calls: list[Call] | None = None
+    tool_call_id: str | None = None
+
+    @property
+    def instructs(self) -> bool:
+        return self.role in ("system", "developer")
+
+    @property
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        for part in self.content:
+            if part.type not in ("text", "refusal"):
+                raise _unsupported("messages", f"Teams take text, not {part.type!r} parts. Leave those out.")
+        return "\n".join(part.text or part.refusal for part in self.content)
+
+
+class StreamOptions(Struct, frozen=True):
+    include_usage: bool | None = None
+
+
+class Sampling(Struct, frozen=True, kw_only=True):
+    """The fields that reach every agent's model."""
+
+    temperature: float | None = None
+    top_p: float | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+    repeat_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: dict[str, int | float] | None = None
+    reasoning_effort: str | None = None
+    verbosity: str | None = None
+
+
+class ChatRequest(Sampling, frozen=True, kw_only=True):
+    """Other fields are ignored, because front ends send many of their own."""
+
+    model: str
+    messages: list[ChatMessage]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    n: int | None = None
+    tool_choice: Any = None
+    response_format: Json | None = None
+
+    def check(self, team: TeamSpec) -> None:
+        """Refuses what the caller would rely on and not get."""
+        if self.n not in (None, 1):
+            raise _unsupported("n", "A task has one result. Leave n out, and send a request for each answer.")
+        if self.tool_choice not in (None, "auto", "none"):
+            raise _unsupported("tool_choice", "A team calls its own tools, never the caller's. Leave tool_choice out.")
+        if self.response_format and self.response_format.get("type") != "text" and not team.output_schema:
+            raise _unsupported(
+                "response_format", f"{team.name!r} answers in prose. For JSON, give the team an output_type."
+            )
+
+    def params(self) -> Json:
+        return {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}
+
+    def message(self) -> str:
+        last = self._conversation()[-1:]
+        if not (last and last[0].role == "user" and last[0].text.strip()):
+            raise Problem(400, "invalid_input", "End `messages` with a user message that has text.", param="messages")
+        return last[0].text
+
+    def past(self, team: TeamSpec) -> tuple[Message, ...]:
+        """All that comes before the message. Agents keep their own system messages, so the caller's are the user's."""
+        history: list[Message] = []
+        names: dict[str, str] = {}
+        for said in self._conversation()[:-1]:
+            if said.role == "user":
+                history.append(UserMessage(said.text))
+            elif said.role == "tool":
+                if (call_id := _call_id(said.tool_call_id or "")) in names:
+                    history.append(ToolMessage(call_id, names[call_id], said.text))
+            elif team.policy.checks_input and said.text == team.policy.ban_message:
+                # A front end sends a refused message again with each later one. It must not get in that way.
+                while history and isinstance(history[-1], UserMessage):
+                    history.pop()
+            else:
+                calls = tuple(map(_tool_call, said.tool_calls or ()))
+                names |= {call.id: call.name for call in calls}
+                history.append(AssistantMessage(said.text, calls))
+        system = [text for said in self.messages if said.instructs and (text := said.text.strip())]
+        preface = (UserMessage("\n\n".join([SYSTEM_PREFACE, *system])),) if system else ()
+        # `bounded` counts whole tasks, so by itself it would drop a front end's opening greeting.
+        fits = bounded((UserMessage(""), *history), team.limits.history + 1)
+        return preface + tuple(message for message in fits if message != UserMessage(""))
+
+    def _conversation(self) -> list[ChatMessage]:
+        return [said for said in self.messages if not said.instructs]
+
+
+def _tool_call(call: Call) -> ToolCall:
+    try:
+        arguments = check_json("call", msgspec.json.decode(call.function.arguments))
+    except (ValueError, RecursionError):
+        return ToolCall(_call_id(call.id), call.function.name, malformed=call.function.arguments)
+    return ToolCall(_call_id(call.id), call.function.name, arguments)
+
+
+def _call_id(theirs: str) -> str:
+    """In the one form that every chat template accepts."""
+    return digest(theirs, length=9)
+
+
+def _unsupported(param: str, message: str) -> Problem:
+    return Problem(400, "unsupported_value", message, param=param)

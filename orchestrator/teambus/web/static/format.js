@@ -1,0 +1,38 @@
+// Numbers, times and names as the page writes them.
+
+export const KINDS = {
+  swarm: "Swarm",
+  hub: "Triage hub",
+  route: "Leader routes",
+  coordinate: "Leader coordinates",
+  collaborate: "Members collaborate",
+};
+
+export const number = (value) => value.toLocaleString("en");
+export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
+export const tokens = (usage) => `${number(usage.input_tokens)} in, ${number(usage.output_tokens)} out`;
+export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hour12: false });
+export const date = (at) => new Date(at * 1000).toLocaleString();
+
+export function duration(seconds) {
+  if (seconds < 0.001) return "<1 ms";
+  if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
+  if (seconds < 60) return `${seconds.toFixed(1)} s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
+  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+}
+
+export function ago(at) {
+  const minutes = Math.floor((Date.now() / 1000 - at) / 60);
+  if (minutes < 1) return "just now";
+  if (minutes < 60) return `${minutes} min ago`;
+  return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : new Date(at * 1000).toLocaleDateString();
+}
+
+/** A message may be 16 MiB, and laying that out would freeze the tab. */
+export function clip(text, limit = 100_000) {
+  if (text.length <= limit) return text;
+  return `${text.slice(0, limit)}\n[The first ${number(limit)} of ${number(text.length)} characters.]`;
+}
+
+export const json = (value) => clip(JSON.stringify(value, null, 2));

@@ -1,0 +1,112 @@
+// One team: its live graph, what it is doing, its agents and its latest tasks.
+
+import { href } from "../address.js";
+import { follow, get, poll } from "../api.js";
+import { drawing, h, patch } from "../dom.js";
+import { clock, count, KINDS } from "../format.js";
+import { agentsOf, onOverview, overview, teamNamed } from "../overview.js";
+import { Graph } from "../parts/graph.js";
+import {
+  card,
+  heading,
+  health,
+  loading,
+  named,
+  noSuchTeam,
+  pill,
+  problemLine,
+  table,
+  taskLink,
+} from "../parts/pieces.js";
+import { told } from "../parts/story.js";
+import { taskTable } from "../parts/tables.js";
+import { connected } from "../task.js";
+
+const ACTIVITY_LINES = 40;
+const LATEST_TASKS = 6;
+
+const AGENT_COLUMNS = [
+  ["Agent", (agent) => [named(agent.path.join(" / ")), agent.remote && [" ", pill("idle", "remote")]], "label"],
+  ["Role", (agent) => agent.role || "–", "prose wide"],
+  [
+    "Tools",
+    (agent) => (agent.tools.length ? agent.tools.map((tool) => [h("code", null, tool), " "]) : "–"),
+    "prose wide",
+  ],
+  ["Replicas", (agent) => agent.replicas, "figure"],
+  ["In hand", (agent) => agent.load, "figure"],
+  ["Queued", (agent) => agent.queue.waiting, "figure"],
+];
+
+export function teamView(root, { name = "" }, signal) {
+  const [top, picture, feed, rest] = [h("div"), card("Live graph"), h("div.feed", { tabindex: 0 }), h("div.stack")];
+  const live = h("div.live", null, picture, card("Activity", feed));
+  const graph = new Graph(picture, name, signal);
+  const activity = [];
+  let [heard, tasks, problem] = [0, null, null];
+
+  const redraw = drawing(signal, () => {
+    const team = teamNamed(name);
+    live.hidden = rest.hidden = !team;
+    if (!team) return patch(top, overview.teams ? noSuchTeam(name) : loading());
+    const [agents, { tone, label }] = [agentsOf(team), health(team)];
+    const backlog = team.inbox.waiting > 0 && ` · ${team.inbox.waiting} in its inbox`;
+    patch(
+      top,
+      heading(
+        name,
+        [pill(tone, label), ` ${KINDS[team.kind]} · ${count(agents.length, "agent")}`, backlog],
+        h("a.button", { href: href("sessions", { team: name }) }, "Sessions"),
+        h("a.button", { href: href("tasks", { team: name }) }, "Tasks"),
+        h("a.button.primary", { href: href("chat", { team: name }) }, "New chat"),
+      ),
+    );
+    const quiet = h("p.muted", null, "Transfers, tool calls and results show here as they happen.");
+    patch(feed, activity.length ? activity.map(activityLine) : quiet);
+    const latest = tasks?.length ? taskTable(tasks, { withTeam: false }) : h("p.muted", null, "No recent tasks.");
+    patch(
+      rest,
+      card(
+        "Agents",
+        table(AGENT_COLUMNS, agents, (agent) => JSON.stringify(agent.path)),
+      ),
+      card("Latest tasks", tasks ? latest : (problemLine(problem) ?? loading())),
+    );
+  });
+
+  function take(event) {
+    if (event.type === "open") return connected(event, []);
+    graph.take(event);
+    if (event.type === "model_call" || !told(event)) return;
+    activity.unshift({ ...event, number: heard++ });
+    activity.splice(ACTIVITY_LINES);
+    redraw();
+  }
+
+  root.append(top, live, rest);
+  live.hidden = true;
+  onOverview(signal, redraw);
+  follow("team/events", { team: name }, signal, take, redraw);
+  poll(signal, 2000, async () => {
+    try {
+      tasks = (await get("tasks", { team: name }, signal)).rows.slice(0, LATEST_TASKS);
+    } catch (error) {
+      problem = error;
+    }
+    redraw();
+  });
+  redraw();
+  return name;
+}
+
+function activityLine(event) {
+  const [tone, sentence] = told(event);
+  const time = event.task_id ? taskLink(event.task_id, clock(event.at)) : clock(event.at);
+  return h(
+    "p.line",
+    { key: event.number },
+    h("i.mark", { class: tone }),
+    h("span.what", null, sentence),
+    h("span.cost", null, time),
+  );
+}
