@@ -9,6 +9,9 @@ Q ?= Where is my order 1042?
 override Q := $(value Q)
 export Q
 
+# Tests start hundreds of processes, and each would compile every module again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: run test lint test-llm chaos bench
 
 run: .venv/for-run

@@ -1,4 +1,5 @@
 import os
+import signal
 import uuid
 
 import pytest
@@ -9,6 +10,9 @@ from tests.support.commands import Commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_report_header():

@@ -48,6 +48,7 @@ class OpenTurn(Wire, frozen=True, kw_only=True):
     agent_name: str
     queue: str
     allowance: int
+    opened: float
     deadline: float
 
 

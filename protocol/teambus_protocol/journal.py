@@ -6,10 +6,11 @@ expires after its turn's deadline.
 """
 
 import asyncio
+import time
 
 from teambus_protocol import codec
 from teambus_protocol.messages import Wire
-from teambus_protocol.store import Store
+from teambus_protocol.store import Conflict, Store
 from teambus_protocol.turns import FunctionStep, ModelStep, Step, ToolStep
 
 
@@ -45,8 +46,13 @@ class Journal:
         """Raises `Conflict` when we are fenced."""
         data = await codec.pack(self._store, record, self._key)
         async with self._appending:
-            self._seq = await self._store.append_after(self._store.names.journals, self._subject, data, self._seq)
+            stream, sent = self._store.names.journals, time.monotonic()
+            self._seq = await self._store.append_after(stream, self._subject, data, self._seq)
             self.records.append(record)
+            # If we were frozen or cut off while the reply was on its way, the turn may be someone else's by now.
+            late = time.monotonic() - sent > self._store.bus.settings.lease / 2
+            if late and await self._store.next(stream, self._subject, self._seq):
+                raise Conflict
 
     async def read(self) -> None:
         async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):

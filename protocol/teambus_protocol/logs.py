@@ -6,7 +6,8 @@ It leaves structlog's global configuration alone, because that belongs to the us
 import logging
 import os
 import sys
-from functools import cache
+from contextvars import ContextVar
+from functools import cache, cached_property, partialmethod
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -15,9 +16,56 @@ from teambus_protocol.errors import InvalidInput
 from teambus_protocol.text import encodable, printable
 
 if TYPE_CHECKING:
-    from structlog.typing import EventDict, FilteringBoundLogger
+    from structlog.typing import EventDict
 
 LEVEL_VARIABLE = "TEAMBUS_LOG"
+
+_subject: ContextVar[dict[str, str] | None] = ContextVar("subject", default=None)
+
+
+class Logger:
+    """structlog is imported for the first line that is written, since many processes never write one."""
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+
+    def _log(self, level: int, event: str, **fields: Any) -> None:
+        if level >= self._level:
+            self._structlog.log(level, event, **(_subject.get() or {}) | fields)
+
+    debug = partialmethod(_log, logging.DEBUG)
+    info = partialmethod(_log, logging.INFO)
+    warning = partialmethod(_log, logging.WARNING)
+    error = partialmethod(_log, logging.ERROR)
+    exception = partialmethod(_log, logging.ERROR, exc_info=True)
+
+    @cached_property
+    def _structlog(self) -> Any:
+        import structlog
+
+        terminal = sys.stderr.isatty()
+        processors: list[Any] = [
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="%H:%M:%S" if terminal else "iso", utc=not terminal),
+            # Tracebacks are plain text: the richer kinds print local variables, and with them secrets.
+            structlog.processors.format_exc_info,
+            _defuse,
+            structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback) if terminal else _as_json,
+        ]
+        return structlog.wrap_logger(_Stderr(), processors, structlog.make_filtering_bound_logger(0), dict).bind()
+
+
+@cache
+def log() -> Logger:
+    name = os.environ.get(LEVEL_VARIABLE) or "warning"
+    if (level := logging.getLevelNamesMapping().get(name.upper())) is None:
+        raise InvalidInput(f"{LEVEL_VARIABLE} is {name!r}. Set it to debug, info, warning or error.")
+    return Logger(level)
+
+
+def log_about(**fields: str) -> None:
+    """Adds `fields` to every line that the current asyncio task logs from now on."""
+    _subject.set(fields)
 
 
 class _Stderr:
@@ -26,38 +74,7 @@ class _Stderr:
         sys.stderr.write(line + "\n")
         sys.stderr.flush()
 
-    debug = info = warning = error = critical = msg
-
-
-@cache
-def log() -> "FilteringBoundLogger":
-    """The process's logger. structlog is imported on first use, since most commands never log."""
-    import structlog
-
-    name = os.environ.get(LEVEL_VARIABLE) or "warning"
-    level = logging.getLevelNamesMapping().get(name.upper())
-    if level is None:
-        raise InvalidInput(f"{LEVEL_VARIABLE} is {name!r}. Set it to debug, info, warning or error.")
-    terminal = sys.stderr.isatty()
-    processors: list[Any] = [
-        structlog.contextvars.merge_contextvars,
-        structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="%H:%M:%S" if terminal else "iso", utc=not terminal),
-        # Tracebacks are plain text: the richer kinds print local variables, and with them secrets.
-        structlog.processors.format_exc_info,
-        _defuse,
-        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback) if terminal else _as_json,
-    ]
-    wrapper = structlog.make_filtering_bound_logger(level)
-    logger: FilteringBoundLogger = structlog.wrap_logger(_Stderr(), processors, wrapper, dict).bind()
-    return logger
-
-
-def log_about(**fields: str) -> None:
-    """Adds `fields` to every line that the current asyncio task logs from now on."""
-    import structlog
-
-    structlog.contextvars.bind_contextvars(**fields)
+    debug = info = warning = error = msg
 
 
 def _defuse(_logger: object, _method: str, fields: "EventDict") -> "EventDict":

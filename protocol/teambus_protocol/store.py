@@ -53,6 +53,7 @@ class Reply(msgspec.Struct):
     message: Stored | None = None
     config: Json = {}
     state: Json = {}
+    cluster: Json = {}
     num_pending: int = 0
     num_ack_pending: int = 0
 

@@ -31,10 +31,11 @@ def find_colleague(wanted: str, among: Sequence[Colleague]) -> Colleague:
     """Accepts a name or id that is slightly wrong, so long as it can mean only one colleague."""
     if not among:
         raise ToolError(f"There is no transfer to {wanted!r}: only the members of a swarm transfer to each other.")
+    if exact := next((c for c in among if wanted in (c.id, c.name)), None):
+        return exact
     plain = _plain(wanted)
     close = difflib.get_close_matches(plain, [_plain(c.name) for c in among], cutoff=0.85)
     for matches in (
-        [c for c in among if wanted in (c.id, c.name)],
         [c for c in among if wanted == c.service_id],
         [c for c in among if plain and plain in (_plain(c.id), _plain(c.name))],
         [c for c in among if plain.removesuffix("agent").removeprefix("the") == _plain(c.name)],

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from teambus_protocol.ids import digest
 from teambus_protocol.journal import Journal
 from teambus_protocol.messages import Json, Message
+from teambus_protocol.tracing import Traced, spans
 from teambus_protocol.turns import Step, Turn, context_after, in_call_order, messages_of
 from teambus_worker.progress import TurnProgress
 from teambus_worker.tools import ToolContext
@@ -34,6 +35,11 @@ class Work:
     async def record(self, step: Step) -> None:
         """Stores a step. Nothing may be done on the strength of it until this returns."""
         await self._journal.append(step)
+        if tracer := spans():
+            turn = self.turn
+            tracer.step(
+                Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace), turn.number, step, self.messages
+            )
         self.steps = in_call_order(self._journal.steps, self.turn.messages)
 
     def conclude(self, steps: Sequence[Step]) -> None:

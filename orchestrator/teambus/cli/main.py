@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from teambus.cli import approvals, chat, doctor, serving, sessions, tasks, teams
+from teambus.cli import approvals, chat, doctor, serving, sessions, tasks, teams, web
 from teambus.cli.console import Nats, say
 from teambus_protocol.errors import InvalidInput, TeambusError, Unavailable, WaitTimeout
 
@@ -31,7 +31,7 @@ def build() -> typer.Typer:
     for command in (
         *(serving.init, serving.run, serving.up, serving.coordinator, serving.worker),
         *(tasks.submit, tasks.result, tasks.cancel, tasks.tasks, tasks.events, chat.chat),
-        *(approvals.approvals, approvals.approve, approvals.deny, teams.agents, doctor.doctor),
+        *(approvals.approvals, approvals.approve, approvals.deny, teams.agents, doctor.doctor, web.web),
     ):
         app.command()(command)
     for name, about, commands in (

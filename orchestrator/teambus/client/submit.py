@@ -17,6 +17,7 @@ from teambus_protocol.limits import check_id, check_json, check_message
 from teambus_protocol.messages import Json
 from teambus_protocol.names import session_key
 from teambus_protocol.store import Conflict
+from teambus_protocol.tracing import callers_trace
 
 PREVIEW_CHARS = 120
 
@@ -38,6 +39,7 @@ class Submission:
         self.session_id = None if session_id is None else check_id("session id", session_id)
         self.task_id = new_id() if task_id is None else check_id("task id", task_id)
         self.context = {} if context is None else check_json("context", context)
+        self.trace = callers_trace()
         if params:
             from teambus_worker.models.choice import check_params
 
@@ -90,5 +92,7 @@ class Submission:
         if new or not (await handle._standing()).accepted:
             seq, record = await handle._record()
             await link.enqueue(
-                self.team, record.session_id, Submit(self.task_id, seq, self.message, self.context, self.params)
+                self.team,
+                record.session_id,
+                Submit(self.task_id, seq, self.message, self.context, self.params, self.trace),
             )

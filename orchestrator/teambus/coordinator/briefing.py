@@ -55,7 +55,7 @@ def turn_for(top: TeamSpec, session_id: str, state: State, at: int, seq: int, co
     return Turn(
         team=top.name,
         session_id=session_id,
-        session_key=f"{session_key(top.name, session_id)}.{state.deletions}",
+        session_key=state.life_of(session_key(top.name, session_id)),
         task_id=task.id,
         number=thread.turn.number,
         seq=seq,

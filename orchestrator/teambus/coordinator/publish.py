@@ -1,12 +1,14 @@
-"""Telling plain subscribers, and the log, what was just stored."""
+"""Telling plain subscribers, the log and any tracer what was just stored."""
 
 import msgspec
 from msgspec.structs import replace
 
+from teambus.coordinator.state import State, apply
 from teambus_protocol.bus import Bus
-from teambus_protocol.changes import Entry
+from teambus_protocol.changes import Entry, TaskFinished, TurnEnded
 from teambus_protocol.events import Event, events_of
 from teambus_protocol.logs import log
+from teambus_protocol.tracing import Traced, spans
 
 _LOGGED = {"task_started", "task_finished", "transfer", "delegation", "agent_changed", "approval_requested", "recovery"}
 _encode = msgspec.json.Encoder().encode
@@ -21,6 +23,19 @@ async def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
             await bus.publish(bus.names.event(key, event.type), data)
         if event.type in _LOGGED:
             _log(event)
+
+
+def trace(key: str, state: State, entry: Entry) -> None:
+    """Sends the spans of the turns and tasks that the entry ends. `state` is the one before it."""
+    if tracer := spans():
+        for change in entry.changes:
+            if task := state.task:
+                traced = Traced(state.life_of(key), entry.session_id, task.id, task.trace)
+                if isinstance(change, TurnEnded) and (turn := task.threads[change.thread].turn):
+                    tracer.turn(traced, turn.number, turn.agent_name, change.recoveries, turn.opened, entry.at)
+                elif isinstance(change, TaskFinished) and change.result.task_id == task.id:
+                    tracer.task(traced, entry.team, change.result, task.started, entry.at)
+            state = apply(state, change)
 
 
 def _without_bodies(event: Event) -> Event:

@@ -102,6 +102,7 @@ def _give_turn(d: Decision, at: int, allowance: int) -> None:
             agent_name=member.name,
             queue=queue,
             allowance=allowance,
+            opened=d.now,
             deadline=_deadline(d, work),
         )
         d.record(c.TurnOpened(d.task.id, at, turn))

@@ -87,6 +87,10 @@ class State(Wire, frozen=True):
         ref = self.refs.get(member.id)
         return ref if ref and (ref.service_id or ref.queue in team.guests) else member
 
+    def life_of(self, key: str) -> str:
+        """Tells this session from one that had its id and was deleted."""
+        return f"{key}.{self.deletions}"
+
     def threads(self) -> dict[int, Thread]:
         return self.task.threads if self.task else {}
 

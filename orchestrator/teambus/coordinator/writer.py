@@ -11,8 +11,9 @@ from teambus.coordinator.checks import Checks
 from teambus.coordinator.decide import Input, decide
 from teambus.coordinator.decision import Close, Parse, Question, Screen, Seen, Unanswered
 from teambus.coordinator.erase import erase_deleted
-from teambus.coordinator.publish import publish_events
+from teambus.coordinator.publish import publish_events, trace
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.state import State
 from teambus_protocol import codec
 from teambus_protocol.changes import Entry, TaskAccepted
 from teambus_protocol.commands import Command, Delete, SessionRef
@@ -33,6 +34,8 @@ class SessionWriter:
         self.users = 0
         self._sent: set[int | str] = set()
         """The open turns and approvals that we know to have gone out. Another replica's, we send again."""
+        self._untold: list[tuple[State, int, Entry, State]] = []
+        """Entries that we stored and have yet to publish, each between the states before and after it."""
         self._deletions_erased = 0
 
     async def take_commands(self, team: TeamSpec) -> int:
@@ -85,12 +88,8 @@ class SessionWriter:
             except Conflict:
                 await replay.catch_up()
                 continue
-            before = replay.state
+            self._untold.append((replay.state, seq, entry, decision.state))
             replay.take(seq, entry, decision.state)
-            await publish_events(self._store.bus, self._key, seq, entry)
-            for approval in before.approvals():
-                if approval not in decision.state.approvals():
-                    await self._store.purge(self._names.registry, self._names.parked(approval.id))
             return
 
     async def send(self, team: TeamSpec) -> None:
@@ -110,6 +109,14 @@ class SessionWriter:
                     await store.append(self._names.parked(approval.id), pointer)
                 sent.add(approval.id)
         self._sent = sent
+        # Only now, so that publishing does not hold up the next turn.
+        untold, self._untold = self._untold, []
+        for before, seq, entry, after in untold:
+            await publish_events(store.bus, self._key, seq, entry)
+            trace(self._key, before, entry)
+            for approval in before.approvals():
+                if approval not in after.approvals():
+                    await store.purge(self._names.registry, self._names.parked(approval.id))
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log)
             self._deletions_erased = replay.state.deletions

@@ -20,7 +20,7 @@ from teambus_protocol.settings import Settings
 def main() -> None:
     parent = socket.socket(fileno=os.dup(0))
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    client_class(), log()  # The parent is still starting the bus, so there is time to load these.
+    client_class()  # The parent is still starting the bus, so there is time to load this.
     status = 0
     try:
         with parent.makefile("rb") as orders:

@@ -16,6 +16,7 @@ from teambus_protocol.logs import log
 from teambus_protocol.registry import Registry
 from teambus_protocol.settings import Settings
 from teambus_protocol.store import Store
+from teambus_protocol.tracing import spans
 
 if TYPE_CHECKING:
     from teambus.coordinator.checks import Checks
@@ -68,7 +69,8 @@ class CoordinatorJob:
 
 async def serve(job: Job, settings: Settings, stop: asyncio.Event, ready: Callable[[], object]) -> None:
     """Returns once `stop` is set and the work in hand is finished or handed on."""
-    bus = await Bus.open(settings, job.label)
+    log().debug("starting", process=job.label)
+    tracer, bus = spans(), await Bus.open(settings, job.label)
     try:
         with first_error():
             async with anyio.create_task_group() as watching:
@@ -86,6 +88,8 @@ async def serve(job: Job, settings: Settings, stop: asyncio.Event, ready: Callab
                 watching.cancel_scope.cancel()
     finally:
         await bus.close()
+        if tracer:
+            tracer.flush()
 
 
 def stop_on_signals() -> asyncio.Event:

@@ -53,6 +53,7 @@ class Launch:
 
     def __init__(self, plan: Plan, options: Options) -> None:
         app.refuse_while_importing()
+        log()  # A wrong TEAMBUS_LOG is refused now, and not in the middle of a task.
         self._plan, self._options = plan, options
         self._runners: dict[str, list[Runner]] = {}
         """By the first queue that they serve."""

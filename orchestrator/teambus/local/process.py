@@ -39,6 +39,10 @@ class Process:
         threading.Thread(target=self._watch, args=(asyncio.get_running_loop(),), daemon=True).start()
 
     @property
+    def pid(self) -> int:
+        return self._popen.pid
+
+    @property
     def status(self) -> int | None:
         return self._popen.returncode
 

@@ -1,0 +1,79 @@
+"""Runs the scenarios, and prints what the checker found."""
+
+import argparse
+import asyncio
+import shutil
+import sys
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from teambus.local.nats_binary import nats_server
+from tests.chaos.run import Scenario, run
+from tests.support.nats_versions import nats_2_10, version_of
+
+RECOVERY_TARGET = 8
+LONE_KILLS = ("kill worker", "kill coordinator", "kill worker", "kill server")
+
+
+def scenarios(options):
+    binaries = {"installed": [nats_server()], "2.10": [], "both": [nats_server()]}[options.server]
+    for binary in dict.fromkeys(binaries + ([] if options.server == "installed" else [nats_2_10()])):
+        for number, nodes in enumerate(options.nodes):
+            tasks, faults = options.tasks // len(options.nodes), options.faults // len(options.nodes)
+            yield Scenario(
+                options.seed + number,
+                tasks,
+                faults,
+                binary,
+                nodes,
+                () if options.untimed else LONE_KILLS,
+                options.broken,
+            )
+
+
+def judge(scenario):
+    folder = Path(tempfile.mkdtemp(prefix="teambus-chaos-"))
+    print(
+        f"NATS {'.'.join(map(str, version_of(scenario.binary)))}, {scenario.nodes} node(s), seed {scenario.seed}",
+        flush=True,
+    )
+    found = asyncio.run(run(scenario, folder))
+    problems, faults = found.violations(), Counter(row["kind"] for row in found.rows["fault"])
+    unknown = sum(result["content"].count("unknown") for result in found.results.values())
+    print(f"  tasks: {len(found.tasks)}, {dict(Counter(result['status'] for result in found.results.values()))}")
+    print(f"  faults: {faults.total()}, {dict(faults)}")
+    print(f"  takeovers: {sum(event['type'] == 'recovery' for event in found.events)}; tools interrupted: {unknown}")
+    if faults.total() < scenario.faults:
+        problems.append("not every fault was injected")
+    for kind, seconds in found.recoveries():
+        print(f"  longest stall after a lone {kind}: {seconds:.1f} s")
+        if seconds > RECOVERY_TARGET and kind != "kill stream leader":  # An election takes as long as NATS makes it.
+            problems.append(f"recovery from a {kind} took more than {RECOVERY_TARGET} s")
+    print(f"  violations: {len(problems)}", dict(Counter(problem.partition(":")[0] for problem in problems)) or "")
+    for problem in problems[:12]:
+        print(f"    {problem}")
+    if problems:
+        print(f"  The logs and records are in {folder}", flush=True)
+    else:
+        shutil.rmtree(folder)
+    return not problems
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="make chaos ARGS=...", description=__doc__)
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--tasks", type=int, default=2000, help="for each server version")
+    parser.add_argument("--faults", type=int, default=200, help="for each server version")
+    parser.add_argument(
+        "--nodes", type=int, nargs="+", choices=[1, 3], default=[1, 3], help="the runs that share those"
+    )
+    parser.add_argument("--server", choices=["installed", "2.10", "both"], default="both")
+    parser.add_argument("--untimed", action="store_true", help="leave out the lone kills that time recovery")
+    parser.add_argument(
+        "--break", dest="broken", choices=["fence", "journal"], default="", help="the run should then fail"
+    )
+    sys.exit(not all([judge(scenario) for scenario in scenarios(parser.parse_args())]))  # noqa: C419  Run them all.
+
+
+main()

@@ -1,0 +1,148 @@
+"""Judges a run by the records of the model server, the tools and the client. It imports nothing of teambus.
+
+Of teambus's own data it reads only the exported events, to count each task's results.
+"""
+
+import re
+from collections import Counter, defaultdict
+from itertools import pairwise
+
+NONCE = re.compile(r"n[0-9a-f]{12}")
+
+
+class Run:
+    def __init__(self, sessions, records, events, rejections, orphans):
+        self.sessions, self.events, self.rejections, self.orphans = sessions, events, rejections, orphans
+        self.tasks = {task.id: task for tasks in sessions for task in tasks}
+        self.rows = defaultdict(list)
+        for row in records:
+            self.rows[row["what"]].append(row)
+        self.results = {row["task"]: row["result"] for row in self.rows["result"]}
+        self.calls = {row["nonce"]: row for row in self.rows["model"]}
+        self.first_used = {}
+        """When each reply was first built upon, which proves that it had been stored."""
+        for row in sorted(records, key=lambda row: row["at"]):
+            used = {
+                "model": row.get("builds_on"),
+                "tool": [row.get("nonce")],
+                "result": NONCE.findall(str(row.get("result"))),
+            }
+            for nonce in used.get(row["what"], ()):
+                self.first_used.setdefault(nonce, row["at"])
+
+    def violations(self):
+        checks = (
+            self._one_result,
+            self._no_repeats,
+            self._tools,
+            self._order,
+            self._fence,
+            self._nothing_stuck,
+            self._usable,
+        )
+        return [f"guarantee {number}: {problem}" for number, check in enumerate(checks, 2) for problem in check()]
+
+    def _one_result(self):
+        stored = Counter(event["task_id"] for event in self.events if event["type"] == "task_finished")
+        yield from (f"{id} has {stored[id]} stored results" for id in self.tasks if stored[id] != 1)
+        seen = self.rows["result"] + [{"task": event["task_id"], **event} for event in self.events if "result" in event]
+        yield from (
+            f"{row['task']} gave two results"
+            for row in seen
+            if row["result"] != self.results.get(row["task"], row["result"])
+        )
+
+    def _steps(self):
+        steps = defaultdict(list)
+        for row in self.rows["model"]:
+            steps[row["task"], row["agent"], row["step"]].append(row)
+        return steps.items()
+
+    def _no_repeats(self):
+        for step, calls in self._steps():
+            stored_at = min(
+                (self.first_used[call["nonce"]] for call in calls if call["nonce"] in self.first_used), default=None
+            )
+            for call in calls:
+                # A process that is frozen on the point of sending a request sends it on waking: it was in flight.
+                if stored_at and call["at"] > stored_at and not self._just_thawed(call):
+                    yield f"model call {step} was made again after it was stored"
+
+    def _just_thawed(self, row):
+        return any(
+            f["kind"] == "freeze" and f["pid"] == row["pid"] and -0.1 < row["at"] - f["at"] < 1
+            for f in self.rows["fault"]
+        )
+
+    def _tools(self):
+        runs, finished = defaultdict(list), {row["nonce"] for row in self.rows["tool_done"]}
+        decided = {row["nonce"] for row in self.rows["decided"] if self.tasks[row["task"]].approved}
+        for row in self.rows["tool"]:
+            runs[row["task"], self.calls[row["nonce"]]["agent"], self.calls[row["nonce"]]["step"]].append(row)
+            if row["name"] == "refund" and row["nonce"] not in decided:
+                yield f"a refund of {row['task']} ran without approval"
+        for step, rows in runs.items():
+            if len(rows) > 1 and rows[0]["name"] != "lookup":
+                yield f"{rows[0]['name']} at {step} ran {len(rows)} times"
+            if len({row["key"] for row in rows}) > 1:
+                yield f"the idempotency key changed at {step}"
+        if len({rows[0]["key"] for rows in runs.values()}) < len(runs):
+            yield "two calls shared an idempotency key"
+        for id, result in self.results.items():
+            yield from (
+                f"{id} reports a call that never finished"
+                for n in re.findall(r"did (\w+)", result["content"])
+                if n not in finished
+            )
+
+    def _order(self):
+        yield from (
+            f"a tool of {row['task']} ran as {row['real_task']}"
+            for row in self.rows["tool"]
+            if row["task"] != row["real_task"]
+        )
+        sessions = {tasks[0].session: tasks for tasks in self.sessions}
+        for row in self.rows["model"]:
+            task = self.tasks[row["task"]]
+            so_far = sessions[task.session][: sessions[task.session].index(task) + 1]
+            required = [earlier.id for earlier in so_far if earlier.cancel_after is None or earlier is task]
+            possible = [earlier.id for earlier in so_far if earlier.id in row["history"]]
+            if row["history"] != possible or not set(required) <= set(possible):
+                yield f"{row['agent']} of {task.id} was sent the history {row['history']}"
+            if any(self.calls[nonce]["task"] != task.id for nonce in row["builds_on"]):
+                yield f"{task.id} was built on another task's work"
+
+    def _fence(self):
+        for step, calls in self._steps():
+            if sum(call["nonce"] in self.first_used for call in calls) > 1:
+                yield f"two different replies at {step} were both built upon"
+
+    def _nothing_stuck(self):
+        yield from (f"{id} is stuck" for id in self.tasks if id not in self.results)
+        yield from (f"{command} outlived its launcher" for command in self.orphans)
+
+    def _usable(self):
+        yield from (f"the model server refused a request: {reason}" for reason in self.rejections)
+        for id, result in self.results.items():
+            task, outcomes = self.tasks[id], len(re.findall(r"did \w+|unknown|denied", result["content"]))
+            if result["status"] == "cancelled" and task.cancel_after is not None:
+                continue
+            if (
+                result["status"] != "done"
+                or not result["content"].startswith(f"{id} ")
+                or outcomes != len(task.tools) + (task.team == "panel")
+            ):
+                yield f"{id} ended wrongly: {result['status']} {result['content']} {result['error']}"
+
+    def recoveries(self):
+        """For each kill that came alone, the longest that any task then stood still."""
+        by_task = defaultdict(list)
+        for row in self.rows["model"] + self.rows["tool"] + self.rows["result"]:
+            by_task[row["task"]].append(row["at"])
+        for fault in (fault for fault in self.rows["fault"] if fault.get("alone")):
+            kill, stalls = fault["began"], [0]
+            for times in map(sorted, by_task.values()):
+                stalls += [
+                    after - max(before, kill) for before, after in pairwise(times) if before < kill + 1 and after > kill
+                ]
+            yield fault["kind"], max(stalls)

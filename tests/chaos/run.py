@@ -1,0 +1,103 @@
+"""One run: start everything, inject the faults under load, and gather what the checker needs."""
+
+import asyncio
+import contextlib
+import functools
+import random
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from teambus import BusUnavailable, Client
+from tests.chaos import checker, model, plan, records, system
+from tests.chaos.faults import Faults
+from tests.support.commands import Commands, descendants, is_running
+from tests.support.model_server import ModelServer
+
+SECONDS_PER_FAULT = 1.2
+SECONDS_PER_LONE_KILL = 11
+SECONDS_TO_FINISH = 120
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int
+    tasks: int
+    faults: int
+    binary: Path
+    nodes: int = 1
+    lone_kills: tuple[str, ...] = ()
+    """These come first, one at a time, so that the recovery from each can be timed."""
+    broken: str = ""
+
+
+async def run(scenario, folder):
+    nodes = system.servers(folder, scenario.binary, scenario.nodes)
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(ModelServer(functools.partial(model.reply, folder)))
+        for node in nodes:
+            stack.enter_context(node)
+        environment = {
+            "CHAOS_FOLDER": str(folder),
+            "CHAOS_MODEL": server.url,
+            "CHAOS_BREAK": scenario.broken,
+            "TEAMBUS_STREAM_REPLICAS": str(scenario.nodes),
+            "TEAMBUS_LOG": "warning",
+        }
+        url = ",".join(node.url for node in nodes)
+        async with await _connected(url) as client:
+            await _under_faults(scenario, folder, nodes, environment, await client._link.store(patient=True))
+            events = [msgspec.to_builtins(event) for team in ("swarm", "panel") async for event in client.events(team)]
+        orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
+    sessions = plan.sessions(str(scenario.seed), scenario.tasks)
+    return checker.Run(sessions, records.read(folder), events, server.rejections, orphans)
+
+
+async def _connected(url):
+    """A new cluster has no JetStream until it has chosen a leader."""
+    async with asyncio.timeout(60):
+        while True:
+            with contextlib.suppress(BusUnavailable):
+                return await Client(url).__aenter__()
+
+
+async def _under_faults(scenario, folder, nodes, environment, store):
+    storm = scenario.faults * SECONDS_PER_FAULT
+    seconds = len(scenario.lone_kills) * SECONDS_PER_LONE_KILL + storm
+    members = [
+        system.Member(name, ["teambus", *arguments], folder / f"{name} {replica}.log", environment)
+        for name, arguments in system.SERVICES.items()
+        for replica in range(2)
+    ]
+    async with asyncio.TaskGroup() as group:
+        running = [group.create_task(member.keep_running(nodes)) for member in members]
+        await asyncio.wait_for(asyncio.gather(*(member.ready.wait() for member in members)), 120)
+        arguments = ["tests.chaos.load", scenario.seed, scenario.tasks, time.time(), seconds]
+        members.append(client := system.Member("client", arguments, folder / "client.log", environment))
+        running.append(group.create_task(client.keep_running(nodes)))
+
+        faults = Faults(random.Random(scenario.seed), folder, members, nodes, store)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds + SECONDS_TO_FINISH):
+                await asyncio.sleep(3)
+                for kind in scenario.lone_kills:
+                    await asyncio.gather(faults.one(kind, alone=True), asyncio.sleep(SECONDS_PER_LONE_KILL))
+                await faults.inject(scenario.faults, storm - 3)
+                await client.done.wait()
+        for task in running:
+            task.cancel()
+
+
+def _orphans_of_a_killed_launcher(folder, environment):
+    commands = Commands(folder)
+    up = commands.start(
+        "up", f"{system.APP}:swarm", env=environment | {"NATS_URL": None, "TEAMBUS_STREAM_REPLICAS": None}
+    )
+    children = descendants(up.pid)
+    commands.close()
+    give_up = time.monotonic() + 5
+    while (left := [command for pid, command in children.items() if is_running(pid)]) and time.monotonic() < give_up:
+        time.sleep(0.05)
+    return left

@@ -1,0 +1,102 @@
+"""The processes of a run. Each reaches the bus through proxies of its own, so that it can be cut off."""
+
+import asyncio
+import contextlib
+import os
+import subprocess
+import sys
+
+from teambus.local.process import Process
+from tests.support.commands import ROOT
+from tests.support.nats_server import NatsServer, free_port
+
+APP = "tests.chaos.app"
+SERVICES = {
+    "coordinator swarm": ["coordinator", f"{APP}:swarm"],
+    "coordinator panel": ["coordinator", f"{APP}:panel"],
+    "worker triage": ["worker", f"{APP}:swarm", "--agent", "triage"],
+    "worker leader": ["worker", f"{APP}:panel", "--agent", "leader"],
+    "worker clerk": ["worker", f"{APP}:clerk"],
+    "worker auditor": ["worker", f"{APP}:auditor"],
+}
+
+
+def servers(folder, binary, count):
+    nodes = [NatsServer(folder / f"nats-{number}", binary=binary) for number in range(count)]
+    ports = [free_port() for _ in nodes]
+    routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)
+    for number, (node, port) in enumerate(zip(nodes, ports, strict=True)):
+        cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{port}, no_advertise: true, routes: [{routes}] }}"
+        node.configure(f"server_name: n{number}\n{cluster if count > 1 else ''}")
+    return nodes
+
+
+class Wire:
+    def __init__(self):
+        self._listeners, self._open = [], set()
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+
+    async def lay(self, nodes):
+        for node in nodes:
+            self._listeners.append(
+                await asyncio.start_server(lambda *ends, node=node: self._carry(node.port, *ends), "127.0.0.1", 0)
+            )
+        return ",".join(f"nats://127.0.0.1:{listener.sockets[0].getsockname()[1]}" for listener in self._listeners)
+
+    async def cut(self, seconds, *, silently):
+        """Either the connections are reset, or their bytes hang in the air and arrive late."""
+        self._flowing.clear()
+        for writer in [] if silently else list(self._open):
+            writer.transport.abort()
+        await asyncio.sleep(seconds)
+        self._flowing.set()
+
+    def close(self):
+        for end in (*self._listeners, *self._open):
+            end.close()
+
+    async def _carry(self, port, reader, writer):
+        async def pump(source, sink):
+            with contextlib.suppress(OSError), contextlib.closing(sink):
+                while data := await source.read(1 << 16):
+                    await self._flowing.wait()
+                    sink.write(data)
+
+        ends = {writer}
+        with contextlib.suppress(OSError, asyncio.CancelledError), contextlib.closing(writer):
+            far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+            self._open |= (ends := {writer, far_writer})
+            await asyncio.gather(pump(reader, far_writer), pump(far_reader, writer))
+        self._open -= ends
+
+
+class Member:
+    """One replica, or the client. It is started again whenever it dies, as a supervisor would."""
+
+    def __init__(self, name, arguments, log, environment):
+        self.name, self.wire, self.busy = name, Wire(), False
+        self._arguments, self._log, self._environment = arguments, log, environment
+        self.process, self.ready, self.done = None, asyncio.Event(), asyncio.Event()
+
+    async def keep_running(self, nodes):
+        environment = {**os.environ, **self._environment, "NATS_URL": await self.wire.lay(nodes)}
+        try:
+            while not self.done.is_set():
+                with self._log.open("ab") as log:
+                    offset, command = log.tell(), [sys.executable, "-m", *map(str, self._arguments)]
+                    self.process = Process(
+                        command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=ROOT, env=environment
+                    )
+                while not self.process.exited.is_set() and b"ready" not in self._log.read_bytes()[offset:]:
+                    await asyncio.sleep(0.1)
+                if not self.process.exited.is_set():
+                    self.ready.set()
+                await self.process.exited.wait()
+                self.ready.clear()
+                self.process.kill()
+                if self.process.status == 0:
+                    self.done.set()
+        finally:
+            self.process.kill()
+            self.wire.close()

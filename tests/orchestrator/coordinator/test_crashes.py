@@ -1,0 +1,196 @@
+"""Two coordinators over a store in memory, with inputs repeated, dropped and reordered, and crashes between effects."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+
+from teambus.coordinator.checks import Checks
+from teambus.coordinator.replay import Replay
+from teambus.coordinator.state import State, apply
+from teambus.coordinator.writer import SessionWriter
+from teambus_protocol import changes as c
+from teambus_protocol import codec
+from teambus_protocol import commands as do
+from teambus_protocol import turns as t
+from teambus_protocol.journal import Journal
+from teambus_protocol.limits import Limits
+from teambus_protocol.messages import AssistantMessage, ToolCall, ToolMessage, unanswered
+from teambus_protocol.names import Names
+from teambus_protocol.results import Failure
+from teambus_protocol.session_log import SessionLog
+from teambus_protocol.store import Conflict, Store, Stored
+from teambus_protocol.teams import Member, TeamSpec
+
+KEY = "team.s"
+HUB = TeamSpec("team", "hub", tuple(Member(name, name, name) for name in ("triage", "a", "b")))
+TREE = TeamSpec(
+    "team", "coordinate", (Member("leader", "leader", "leader"), *HUB.members[1:], Member("hub", "hub", team=HUB))
+)
+
+
+class Crash(BaseException):
+    pass
+
+
+class MemoryStore(Store):
+    """Every write is an effect. `fuse` counts down the moments before and after each, and crashes at zero."""
+
+    def __init__(self):
+        self.names, self.messages, self.seq, self.fuse = Names("test"), {}, 0, None
+        self.bus = SimpleNamespace(names=self.names, instance="writer", max_payload=1 << 20, publish=self._publish)
+
+    def _moment(self):
+        if self.fuse is not None:
+            self.fuse -= 1
+            if self.fuse < 0:
+                raise Crash
+
+    async def _publish(self, *_):
+        pass
+
+    async def append(self, subject, data, headers=None):
+        self._moment()
+        self.seq += 1
+        self.messages[self.seq] = Stored(subject, self.seq, data)
+        self._moment()
+        return self.seq
+
+    async def append_after(self, stream, subject, data, expected):
+        last = await self.last(stream, subject)
+        if (last.seq if last else 0) != expected:
+            raise Conflict
+        return await self.append(subject, data)
+
+    async def purge(self, stream, subject, before=0):
+        self._moment()
+
+    async def last(self, stream, subject):
+        return next((stored for stored in reversed(self.messages.values()) if stored.subject == subject), None)
+
+    async def next(self, stream, subject, after):
+        return next(
+            (stored for stored in self.messages.values() if stored.subject == subject and stored.seq > after), None
+        )
+
+    def queued(self):
+        return [stored for stored in self.messages.values() if stored.subject.split(".")[2] in ("inbox", "turn")]
+
+
+class World:
+    def __init__(self, seed):
+        self.rng, self.store = random.Random(seed), MemoryStore()
+        team = self.rng.choice([HUB, TREE])
+        self.team = TeamSpec("team", team.kind, team.members, limits=Limits(transfers=8, model_calls=12, history=20))
+        self.writers = [self.new_writer(), self.new_writer()]
+        self.submitted, self.reports = [], {}
+
+    def new_writer(self):
+        return SessionWriter(self.store, Checks(), KEY)
+
+    async def state(self):
+        replay = Replay(SessionLog(self.store, KEY))
+        await replay.catch_up()
+        return replay.state
+
+    async def send(self, action):
+        await self.store.append(self.store.names.inbox(KEY), codec.encode(do.Command("s", action)))
+
+    async def act_as_a_client(self):
+        record = await self.store.append("teambus.test.task.any", b"")
+        fresh = do.Submit(f"task{record}", record, "hello")
+        verdicts = [do.Decide(approval.id, t.Verdict(True)) for approval in (await self.state()).approvals()]
+        action = self.rng.choice(
+            [fresh, fresh, *self.submitted[-2:], *verdicts, do.Cancel(), do.Switch("a"), do.GoBack()]
+        )
+        self.submitted += [fresh] * (action is fresh)
+        await self.send(action)
+
+    async def deliver(self, message, *, faults):
+        """The message leaves its queue only if its handler ran to the end, and the acknowledgement was not lost."""
+        report = await self.work_on(message) if ".turn." in message.subject else None
+        if await self.coordinate(report, faults) and not (faults and self.rng.random() < 0.2):
+            del self.store.messages[message.seq]
+
+    async def coordinate(self, report, faults):
+        which = self.rng.randrange(2)
+        writer = self.writers[which]
+        self.store.fuse = self.rng.randrange(8) if faults and self.rng.random() < 0.4 else None
+        try:
+            await (writer.take(self.team, report) if report else writer.take_commands(self.team))
+            await writer.send(self.team)
+        except Crash:
+            self.writers[which] = self.new_writer()
+            return False
+        finally:
+            self.store.fuse = None
+        return True
+
+    async def work_on(self, message):
+        turn = codec.decode(message.data, t.Turn)
+        assert_calls_are_whole(turn.messages, except_last=bool(turn.verdicts))
+        await (journal := Journal(self.store, KEY, turn.number)).read()
+        if journal.closed or not turn.allowance:
+            return t.Report(key=KEY, number=turn.number, outcome=t.Stopped())
+        return self.reports.setdefault(turn.number, self.invent(turn))
+
+    def invent(self, turn):
+        steps = tuple(t.ToolStep(ToolMessage(call.id, call.name, "ran")) for call in unanswered(turn.messages))
+        calls = tuple(ToolCall(f"{turn.number}.{n}", "tool") for n in range(2))
+        reply, roll = t.ModelStep(AssistantMessage(calls=calls)), self.rng.random()
+        tool = self.rng.choice(turn.team_tools) if turn.team_tools else None
+        if roll < 0.1:
+            outcome = t.Failed(Failure("model", "broken"))
+        elif roll < 0.25:
+            steps, outcome = (*steps, reply), t.AwaitingApproval(calls)
+        elif roll < 0.7 and tool and tool.effect == "transfer":
+            results = (t.ToolStep(ToolMessage(call.id, "tool", "ok"), transfer="x") for call in calls)
+            steps, outcome = (*steps, reply, *results), t.Transferred(tool.members[0])
+        elif roll < 0.7 and tool:
+            delegations = (t.Delegation(call.id, (self.rng.choice(tool.members),), "work") for call in calls)
+            steps, outcome = (*steps, reply), t.Delegated(tuple(delegations))
+        else:
+            steps, outcome = (*steps, t.ModelStep(AssistantMessage(turn.task_id))), t.Answered(turn.task_id)
+        return t.Report(key=KEY, number=turn.number, outcome=outcome, steps=steps)
+
+
+def assert_calls_are_whole(messages, *, except_last=False):
+    awaited = set()
+    for message in messages:
+        if isinstance(message, ToolMessage):
+            awaited.remove(message.call_id)
+        else:
+            assert not awaited
+            awaited = {call.id for call in getattr(message, "calls", ())}
+    assert except_last or not awaited
+
+
+@pytest.mark.parametrize("seed", range(40))
+async def test_every_task_gets_exactly_one_result_in_order(seed):
+    world = World(seed)
+    for _ in range(150):
+        roll, queued = world.rng.random(), world.store.queued()
+        if roll < 0.2 or not queued:
+            await world.act_as_a_client()
+        elif roll < 0.3 and world.reports:
+            await world.coordinate(world.rng.choice(list(world.reports.values())), faults=False)
+        else:
+            await world.deliver(world.rng.choice(queued), faults=True)
+
+    # Now only what the queues hold, and people's approvals, may move the session on.
+    while (queued := world.store.queued()) or (await world.state()).approvals():
+        if queued:
+            await world.deliver(world.rng.choice(queued), faults=False)
+        else:
+            await world.send(do.Decide((await world.state()).approvals()[0].id, t.Verdict(False)))
+
+    state, results = State(), []
+    async for _, entry in SessionLog(world.store, KEY).read():
+        for change in entry.changes:
+            state = apply(state, change)
+            assert_calls_are_whole(state.memory.history)
+            assert state.task is None or (state.task.model_calls <= 12 and state.task.moves <= 8)
+            results += [change.result] if isinstance(change, c.TaskFinished) else []
+    assert [result.task_id for result in results] == [task.task_id for task in world.submitted]
+    assert all(result.content == result.task_id for result in results if result.status == "done")
+    assert state == await world.state() and len(state.memory.history) <= 20
