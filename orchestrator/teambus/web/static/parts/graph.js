@@ -112,7 +112,7 @@ function across(from, to) {
 
 /** Between two members, by their far side. */
 function around(from, to) {
-  const bulge = Math.min(24 + (to.y - from.y) / 8, 48);
+  const bulge = Math.min((to.y - from.y) / 2.4, 80);
   const x = from.right + bulge;
   const label = [from.right + bulge * 0.75, (from.y + to.y) / 2];
   return { d: `M${from.right} ${from.y}C${x} ${from.y} ${x} ${to.y} ${to.right} ${to.y}`, label };
