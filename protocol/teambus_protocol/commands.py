@@ -96,6 +96,8 @@ class Begin(Wire, frozen=True, tag="begin"):
     memory: Memory
     shown: tuple[Message, ...] | None = None
     """What clients may read of that past, if not all of it."""
+    forked: bool = False
+    """It comes from another session, so the policy has already seen its requests."""
 
 
 class Delete(Wire, frozen=True, tag="delete"):

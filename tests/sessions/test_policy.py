@@ -4,9 +4,11 @@ import threading
 import msgspec
 import pytest
 
-from teambus import Agent, FunctionAgent, Policy, TaskFailed, Team
+from teambus import Agent, FunctionAgent, InvalidInput, Policy, TaskFailed, Team
 from teambus.coordinator import checks
 from teambus.testing import ScriptedModel, call
+from teambus_protocol.commands import Begin, Memory
+from teambus_protocol.messages import UserMessage
 from tests.support.commands import until
 from tests.support.desk import desk
 
@@ -83,3 +85,11 @@ async def test_on_agent_changed_runs_here_and_cannot_stall_a_session(ledger):
         await until(lambda: len(seen) == 3)
         assert (await team.run("who", session_id="s")).content == "billing: who"
     assert seen == [("triage", "orders"), ("orders", "triage"), ("triage", "billing")]
+
+
+async def test_a_history_that_a_caller_supplies_is_checked_too(ledger, client):
+    async with desk(policy=Policy(validate_input=lambda text: "bad" not in text), processes=False):
+        with pytest.raises(InvalidInput, match="earlier messages"):
+            await client._link.command("desk", "s", Begin(Memory(history=(UserMessage("bad words"),))))
+        await client._link.command("desk", "s", Begin(Memory(history=(UserMessage("good words"),))))
+        assert await client.session("desk", "s").history() == [UserMessage("good words")]

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import typing
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -149,7 +150,9 @@ def _wrapped(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def _hints(fn: Callable[..., Any]) -> Json:
     annotated = fn if inspect.isroutine(fn) else fn.__init__ if inspect.isclass(fn) else type(fn).__call__
-    return typing.get_type_hints(annotated, localns={"ToolContext": ToolContext}, include_extras=True)
+    # A function that was copied from a script has lost the globals that only its annotations name.
+    module = getattr(sys.modules.get(getattr(annotated, "__module__", "")), "__dict__", {})
+    return typing.get_type_hints(annotated, localns={"ToolContext": ToolContext, **module}, include_extras=True)
 
 
 def _nullable(annotation: Any) -> bool:

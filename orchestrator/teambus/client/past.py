@@ -37,7 +37,7 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
         which = "no finished task" if task_id is None else f"no finished task {task_id!r}"
         raise NotFound(f"The session {session_id!r} has {which} to fork from. `teambus tasks` lists its tasks.")
     shown = tuple(conversation[:count])
-    return Begin(found, None if shown == found.history else shown)
+    return Begin(found, None if shown == found.history else shown, forked=True)
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:

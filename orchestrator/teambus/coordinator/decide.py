@@ -11,6 +11,7 @@ from teambus.coordinator.state import State
 from teambus_protocol import changes as c
 from teambus_protocol import commands as do
 from teambus_protocol.errors import InvalidInput, NotFound
+from teambus_protocol.messages import UserMessage
 from teambus_protocol.results import Result
 from teambus_protocol.teams import Member, TeamSpec
 from teambus_protocol.turns import Report
@@ -82,6 +83,9 @@ def _obey(d: Decision, action: do.Action) -> None:
         case do.Begin():
             if state.exists:
                 raise InvalidInput(f"The session {d.session_id!r} already exists. Choose another id.")
+            requests = () if action.forked else (m.content for m in action.memory.history if isinstance(m, UserMessage))
+            if not all(d.allows("input", request) for request in requests):
+                raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
             d.record(c.SessionBegun(action))
         case do.Delete(idle_since):
             if idle_since is None or state.task is None:

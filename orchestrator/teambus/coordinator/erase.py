@@ -2,18 +2,24 @@
 
 import time
 
+from teambus.coordinator.replay import Replay
 from teambus_protocol import changes as c
 from teambus_protocol.journal import Journal
 from teambus_protocol.session_log import SessionLog
 from teambus_protocol.streams import NANOSECONDS
 
 
-async def erase_deleted(log: SessionLog) -> None:
-    """Removes all before the session's last deletion, whose entry stays as a fence against stale writers.
+async def erase_deleted(log: SessionLog, count: int) -> None:
+    """Removes all before the last of the session's `count` deletions, whose entry stays to fence stale writers.
 
     The log goes last, since it is the list of everything else: a run that is cut short can be done again.
     """
     store, names = log.store, log.store.names
+    oldest = Replay(log)
+    if first := await store.next(names.sessions, names.log(log.key), 0):
+        oldest.take(first.seq, await log.open(first))
+    if oldest.state.deletions >= count and oldest.base:
+        return
     deletions = [seq async for seq, entry in log.read() if c.SessionDeleted() in entry.changes]
     journals = await store.api(f"STREAM.INFO.{names.journals}")
     if not deletions or journals is None:

@@ -118,7 +118,7 @@ class SessionWriter:
                 if approval not in after.approvals():
                     await store.purge(self._names.registry, self._names.parked(approval.id))
         if replay.state.deletions > self._deletions_erased:
-            await erase_deleted(replay.log)
+            await erase_deleted(replay.log, replay.state.deletions)
             self._deletions_erased = replay.state.deletions
 
     def weight(self) -> int:

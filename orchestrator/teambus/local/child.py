@@ -11,6 +11,7 @@ import uvloop
 
 from teambus.client import locate
 from teambus.local import app, jobs
+from teambus.local.pickling import load_job
 from teambus_protocol.connect import client_class
 from teambus_protocol.errors import TeambusError
 from teambus_protocol.logs import log
@@ -43,7 +44,7 @@ def _read(orders: BinaryIO) -> tuple[jobs.Job, Settings]:
     sys.path[:], sys.argv[:], settings = pickle.load(orders)
     locate.in_use.append(settings)
     with app.importing():
-        return pickle.load(orders), settings
+        return load_job(orders), settings
 
 
 async def _serve(job: jobs.Job, settings: Settings, parent: socket.socket) -> None:

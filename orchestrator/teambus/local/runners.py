@@ -4,14 +4,12 @@ import asyncio
 import pickle
 import socket
 import sys
-from collections.abc import Iterator
-from typing import Any
 
 import anyio
-import cloudpickle
 
 from teambus.local.app import JobInApp
-from teambus.local.jobs import CoordinatorJob, Job, WorkerJob, serve
+from teambus.local.jobs import Job, serve
+from teambus.local.pickling import dump_job
 from teambus.local.process import Process
 from teambus.local.supervise import Supervised
 from teambus_protocol.errors import InvalidInput
@@ -25,7 +23,7 @@ class InChild(Supervised):
 
     def __init__(self, job: Job, source: JobInApp | None = None) -> None:
         super().__init__(job.label)
-        self._job = pickle.dumps(source) if source else _pickled(job)
+        self._job = dump_job(source or job)
         self._stdout = 2 if source else None  # A command's stdout is for results alone.
 
     async def run_on(self, settings: Settings) -> None:
@@ -91,33 +89,3 @@ class InProcess:
 
 
 Runner = InChild | InProcess
-
-
-def _pickled(job: Job) -> bytes:
-    try:
-        data: bytes = cloudpickle.dumps(job)
-    except Exception as error:
-        culprit = next((name for name, part in _parts(job) if not _can_pickle(part)), f"The {job.label}")
-        raise InvalidInput(
-            f"{culprit} cannot be copied to its process: {error}. Create that object inside the function, "
-            "or move the function to a module of its own, or pass processes=False to the team."
-        ) from None
-    return data
-
-
-def _parts(job: Job) -> Iterator[tuple[str, Any]]:
-    if isinstance(job, CoordinatorJob):
-        yield "The team's policy or output_type", job.checks
-    elif isinstance(job, WorkerJob):
-        for tool in getattr(job.agent, "tools", ()):
-            yield f"The tool {getattr(tool, '__name__', type(tool).__name__)!r} of {job.agent.name!r}", tool
-        for attribute, what in (("fn", "function"), ("model", "model")):
-            yield f"The {what} of {job.agent.name!r}", getattr(job.agent, attribute, None)
-
-
-def _can_pickle(value: object) -> bool:
-    try:
-        cloudpickle.dumps(value)
-    except Exception:
-        return False
-    return True

@@ -137,3 +137,43 @@ def test_without_a_server_debian_gets_its_package_and_other_systems_their_instal
     monkeypatch.setattr(nats_binary, "_system", lambda: "darwin")
     with pytest.raises(BusUnavailable, match="brew install nats-server"):
         nats_binary.nats_server()
+
+
+@pytest.mark.parametrize("header", ["", "from __future__ import annotations"])
+def test_a_scripts_own_types_reach_its_processes(cli, header):
+    script = f"""
+        {header}
+        import asyncio, dataclasses, datetime, enum
+        from typing import Literal
+        import msgspec, pydantic
+        from teambus import Agent, SwarmTeam, ToolContext
+        from teambus.testing import ScriptedModel, call
+
+        class Size(enum.Enum):
+            SMALL = "small"
+
+        @dataclasses.dataclass
+        class Box:
+            size: Size
+
+        class Parcel(msgspec.Struct, rename="camel"):
+            outer_box: Box
+            labels: list[str] = []
+
+            def describe(self):
+                return self.outer_box.size.name
+
+        class Address(pydantic.BaseModel):
+            city: str
+
+        def send(parcel: Parcel, to: Address, on: datetime.date, how: Literal["air", "sea"], ctx: ToolContext) -> str:
+            return f"{{parcel.describe()}} {{isinstance(parcel, Parcel)}} {{to.city}} {{on.year}} {{how}}"
+
+        parcel = {{"outerBox": {{"size": "small"}}}}
+        order = call("send", parcel=parcel, to={{"city": "Oslo"}}, on="2030-01-02", how="air")
+        agent = Agent("a", tools=[send], model=ScriptedModel([order, msgspec.json.encode(parcel).decode()]))
+        team = SwarmTeam([agent], output_type=Parcel)
+        print(asyncio.run(team.run("Go", session_id="s")).output == Parcel(Box(Size.SMALL)))
+        print(asyncio.run(team.session("s").history())[2].content)
+    """
+    assert cli.python(cli.write("script.py", script)).stdout == "True\nSMALL True Oslo 2030 air\n"
