@@ -1,0 +1,67 @@
+"""The README's and the manual's code runs, and so does the starter."""
+
+import re
+
+import pytest
+
+from tests.support.commands import ROOT
+from tests.support.model_server import Calls, ModelServer
+
+PAGES = ["README.md", "docs/teams.md", "docs/tools.md", "docs/sessions.md", "docs/models.md"]
+BLOCKS = {
+    f"{page}-{number}": code
+    for page in PAGES
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+}
+
+
+def help_desk_model(request):
+    tools = {offered["function"]["name"] for offered in request["tools"]}
+    results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
+    if not results:
+        return Calls(("transfer_to_orders", {}))
+    return Calls(("order_status", {"order_id": 1042})) if "order_status" in tools and len(results) == 1 else results[1]
+
+
+@pytest.fixture
+def model():
+    with ModelServer(help_desk_model) as server:
+        yield {"TEAMBUS_MODEL": "m", "OPENAI_BASE_URL": server.url}
+
+
+@pytest.mark.parametrize("name", BLOCKS)
+def test_a_block_of_the_manual_runs(name, cli, model):
+    done = cli.python(cli.write("example.py", BLOCKS[name]), env=model)
+    assert "Traceback" not in done.stderr
+    assert not name.startswith("README") or done.stdout == "Order 1042 left the depot this morning.\n"
+
+
+def test_the_manuals_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page.name, path)
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings], (
+                    page.name,
+                    anchor,
+                )
+
+
+def test_the_starter_answers_from_its_data(cli, model):
+    cli("init")
+    assert "nothing was written" in cli("init", status=2).stderr
+    (cli.folder / "orders.sql").write_text((cli.folder / "orders.sql").read_text().replace("espresso machine", "piano"))
+    cli.start("up", "helpdesk.py", "--serve", "shipping.py")
+    for question, agent, answer in (
+        ("Has my order 1042 been sent yet?", "orders", "(piano) is on its way"),
+        ("My lamp broke. Is there a warranty?", "policies", "two-year warranty"),
+        ("What does it cost to ship 3 kg to Japan?", "shipping", "€38.00"),
+        ("Who wrote Moby-Dick?", None, "This team can help with"),
+    ):
+        [result] = cli.json("submit", "helpdesk", question)
+        assert answer in result["content"] and [move["to_agent"] for move in result["transfers"]][:1] == [agent] * bool(
+            agent
+        )
+    assert "(piano)" in cli("run", "assistant.py", "Where is 1042?", env=model).stdout
