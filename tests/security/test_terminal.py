@@ -3,9 +3,11 @@ import json
 import os
 import pty
 import re
+import select
 import subprocess
 import sys
 
+from tests.support.commands import PATIENCE, wait_until
 from tests.support.model_server import Calls, ModelServer, failure
 
 # Set the title, clear the screen (in 7 and in 8 bits), rub out, return, and write right to left.
@@ -49,13 +51,18 @@ def reply(body):
 def on_a_terminal(cli, *arguments, env):
     ours, theirs = pty.openpty()
     options = {"cwd": cli.folder, "env": cli.environment(env | {"TERM": "xterm"}), "stdout": theirs, "stderr": theirs}
-    with subprocess.Popen([sys.executable, "-m", "teambus", *arguments], stdin=subprocess.DEVNULL, **options):
-        os.close(theirs)
-        shown = b""
+    process = subprocess.Popen([sys.executable, "-m", "teambus", *arguments], stdin=subprocess.DEVNULL, **options)
+    os.close(theirs)
+    shown = b""
+    try:
         with contextlib.suppress(OSError):  # How Linux says that the other side has closed.
-            while more := os.read(ours, 1 << 16):
+            while select.select([ours], [], [], PATIENCE)[0] and (more := os.read(ours, 1 << 16)):
                 shown += more
-    os.close(ours)
+        wait_until(lambda: process.poll() is not None, f"{arguments} to end, after {shown.decode()}")
+    finally:
+        process.kill()
+        process.wait()
+        os.close(ours)
     return shown.decode()
 
 
