@@ -62,11 +62,12 @@ class Deployment(System):
         return asyncio.run(ask())
 
     def _label(self, child: Child, pid: int) -> str:
-        """The shells that guard the launcher's children count as the launcher."""
+        """The fork server, and the shells that guard the launcher's children, count as the launcher."""
         if pid == child.pid or not (command := command_line(pid)):
             return child.name
         if Path(command[0]).name == SERVER:
             return SERVER
-        if command[-1].startswith(COORDINATOR):
+        title = " ".join(command).strip().removeprefix("teambus ")
+        if title.startswith(COORDINATOR):
             return COORDINATOR
-        return command[-1] if command[-1].startswith(WORKER) else child.name
+        return title if title.startswith(WORKER) else child.name

@@ -42,7 +42,7 @@ def descendants(pid):
     table = subprocess.run(["ps", "-ww", "-eo", "pid=,ppid=,args="], capture_output=True, text=True).stdout
     rows = [line.split(None, 2) for line in table.splitlines()]
     found, parents = {}, {pid}
-    while children := {int(row[0]): row[2] for row in rows if int(row[1]) in parents}:
+    while children := {int(row[0]): row[2].strip() for row in rows if int(row[1]) in parents}:
         found |= children
         parents = set(children)
     return found

@@ -15,6 +15,7 @@ from teambus_protocol.errors import InvalidInput
 from teambus_protocol.logs import LEVEL_VARIABLE
 
 if TYPE_CHECKING:
+    from teambus.local.forks import Forks
     from teambus.local.jobs import Job
     from teambus_protocol.settings import Settings
 
@@ -54,6 +55,8 @@ async def run(
     nats: Nats = None,
 ) -> None:
     """Start everything, run one task, and stop everything."""
+    forks = _early_forks()
+
     import anyio
 
     from teambus.client.handle import TaskHandle
@@ -65,7 +68,7 @@ async def run(
     message = check_message(message_from(text))
     team = App(app).team()
     task = Submission(team.name, message, session, id, None, {})
-    launch = Launch(team._plan(), Options(url=nats, app=app, services=serve or (), reset=reset_team))
+    launch = Launch(team._plan(), Options(url=nats, app=app, services=serve or (), reset=reset_team), forks)
     await launch.start()
     try:
         await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json)
@@ -86,6 +89,8 @@ async def up(
     nats: Nats = None,
 ) -> None:
     """Start the coordinator and a process for each local agent, and restart any that die."""
+    forks = _early_forks()
+
     from teambus.client.locate import DEFAULT_FOLDER
     from teambus.local.app import App
     from teambus.local.jobs import stop_on_signals
@@ -94,7 +99,7 @@ async def up(
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     plan = App(app).team()._plan()
     options = Options(nats, app, serve or (), replicas, DEFAULT_FOLDER, reset_team, patient=True, grace=math.inf)
-    launch = Launch(plan, options)
+    launch = Launch(plan, options, forks)
     await launch.start()
     try:
         stop = stop_on_signals()
@@ -144,6 +149,15 @@ async def worker(
     job = App(app).worker_job(agent)
     job.agent.check()
     await _serve(job, await _wait_for_bus(nats))
+
+
+def _early_forks() -> "Forks":
+    """The fork server loads while we import the APP. Children print to stderr, since stdout is for results alone."""
+    from teambus.local.forks import Forks
+
+    forks = Forks(stdout=2)
+    forks.start()
+    return forks
 
 
 async def _serve(job: "Job", settings: "Settings") -> None:

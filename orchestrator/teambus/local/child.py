@@ -1,4 +1,4 @@
-"""The main program of a child process. Its job comes by pickle from its parent, on a socket that is its stdin."""
+"""The main program of a child process. Its job comes by pickle from its launcher, on a socket of its own."""
 
 import os
 import pickle
@@ -8,25 +8,25 @@ import traceback
 from typing import BinaryIO
 
 import uvloop
+from setproctitle import setproctitle
 
 from teambus.client import locate
 from teambus.local import app, jobs
 from teambus.local.pickling import load_job
-from teambus_protocol.connect import client_class
 from teambus_protocol.errors import TeambusError
 from teambus_protocol.logs import log
 from teambus_protocol.settings import Settings
+from teambus_protocol.text import one_line
 
 
-def main() -> None:
-    parent = socket.socket(fileno=os.dup(0))
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    client_class()  # The parent is still starting the bus, so there is time to load this.
+def main(parent: socket.socket) -> int:
     status = 0
     try:
         with parent.makefile("rb") as orders:
             job, settings = _read(orders)
         uvloop.run(_serve(job, settings, parent))
+    except EOFError:  # The launcher gave up before it had a job for us.
+        pass
     except Exception as error:
         if not isinstance(error, TeambusError):
             traceback.print_exc()
@@ -37,11 +37,15 @@ def main() -> None:
             parent.sendall(said.encode(errors="replace"))
     sys.stdout.flush()
     sys.stderr.flush()
-    os._exit(status)  # A tool's abandoned thread must not keep the process alive.
+    return status
 
 
 def _read(orders: BinaryIO) -> tuple[jobs.Job, Settings]:
-    sys.path[:], sys.argv[:], settings = pickle.load(orders)
+    label, sys.path[:], sys.argv[:], folder, environment, settings = pickle.load(orders)
+    setproctitle(f"teambus {one_line(label)}")
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
     locate.in_use.append(settings)
     with app.importing():
         return load_job(orders), settings
@@ -55,7 +59,3 @@ async def _serve(job: jobs.Job, settings: Settings, parent: socket.socket) -> No
         parent.close()
 
     await jobs.serve(job, settings, jobs.stop_on_signals(), ready)
-
-
-if __name__ == "__main__":
-    main()

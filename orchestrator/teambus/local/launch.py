@@ -19,6 +19,7 @@ from teambus.local.app import JobInApp
 from teambus.local.buses import bus_for_team
 from teambus.local.callbacks import calling_back
 from teambus.local.define import define, meet_remote_agents
+from teambus.local.forks import Forks
 from teambus.local.jobs import Job, WorkerJob, first_error
 from teambus.local.runners import InChild, InProcess, Runner
 from teambus.teams.plan import Plan
@@ -51,7 +52,7 @@ class Launch:
     link: Link
     settings: Settings
 
-    def __init__(self, plan: Plan, options: Options) -> None:
+    def __init__(self, plan: Plan, options: Options, forks: Forks | None = None) -> None:
         app.refuse_while_importing()
         log()  # A wrong TEAMBUS_LOG is refused now, and not in the middle of a task.
         self._plan, self._options = plan, options
@@ -59,6 +60,7 @@ class Launch:
         """By the first queue that they serve."""
         self._retiring: set[asyncio.Task[None]] = set()
         self._exits = contextlib.AsyncExitStack()
+        self._forks = self._exits.enter_context(contextlib.closing(forks or Forks()))
 
     async def start(self) -> None:
         try:
@@ -75,9 +77,8 @@ class Launch:
         jobs: list[tuple[str, Job]] = [("", plan.coordinator), *plan.by_path.items()]
         once = {id(job): (part, job) for part, job in jobs}.values()
         own = [self._prepare(job, JobInApp(options.app, part) if options.app else None) for part, job in once]
-        for runners in self._runners.values():
-            for runner in runners:
-                runner.spawn()
+        if plan.processes:
+            self._forks.start()
 
         self.settings = await self._exits.enter_async_context(bus_for_team(options.url, options.folder))
         self.link = Link(self.settings)
@@ -138,7 +139,9 @@ class Launch:
         if isinstance(job, WorkerJob):
             job.agent.check()
         count = self._options.replicas
-        runners: list[Runner] = [InChild(job, source) if self._plan.processes else InProcess(job) for _ in range(count)]
+        runners: list[Runner] = [
+            InChild(self._forks, job, source) if self._plan.processes else InProcess(job) for _ in range(count)
+        ]
         self._runners[_slot(job)] = runners
         return runners
 

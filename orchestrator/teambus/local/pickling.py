@@ -33,7 +33,7 @@ def dump_job(job: Job | JobInApp) -> bytes:
 def load_job(file: BinaryIO) -> Job:
     """For a child, whose own `__main__` then gives way to a stand-in for its parent's."""
     unpickler, main = pickle.Unpickler(file), ModuleType("__main__")
-    sys.modules["teambus.local.child"], sys.modules["__main__"] = sys.modules["__main__"], main
+    sys.modules["__main__"] = main
     job: Job = unpickler.load()
     while names := unpickler.load():
         vars(main).update(names)

@@ -16,7 +16,7 @@ import msgspec
 from teambus.client import locate
 from teambus.local.nats_binary import nats_server
 from teambus.local.process import Process, dismiss, on_our_exit
-from teambus.local.supervise import Supervised
+from teambus.local.supervise import Child, Supervised
 from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.settings import Settings
 
@@ -63,7 +63,7 @@ class PrivateBus(Supervised):
         with open(self._folder / "nats.log", "wb", opener=_private) as log:
             return Process(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, umask=0o077)
 
-    async def _until_ready(self, process: Process) -> None:
+    async def _until_ready(self, process: Child) -> None:
         while not process.exited.is_set():
             with socket.socket() as probe:
                 if probe.connect_ex(("127.0.0.1", self._address.port)) == 0:

@@ -1,53 +1,48 @@
 """The two ways to run a job: in a child process, or in ours."""
 
 import asyncio
+import os
 import pickle
 import socket
 import sys
+from pathlib import Path
 
 import anyio
 
 from teambus.local.app import JobInApp
+from teambus.local.forks import Forked, Forks
 from teambus.local.jobs import Job, serve
 from teambus.local.pickling import dump_job
-from teambus.local.process import Process
-from teambus.local.supervise import Supervised
+from teambus.local.supervise import Child, Supervised
 from teambus_protocol.errors import InvalidInput
 from teambus_protocol.logs import log
 from teambus_protocol.settings import Settings
-from teambus_protocol.text import one_line
 
 
 class InChild(Supervised):
     _settings: Settings
 
-    def __init__(self, job: Job, source: JobInApp | None = None) -> None:
+    def __init__(self, forks: Forks, job: Job, source: JobInApp | None = None) -> None:
         super().__init__(job.label)
         self._job = dump_job(source or job)
-        self._stdout = 2 if source else None  # A command's stdout is for results alone.
+        self._forks, self._folder = forks, Path.cwd()
 
     async def run_on(self, settings: Settings) -> None:
         self._settings = settings
         await self.start()
 
-    def _spawn(self) -> Process:
+    def _spawn(self) -> Forked:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            # -P keeps a user's own json.py or worker.py from shadowing what we import. The label is for `ps`.
-            command = [sys.executable, "-P", "-u", "-m", "teambus.local.child", one_line(self.label)]
-            return Process(command, stdin=theirs, stdout=self._stdout)
+            return Forked(self._forks, theirs)
 
-    async def stop(self, grace: float) -> None:
-        try:
-            await super().stop(grace)
-        finally:
-            if self._process:
-                self._socket.close()
-
-    async def _until_ready(self, process: Process) -> None:
+    async def _until_ready(self, process: Child) -> None:
         reader, writer = await asyncio.open_connection(sock=self._socket)
         try:
-            writer.write(pickle.dumps((sys.path, sys.argv, self._settings)) + self._job)
+            writer.write(
+                pickle.dumps((self.label, sys.path, sys.argv, self._folder, dict(os.environ), self._settings))
+                + self._job
+            )
             said = await reader.read()
         except OSError:
             said = b""
@@ -63,9 +58,6 @@ class InProcess:
     def __init__(self, job: Job) -> None:
         self._job, self._stop = job, asyncio.Event()
         self._serving: asyncio.Task[None] | None = None
-
-    def spawn(self) -> None:
-        pass
 
     async def run_on(self, settings: Settings) -> None:
         ready = asyncio.get_running_loop().create_future()

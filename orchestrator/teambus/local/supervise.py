@@ -6,31 +6,30 @@ from abc import ABC, abstractmethod
 
 import anyio
 
+from teambus.local.forks import Forked
 from teambus.local.process import Process
 from teambus_protocol.errors import TeambusError
 from teambus_protocol.logs import log
+
+Child = Process | Forked
 
 
 class Supervised(ABC):
     def __init__(self, label: str) -> None:
         self.label = label
-        self._process: Process | None = None
+        self._process: Child | None = None
         self._watching: asyncio.Task[None] | None = None
 
     @abstractmethod
-    def _spawn(self) -> Process: ...
+    def _spawn(self) -> Child: ...
 
     @abstractmethod
-    async def _until_ready(self, process: Process) -> None:
+    async def _until_ready(self, process: Child) -> None:
         """Raises `TeambusError` if the process ends first."""
 
-    def spawn(self) -> Process:
-        """May be called ahead of `start`, so that several processes load at once."""
-        self._process = self._process or self._spawn()
-        return self._process
-
     async def start(self) -> None:
-        await self._until_ready(self.spawn())
+        self._process = self._spawn()
+        await self._until_ready(self._process)
         # It outlives the call that started it, and so belongs to no task group. `stop` ends it.
         self._watching = asyncio.create_task(self._restart_when_dead())
 
