@@ -77,14 +77,15 @@ async def connect(settings: Settings, name: str, *, reconnected: Callback, close
                 max_outstanding_pings=3,
                 **login,
             )
-            # nats-py also returns when the server hangs up without a word.
             if established := client.is_connected:
                 return client
+            refusal = ConnectionResetError()  # nats-py also returns when the server hangs up without a word.
     except Exception as error:
         refusal = error
     with contextlib.suppress(Exception), anyio.move_on_after(0.5):
         await client.close()
-    raise BusUnavailable(f"Cannot use the bus at {shown}: {_refusal(refusal, bool(login)) or _absence(refusal)}")
+    explanation = _refusal(refusal, bool(login)) or _absence(refusal, secure=tls is not None)
+    raise BusUnavailable(f"Cannot use the bus at {shown}: {explanation}")
 
 
 def client_class() -> "type[Client]":
@@ -206,6 +207,9 @@ def _refusal(error: Exception | None, has_login: bool) -> str | None:
     return None
 
 
-def _absence(error: Exception | None) -> str:
+def _absence(error: Exception | None, *, secure: bool) -> str:
+    if secure and isinstance(error, BrokenPipeError | ConnectionResetError):
+        # In TLS 1.3 our certificate is judged after our side of the handshake, and the alert is lost if we write first.
+        return "it hung up. If it asks for a client certificate, check NATS_CERT and NATS_KEY."
     cause = (error.strerror if isinstance(error, OSError) else str(error or "")) or "no answer"
     return f"{cause}. Start a server there (nats-server -js), or correct NATS_URL or --nats."
