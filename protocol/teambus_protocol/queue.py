@@ -39,6 +39,12 @@ class Delivery:
         self._slots: Slots | None = slots
         slots.free -= 1
 
+    @property
+    def was_last(self) -> bool:
+        """This is its first delivery, and the queue had nothing behind it."""
+        deliveries, _, _, _, behind = _numbers_in(self.receipt)
+        return deliveries == 1 and not behind
+
     def vacate(self) -> None:
         """Frees the slot, and keeps the lease."""
         if slots := self._slots:
@@ -156,8 +162,7 @@ class Queue:
         self._owed = max(self._owed - 1, 0)
         if not self._owed:
             self._wake.set()
-        tokens = message.reply.split(".")
-        seq = int(tokens[5 if len(tokens) == 9 else 7])
+        seq = _numbers_in(message.reply)[1]
         if held := self._held.get(seq):  # After an outage the server may hand us what we already hold.
             held.receipt = message.reply
             return None
@@ -179,3 +184,9 @@ class Queue:
             due = time.monotonic() - self._lease / 6
             for delivery in [held for held in self._held.values() if held.renewed < due]:
                 await delivery.renew()
+
+
+def _numbers_in(receipt: str) -> list[int]:
+    """How often the message was delivered, its stream and consumer sequences, its time, and how many wait behind it."""
+    tokens = receipt.split(".")
+    return [int(token) for token in (tokens[4:] if len(tokens) == 9 else tokens[6:11])]

@@ -126,5 +126,5 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
     kinds = [subject.split(".")[2] for subject in ours]
     writes = sum(kind in ("task", "inbox", "log", "turn", "journal") for kind in kinds)
     assert writes == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
-    assert sum(".STREAM.MSG.GET." in subject for subject in ours) <= 10 * 3
+    assert sum(".STREAM.MSG.GET." in subject for subject in ours) <= 10 * 2
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours)

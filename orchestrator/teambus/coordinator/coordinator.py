@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from typing import TYPE_CHECKING
 
@@ -77,7 +78,8 @@ class Coordinator:
         async with self._sessions.borrow(self._names.key_in(delivery.message.subject)) as session:
             team = await self._current_team()
             delivery.vacate()  # A slow validator must not keep other sessions from their commands.
-            reached = await session.take_commands(team)
+            # Later commands are taken before any turn is sent, so that a task which is already cancelled never starts.
+            reached = await session.take_commands(team, delivery.message.seq if delivery.was_last else math.inf)
             await session.send(team)
         if reached >= delivery.message.seq:
             await delivery.ack()
@@ -140,7 +142,7 @@ class Coordinator:
                 t.turn and t.turn.number == number for t in state.threads().values()
             ):
                 await self._store.delete(self._names.turns, stored.seq)
-        return float("inf")
+        return math.inf
 
     def _team_changed(self) -> None:
         self._team_is_stale = True

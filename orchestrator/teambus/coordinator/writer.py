@@ -1,6 +1,7 @@
 """One session in a coordinator: load, decide, store, then send."""
 
 import asyncio
+import math
 import time
 from typing import Any, assert_never
 
@@ -38,15 +39,16 @@ class SessionWriter:
         """Entries that we stored and have yet to publish, each between the states before and after it."""
         self._deletions_erased = 0
 
-    async def take_commands(self, team: TeamSpec) -> int:
-        """Takes all that waits in the inbox, oldest first, and returns the sequence reached."""
+    async def take_commands(self, team: TeamSpec, until: float = math.inf) -> int:
+        """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
         reached = self.replay.admitted
-        while stored := await self._store.next(self._names.inboxes, self._names.inbox(self._key), reached):
+        inboxes, subject = self._names.inboxes, self._names.inbox(self._key)
+        while reached < until and (stored := await self._store.next(inboxes, subject, reached)):
             try:
                 command: Command = await codec.unpack(self._store, stored.data, Command)
             except codec.Undecodable as error:
-                await codec.set_aside(self._store, self._names.inboxes, stored, error)
-                await self._store.delete(self._names.inboxes, stored.seq)
+                await codec.set_aside(self._store, inboxes, stored, error)
+                await self._store.delete(inboxes, stored.seq)
             else:
                 await self.take(team, command.action, command, stored.seq)
             reached = max(stored.seq, self.replay.admitted)
