@@ -37,13 +37,16 @@ class Bus:
         self.on_reconnect: set[Callable[[], None]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
-        self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+        self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
+        """By reply subject: the subject that was asked, and the reply to come."""
         self._closed = asyncio.Event()
 
     @classmethod
     async def open(cls, settings: Settings, name: str) -> "Bus":
         bus = cls(settings)
-        bus._nats = await connect(settings, f"teambus {name}", reconnected=bus._reconnected, closed=bus._on_closed)
+        bus._nats = await connect(
+            settings, f"teambus {name}", reconnected=bus._reconnected, closed=bus._on_closed, denied=bus._denied
+        )
         await bus._nats.subscribe(bus._replies + "*", cb=bus._on_reply, pending_bytes_limit=0)
         return bus
 
@@ -84,7 +87,8 @@ class Bus:
     async def request(self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None) -> bytes:
         reply = f"{self._replies}{next(self._numbers)}"
         loop = asyncio.get_running_loop()
-        self._waiting[reply] = future = loop.create_future()
+        future: asyncio.Future[Msg | None] = loop.create_future()
+        self._waiting[reply] = subject, future
         timer = loop.call_later(timeout, _resolve, future, None)
         try:
             await self.publish(subject, data, reply, headers)
@@ -132,11 +136,20 @@ class Bus:
                 await subscription.unsubscribe()
 
     async def _on_reply(self, message: "Msg") -> None:
-        if future := self._waiting.get(message.subject):
-            _resolve(future, message)
+        if waiting := self._waiting.get(message.subject):
+            _resolve(waiting[1], message)
+
+    def _denied(self, subject: str) -> bool:
+        """The server drops such a request, so to send it again would only wait for ever."""
+        doomed = [(asked, future) for asked, future in self._waiting.values() if asked.lower() == subject]
+        for asked, future in doomed:
+            if not future.done():
+                remedy = "Log in as a user of this role, or allow that subject, and check TEAMBUS_NAMESPACE."
+                future.set_exception(BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
+        return bool(doomed)
 
     async def _reconnected(self) -> None:
-        for future in self._waiting.values():  # Their replies went to the old connection, if anywhere.
+        for _, future in self._waiting.values():  # Their replies went to the old connection, if anywhere.
             _resolve(future, None)
         for callback in list(self.on_reconnect):
             callback()

@@ -27,6 +27,10 @@ class UnknownVersion(Undecodable):
     """A message comes from another version of teambus."""
 
 
+class Misshapen(Undecodable):
+    """A message has our version, and not the shape that we know."""
+
+
 class Parts(msgspec.Struct, frozen=True):
     stream: str
     seqs: list[int]
@@ -91,7 +95,7 @@ def _open(data: bytes, kind: Any) -> Envelope[Any]:
         except (ValueError, RecursionError):
             raise Undecodable(f"The message is not teambus JSON: {error}") from None
         if envelope.v == VERSION:
-            raise Undecodable(f"The message is damaged: {error}") from None
+            raise Misshapen(f"The message is damaged, or from a newer teambus: {error}") from None
     if envelope.v != VERSION:
         raise UnknownVersion(f"The message has format version {envelope.v}, and this is {VERSION}. Upgrade teambus.")
     return envelope

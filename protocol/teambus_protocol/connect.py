@@ -27,8 +27,13 @@ _CREDENTIALS = rb"(?s).*BEGIN NATS USER JWT-+\n[\w.-]+\n.*BEGIN USER NKEY SEED-+
 _LOGINS = "NATS_TOKEN, NATS_USER and NATS_PASSWORD, NATS_NKEY or NATS_CREDS"
 
 
-async def connect(settings: Settings, name: str, *, reconnected: Callback, closed: Callback) -> "Client":
-    """A connection that, once made, reconnects forever."""
+async def connect(
+    settings: Settings, name: str, *, reconnected: Callback, closed: Callback, denied: Callable[[str], bool]
+) -> "Client":
+    """A connection that, once made, reconnects forever.
+
+    `denied` gets each subject, in lower case, that we may not publish to, and says whether it has told anyone.
+    """
     addresses = _addresses(settings.url)
     # nats-py gets the credentials apart from the addresses, so that no message of its own can show them.
     servers = [f"{url.scheme}://{url.netloc.rpartition('@')[2]}" + ("" if url.port else ":4222") for url in addresses]
@@ -50,7 +55,9 @@ async def connect(settings: Settings, name: str, *, reconnected: Callback, close
             if failures >= 2 * len(servers):
                 connecting.cancel()
         elif client.is_connected:
-            log().warning("bus error", error=str(error))
+            subject = re.search(r'permissions violation for publish to "([^"]+)"', str(error).lower())
+            if not (subject and denied(subject[1])):
+                log().warning("bus error", error=str(error))
         elif (cause := _refusal(error, bool(login))) and cause not in reported:
             reported.add(cause)
             log().error("cannot reconnect to the bus, and will keep trying", url=shown, cause=cause)

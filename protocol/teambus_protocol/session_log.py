@@ -34,7 +34,7 @@ class SessionLog:
     async def open(self, stored: Stored) -> Entry:
         try:
             entry: Entry = await codec.unpack(self.store, stored.data, Entry)
-        except codec.UnknownVersion:
+        except (codec.UnknownVersion, codec.Misshapen):
             raise  # It has a meaning that we do not know, so to go on without it would corrupt the session.
         except codec.Undecodable as error:
             log().error(

@@ -7,7 +7,7 @@ import os
 import nats
 import pytest
 
-from teambus import NotFound, TaskConflict, WaitTimeout
+from teambus import NotFound, TaskConflict, TeambusError, WaitTimeout
 from teambus.client.submit import Submission
 from tests.support.commands import until
 from tests.support.desk import APP
@@ -128,3 +128,16 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
     assert writes == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
     assert sum(".STREAM.MSG.GET." in subject for subject in ours) <= 10 * 2
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours)
+
+
+@pytest.mark.parametrize("entry", [b'{"v":2,"body":{}}', b'{"v":1,"body":{"changes":[{"type":"from_the_future"}]}}'])
+async def test_a_log_entry_from_a_newer_release_stops_its_own_session_and_no_other(team, client, entry):
+    await client.run("desk", "hello", session_id="s")
+    store = await client._link.store()
+    await store.append(store.names.log("desk.s"), entry)
+    await client.submit("desk", "must not run", session_id="s")
+    team.wait_for("could not be handled")
+    with pytest.raises(TeambusError, match="teambus"):
+        await client.session("desk", "s").history()
+    assert (await client.run("desk", "hello")).status == "done"
+    assert (await store.last(store.names.sessions, store.names.log("desk.s"))).data == entry

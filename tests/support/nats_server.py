@@ -79,7 +79,6 @@ def shared_server(folder):
     from testcontainers.community.nats import NatsContainer
 
     container = NatsContainer(IMAGE).with_command("-js -m 8222")
-    for port in (4222, 8222):
-        container.with_bind_ports(port, ("127.0.0.1", None))
+    container.ports = dict.fromkeys(container.ports, ("127.0.0.1", None))  # `with_bind_ports` takes no address.
     with container:
         yield container.nats_uri()
