@@ -3,6 +3,7 @@ import itertools
 import socket
 import threading
 import time
+from contextlib import suppress
 from email.utils import formatdate
 
 import aiohttp
@@ -50,6 +51,23 @@ async def test_a_passing_fault_is_retried_and_its_text_retracted(fault):
 
 async def test_a_reply_that_was_whole_survives_a_dropped_connection():
     assert (await answered(Raw([chunk({"content": "Whole"}, "stop")], drop=True), "Again")).message.content == "Whole"
+
+
+async def test_a_kept_connection_that_was_hung_up_costs_no_retry():
+    async def answer_once(reader, writer):
+        await reader.readuntil(b"Hello")
+        body = chunk({"content": "Hi"}, "stop").encode()
+        writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
+        with suppress(asyncio.IncompleteReadError):
+            await reader.readuntil(b"POST")
+        writer.close()
+
+    async with await asyncio.start_server(answer_once, "127.0.0.1") as server:
+        model = OpenAIChat("m", base_url=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", retries=0)
+        await model.open()
+        answers = [(await ask(model)).message.content for _ in range(3)]
+        await model.close()
+    assert answers == ["Hi"] * 3
 
 
 async def test_retries_end_with_the_servers_words():

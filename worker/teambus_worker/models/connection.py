@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from contextlib import suppress
+from functools import partial
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -49,13 +50,8 @@ class Connection:
 
     async def post(self, body: bytes, reply: Reply) -> None:
         """Fills in `reply` to its end, or raises `Failed`. Cancelling this closes the stream."""
-        url, headers = self.endpoint.url, self.endpoint.headers
         try:
-            async with (
-                self._gate,
-                # A redirect would take the prompt, and any key in a header of its own, to a host that nobody named.
-                self._session.post(url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False) as answer,
-            ):
+            async with self._gate, await self._send(body) as answer:
                 self.has_answered = True
                 if answer.status != 200:
                     raise refusal(answer.status, await _read_error(answer.content), answer.headers)
@@ -63,6 +59,18 @@ class Connection:
         except (aiohttp.ClientError, OSError) as error:
             if not reply.finish_reason:  # After that, only the token counts can be missing.
                 raise self._explained(error) from None
+
+    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
+        url, headers = self.endpoint.url, self.endpoint.headers
+        # A redirect would take the prompt, and any key in a header of its own, to a host that nobody named.
+        send = partial(self._session.post, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False)
+        try:
+            return await send()
+        except (aiohttp.ClientOSError, aiohttp.ClientConnectionResetError, aiohttp.ServerDisconnectedError) as error:
+            if not self.has_answered or isinstance(error, aiohttp.ClientConnectorError):
+                raise
+        # llama.cpp hangs up after each stream without saying so, and a call that follows at once finds a dead line.
+        return await send()
 
     def _explained(self, error: Exception) -> Failed:
         match error:
