@@ -204,3 +204,20 @@ async def test_a_reply_that_is_aimed_at_a_session_log_lands_there_and_is_skipped
         assert (await client.run("echo", "after", session_id="s")).content == "after"
         history = await client.session("echo", "s").history()
         assert [message.content for message in history] == ["before", "before", "after", "after"]
+
+
+@pytest.mark.parametrize(
+    ("role", "command", "changes"),
+    [
+        ("worker", ("submit", "echo", "hello"), {}),
+        ("client", ("submit", "echo", "hello"), {"TEAMBUS_NAMESPACE": "other"}),
+        ("client", ("coordinator", DESK), {}),
+        ("client", ("worker", f"{DESK}:shouter"), {}),
+    ],
+)
+async def test_a_user_that_is_denied_something_is_told_what(server, cli, role, command, changes):
+    async with store_of("coordinator", server) as store:
+        await define(store, echoing()._plan().spec, reset=False)
+    [line] = cli(*command, env=roles.environment(role, server.url) | changes, status=3).stderr.splitlines()
+    assert "does not let this user publish to" in line
+    assert len(violations(server)) == 1
