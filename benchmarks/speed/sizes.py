@@ -27,11 +27,11 @@ class Sizes:
 
 
 FULL = Sizes(
-    rounds=5,
+    rounds=15,
     repeats=3,
-    busy_seconds=2.5,
-    single_seconds=1,
-    cold_starts=7,
+    busy_seconds=1.5,
+    single_seconds=0.6,
+    cold_starts=11,
     idle_seconds=5,
     burst=1000,
     few_sessions=1000,

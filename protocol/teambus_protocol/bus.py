@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import anyio
@@ -13,9 +13,9 @@ from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.ids import new_id
 from teambus_protocol.names import Names
 from teambus_protocol.settings import Settings
+from teambus_protocol.wire import Connection
 
 if TYPE_CHECKING:
-    from nats.aio.client import Client
     from nats.aio.msg import Msg
 
 
@@ -28,7 +28,7 @@ class NobodyListens(NoReply):
 
 
 class Bus:
-    _nats: "Client"
+    _nats: Connection
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -40,6 +40,7 @@ class Bus:
         self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
         """By reply subject: the subject that was asked, and the reply to come."""
         self._closed = asyncio.Event()
+        self._listening = contextlib.AsyncExitStack()
 
     @classmethod
     async def open(cls, settings: Settings, name: str) -> "Bus":
@@ -47,12 +48,13 @@ class Bus:
         bus._nats = await connect(
             settings, f"teambus {name}", reconnected=bus._reconnected, closed=bus._on_closed, denied=bus._denied
         )
-        await bus._nats.subscribe(bus._replies + "*", cb=bus._on_reply, pending_bytes_limit=0)
+        await bus._listening.enter_async_context(bus.subscribed(bus._replies + "*", bus._on_reply))
         return bus
 
     async def close(self) -> None:
         with anyio.move_on_after(2, shield=True), contextlib.suppress(OSError):
             await self._nats.close()
+        await self._listening.aclose()
 
     async def fail_when_closed(self) -> None:
         """The server ends a connection for good when, say, its credentials are revoked."""
@@ -76,11 +78,17 @@ class Bus:
         return f"_INBOX.{self.instance}.{next(self._numbers)}"
 
     async def publish(
-        self, subject: str, data: bytes = b"", reply: str = "", headers: dict[str, str] | None = None
+        self,
+        subject: str,
+        data: bytes = b"",
+        reply: str = "",
+        headers: dict[str, str] | None = None,
+        *,
+        hurry: bool = True,
     ) -> None:
         """Sends at most once. Nothing is kept for later while the bus is away: senders that care try again."""
         if self._nats.is_connected:
-            await self._nats.publish(subject, data, reply, headers)
+            self._nats.send(subject, data, reply, headers, hurry)
         elif self._nats.is_closed:
             raise self._gone()
 
@@ -119,23 +127,15 @@ class Bus:
                 await anyio.sleep_forever()
         return replies
 
-    @contextlib.asynccontextmanager
-    async def subscribed(self, subject: str, handle: Callable[["Msg"], object], group: str = "") -> AsyncIterator[None]:
-        """`handle` is synchronous because a subscription's messages are handled one at a time."""
-
-        async def deliver(message: "Msg") -> None:
-            handle(message)
-
+    def subscribed(
+        self, subject: str, handle: Callable[["Msg"], object], group: str = ""
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        """`handle` is synchronous, and is called as each message is read."""
         if self._nats.is_closed:
             raise self._gone()
-        subscription = await self._nats.subscribe(subject, group, cb=deliver, pending_bytes_limit=0)
-        try:
-            yield
-        finally:
-            if not self._nats.is_closed:
-                await subscription.unsubscribe()
+        return self._nats.handling(subject, group, handle)
 
-    async def _on_reply(self, message: "Msg") -> None:
+    def _on_reply(self, message: "Msg") -> None:
         if waiting := self._waiting.get(message.subject):
             _resolve(waiting[1], message)
 

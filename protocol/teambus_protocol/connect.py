@@ -4,10 +4,9 @@ import contextlib
 import logging
 import re
 import ssl
-import sys
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import anyio
@@ -15,9 +14,7 @@ import anyio
 from teambus_protocol.errors import BusUnavailable, InvalidInput
 from teambus_protocol.logs import log
 from teambus_protocol.settings import Settings
-
-if TYPE_CHECKING:
-    from nats.aio.client import Client
+from teambus_protocol.wire import Connection
 
 CONNECT_SECONDS = 3.0
 Callback = Callable[[], Awaitable[None]]
@@ -29,7 +26,7 @@ _LOGINS = "NATS_TOKEN, NATS_USER and NATS_PASSWORD, NATS_NKEY or NATS_CREDS"
 
 async def connect(
     settings: Settings, name: str, *, reconnected: Callback, closed: Callback, denied: Callable[[str], bool]
-) -> "Client":
+) -> Connection:
     """A connection that, once made, reconnects forever.
 
     `denied` gets each subject, in lower case, that we may not publish to, and says whether it has told anyone.
@@ -41,7 +38,7 @@ async def connect(
     tls = _tls(settings) if settings.ca or settings.cert or settings.key or _ask_for_tls(addresses) else None
     shown = ", ".join(servers)
     logging.getLogger("asyncio").addFilter(_is_worth_showing)
-    client = client_class()()
+    client = Connection()
     refusal: Exception | None = None
     failures, established = 0, False
     reported = set[str]()
@@ -93,19 +90,6 @@ async def connect(
         await client.close()
     explanation = _refusal(refusal, bool(login)) or _absence(refusal, secure=tls is not None)
     raise BusUnavailable(f"Cannot use the bus at {shown}: {explanation}")
-
-
-def client_class() -> "type[Client]":
-    # nats-py imports aiohttp, if it can, for WebSockets, which we do not use. That would double a command's start-up.
-    hide = "aiohttp" not in sys.modules and "nats" not in sys.modules
-    if hide:
-        sys.modules["aiohttp"] = None  # type: ignore[assignment]
-    try:
-        from nats.aio.client import Client
-    finally:
-        if hide:
-            del sys.modules["aiohttp"]
-    return Client
 
 
 def _is_worth_showing(record: logging.LogRecord) -> bool:

@@ -1,7 +1,6 @@
 """Events: the public view of a session's log."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from msgspec import Struct
 
@@ -46,60 +45,81 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
 
 
 def events_of(seq: int, entry: c.Entry) -> list[Event]:
-    described = (fields for change in entry.changes for fields in _describe(change))
-    common: Json = {"v": 1, "team": entry.team, "session_id": entry.session_id, "task_id": None, "at": entry.at}
-    return [Event(**{**common, **fields}, id=f"{seq}.{index}") for index, fields in enumerate(described)]
+    events: list[Event] = []
+    for change in entry.changes:
+        for fields in _describe(change):
+            fields.setdefault("at", entry.at)
+            fields.setdefault("task_id", getattr(change, "task_id", None))
+            events.append(Event(v=1, team=entry.team, session_id=entry.session_id, id=f"{seq}.{len(events)}", **fields))
+    return events
 
 
 def _describe(change: c.Change) -> Iterator[Json]:
-    def event(type: str, **fields: Any) -> Json:
-        return {"type": type, "task_id": getattr(change, "task_id", None), **fields}
-
     def shown(text: str) -> str | None:
         return None if getattr(change, "guarded", False) else text
 
     match change:
         case c.TurnOpened(turn=turn):
-            yield event("turn_started", agent_name=turn.agent_name, turn=turn.number)
+            yield {"type": "turn_started", "agent_name": turn.agent_name, "turn": turn.number}
         case c.TurnEnded(agent_name=name, number=number):
             if change.recoveries:
-                yield event("recovery", agent_name=name, turn=number, count=change.recoveries)
+                yield {"type": "recovery", "agent_name": name, "turn": number, "count": change.recoveries}
             for fields in _describe_steps(change.steps, change.guarded):
-                yield event(agent_name=name, turn=number, **fields)
-            yield event("turn_finished", agent_name=name, turn=number)
+                yield fields | {"agent_name": name, "turn": number}
+            yield {"type": "turn_finished", "agent_name": name, "turn": number}
         case c.TransferMade():
-            yield event("transfer", from_agent=change.from_agent, to_agent=change.to_agent)
+            yield {"type": "transfer", "from_agent": change.from_agent, "to_agent": change.to_agent}
         case c.TaskAccepted(task):
-            yield event("task_accepted", task_id=task.task_id, content=task.message)
+            yield {"type": "task_accepted", "task_id": task.task_id, "content": task.message}
         case c.TaskStarted():
-            yield event("task_started")
+            yield {"type": "task_started"}
         case c.TaskFinished(result):
-            yield event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
+            yield {
+                "type": "task_finished",
+                "task_id": result.task_id,
+                "agent_name": result.agent_name,
+                "result": result,
+            }
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
-            yield event("delegation", from_agent=change.from_agent, to_agent=work.label, content=shown(work.request))
+            yield {
+                "type": "delegation",
+                "from_agent": change.from_agent,
+                "to_agent": work.label,
+                "content": shown(work.request),
+            }
         case c.MemberReturned(response=response):
             content = shown(response.content)
-            yield event("member_response", agent_name=response.agent_name, content=content, error=response.error)
+            yield {
+                "type": "member_response",
+                "agent_name": response.agent_name,
+                "content": content,
+                "error": response.error,
+            }
         case c.Reasoned():
-            yield event("reasoning", agent_name=change.agent_name, content=shown(change.content))
+            yield {"type": "reasoning", "agent_name": change.agent_name, "content": shown(change.content)}
         case c.ApprovalRequested(approval=approval):
-            yield event("approval_requested", **_about(approval), arguments=approval.arguments)
+            yield dict(type="approval_requested", **_about(approval), arguments=approval.arguments)
         case c.ApprovalDecided(approval=approval, verdict=verdict):
-            yield event("approval_decided", **_about(approval), approved=verdict.approved, reason=verdict.reason)
+            yield dict(type="approval_decided", **_about(approval), approved=verdict.approved, reason=verdict.reason)
         case c.AgentChanged():
-            yield event("agent_changed", from_agent=change.from_agent, to_agent=change.to_agent, reason=change.reason)
+            yield {
+                "type": "agent_changed",
+                "from_agent": change.from_agent,
+                "to_agent": change.to_agent,
+                "reason": change.reason,
+            }
         case c.AgentRepointed():
-            yield event("agent_ref_changed", from_agent=change.agent_name, to_agent=change.target.name)
+            yield {"type": "agent_ref_changed", "from_agent": change.agent_name, "to_agent": change.target.name}
         case c.Emitted():
-            yield event("emit", agent_name=change.agent_name, content=change.content)
+            yield {"type": "emit", "agent_name": change.agent_name, "content": change.content}
         case c.OutputCancelled():
-            yield event("output_cancelled")
+            yield {"type": "output_cancelled"}
         case c.BanSet(banned):
-            yield event("ban" if banned else "unban")
+            yield {"type": "ban" if banned else "unban"}
         case c.SessionBegun():
-            yield event("session_begun")
+            yield {"type": "session_begun"}
         case c.SessionDeleted():
-            yield event("session_deleted")
+            yield {"type": "session_deleted"}
 
 
 def _about(approval: c.Approval) -> Json:

@@ -78,7 +78,8 @@ class _Stderr:
 
 
 def _defuse(_logger: object, _method: str, fields: "EventDict") -> "EventDict":
-    return {key: printable(encodable(value)) if isinstance(value, str) else value for key, value in fields.items()}
+    odd = {key: value for key, value in fields.items() if isinstance(value, str) and not value.isprintable()}
+    return {**fields, **{key: printable(encodable(value)) for key, value in odd.items()}}
 
 
 def _as_json(_logger: object, _method: str, fields: "EventDict") -> str:

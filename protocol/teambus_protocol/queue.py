@@ -54,7 +54,7 @@ class Delivery:
                 wake()
 
     async def ack(self) -> None:
-        await self._bus.publish(self.receipt, b"+ACK")
+        await self._bus.publish(self.receipt, b"+ACK", hurry=False)
 
     async def give_back(self, delay: float = 0) -> None:
         await self._bus.publish(self.receipt, b'-NAK {"delay":%d}' % (delay * NANOSECONDS) if delay else b"-NAK")
@@ -103,11 +103,11 @@ class Queue:
         await self._create()
         async with anyio.create_task_group() as renewing:
             renewing.start_soon(self._renew_leases)
-            async with anyio.create_task_group() as handlers:
+            async with asyncio.TaskGroup() as handlers:  # anyio's costs several times as much for each task.
 
                 def receive(message: "Msg") -> None:
                     if delivery := self._accept(message):
-                        handlers.start_soon(self._handle, handle, delivery)
+                        handlers.create_task(self._handle(handle, delivery))
 
                 inbox = self._bus.new_inbox()
                 async with self._bus.subscribed(inbox, receive):

@@ -1,6 +1,7 @@
 """What a coordinator and a worker say to each other: a turn, its steps and its outcome."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, Literal
 
 from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec, Wire, unanswered
@@ -112,6 +113,8 @@ Step = ModelStep | ToolStep | FunctionStep
 
 def in_call_order(steps: Sequence[Step], before: tuple[Message, ...]) -> tuple[Step, ...]:
     """Tools finish, and are journalled, in any order. Their results and their changes count in the order called."""
+    if not any(isinstance(one, ToolStep) and isinstance(other, ToolStep) for one, other in pairwise(steps)):
+        return tuple(steps)
     position = {call.id: (-1, index) for index, call in enumerate(unanswered(before))}
     keyed: list[tuple[tuple[int, int], Step]] = []
     for at, step in enumerate(steps):

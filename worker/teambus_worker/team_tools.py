@@ -85,21 +85,24 @@ async def settle(work: Work) -> Transferred | Delegated | None:
         for step in answers:
             await work.record(step)
         return None
-    work.conclude(answers)
+    work.keep((*work.steps, *answers))
     if delegations:
         return Delegated(tuple(delegations))
     first, *others = [step for step in work.steps if isinstance(step, ToolStep) and step.transfer]
     not_made = f"This transfer was not made: the conversation went to {first.transfer}."
-    work.steps = tuple(
-        replace(step, transfer=None, message=replace(step.message, content=not_made)) if step in others else step
-        for step in work.steps
+    work.keep(
+        [
+            replace(step, transfer=None, message=replace(step.message, content=not_made)) if step in others else step
+            for step in work.steps
+        ]
     )
     return Transferred(find_colleague(first.transfer or "", work.turn.transfer_targets))
 
 
 def brief_in(turn: Turn, steps: Sequence[Step]) -> str | None:
     """The shared context that the leader last set in this turn."""
-    setters = {tool.spec.name for tool in turn.team_tools if tool.effect == "brief"}
+    if not (setters := {tool.spec.name for tool in turn.team_tools if tool.effect == "brief"}):
+        return None
     replies = [step.message for step in steps if isinstance(step, ModelStep)]
     calls = [*unanswered(turn.messages), *(call for reply in replies for call in reply.calls)]
     states = [call.arguments["state"] for call in calls if call.name in setters and "state" in call.arguments]

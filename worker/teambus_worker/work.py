@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from teambus_protocol.ids import digest
 from teambus_protocol.journal import Journal
-from teambus_protocol.messages import Json, Message
+from teambus_protocol.messages import Json
 from teambus_protocol.tracing import Traced, spans
 from teambus_protocol.turns import Step, Turn, context_after, in_call_order, messages_of
 from teambus_worker.progress import TurnProgress
@@ -20,13 +20,13 @@ class Work:
     def __init__(self, turn: Turn, journal: Journal, text: TurnProgress, stopping: Callable[[], bool]) -> None:
         self.turn, self.text = turn, text
         self._journal, self._stopping = journal, stopping
-        self.steps = in_call_order(journal.steps, turn.messages)
+        self.keep(journal.steps)
         self.interrupted = journal.interrupted
         """Whatever comes after the stored steps may have been under way when an earlier holder died."""
 
-    @property
-    def messages(self) -> tuple[Message, ...]:
-        return self.turn.messages + messages_of(self.steps)
+    def keep(self, steps: Sequence[Step]) -> None:
+        self.steps = in_call_order(steps, self.turn.messages)
+        self.messages = self.turn.messages + messages_of(self.steps)
 
     @property
     def context(self) -> Json:
@@ -40,11 +40,7 @@ class Work:
             tracer.step(
                 Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace), turn.number, step, self.messages
             )
-        self.steps = in_call_order(self._journal.steps, self.turn.messages)
-
-    def conclude(self, steps: Sequence[Step]) -> None:
-        """Adds steps that follow from the stored ones, and so need not be stored before the turn's report."""
-        self.steps = in_call_order((*self.steps, *steps), self.turn.messages)
+        self.keep(self._journal.steps)
 
     def between_steps(self) -> None:
         if self._stopping():

@@ -53,17 +53,18 @@ class Coordinator:
         bus, names = self._bus, self._names
         bus.on_reconnect.add(self._team_changed)
         async with anyio.create_task_group() as chores:
-            async with anyio.create_task_group() as handlers, contextlib.AsyncExitStack() as stack:
+            async with asyncio.TaskGroup() as handlers, contextlib.AsyncExitStack() as stack:
 
                 def reported(message: "Msg") -> None:
-                    handlers.start_soon(self._take_report, message)
+                    handlers.create_task(self._take_report(message))
 
                 for subscription in (
                     bus.subscribed(names.registry_changed(), lambda _: self._team_changed()),
                     bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
                     bus.subscribed(names.reports(self._keys, bus.instance), reported),
                     bus.subscribed(
-                        names.coordinators(self._team.name), lambda ask: handlers.start_soon(self._reply, ask)
+                        names.coordinators(self._team.name),
+                        lambda ask: handlers.create_task(self._reply(ask, hurry=True)),
                     ),
                 ):
                     await stack.enter_async_context(subscription)
@@ -102,13 +103,13 @@ class Coordinator:
                 # A deposed stream leader can serve a log that ends before the turn began.
                 settled = session.replay.seq >= report.seq
             if settled:
-                await self._reply(message)
+                await self._reply(message, hurry=False)
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
 
-    async def _reply(self, message: "Msg") -> None:
+    async def _reply(self, message: "Msg", *, hurry: bool) -> None:
         if message.reply:
-            await self._bus.publish(message.reply, b"ok")
+            await self._bus.publish(message.reply, b"ok", hurry=hurry)
 
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.

@@ -10,7 +10,7 @@ from teambus_protocol.events import Event, events_of
 from teambus_protocol.logs import log
 from teambus_protocol.tracing import Traced, spans
 
-_LOGGED = {"task_started", "task_finished", "transfer", "delegation", "agent_changed", "approval_requested", "recovery"}
+_LOGGED = {"task_finished", "transfer", "delegation", "agent_changed", "approval_requested", "recovery"}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -20,7 +20,7 @@ async def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
         if len(data) > bus.max_payload:
             data = _encode(_without_bodies(event))
         if len(data) <= bus.max_payload:
-            await bus.publish(bus.names.event(key, event.type), data)
+            await bus.publish(bus.names.event(key, event.type), data, hurry=False)
         if event.type in _LOGGED:
             _log(event)
 

@@ -14,7 +14,6 @@ from typing import NoReturn
 
 from teambus.local import child
 from teambus.local.forks import REQUEST_BYTES
-from teambus_protocol.connect import client_class
 
 _NEEDED_BY_CHILDREN = (
     "anyio._backends._asyncio",
@@ -29,7 +28,7 @@ _NEEDED_BY_CHILDREN = (
 
 
 def main() -> None:
-    client_class()
+    gc.disable()  # `settle_memory` turns it on again, in each child.
     for module in _NEEDED_BY_CHILDREN:
         with contextlib.suppress(ImportError):
             importlib.import_module(module)

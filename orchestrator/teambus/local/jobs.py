@@ -112,6 +112,7 @@ def settle_memory() -> None:
     """For a process of our own: what is loaded by now lives forever, so the collector need not walk it."""
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
+    gc.enable()
 
 
 @contextlib.contextmanager

@@ -52,7 +52,11 @@ def test_up_starts_a_private_bus_that_other_commands_in_the_folder_find(cli, led
     assert cli("submit", "desk", "orders lookup:b").stdout == "orders: found b\n"
 
     logged = [json.loads(line) for line in up.output.splitlines() if '"task":"t"' in line]
-    assert [(line["event"], line["session"]) for line in logged][:2] == [("task started", "s"), ("transfer", "s")]
+    assert [(line["event"], line["session"]) for line in logged] == [
+        ("transfer", "s"),
+        ("transfer", "s"),
+        ("task finished", "s"),
+    ]
     children = descendants(up.pid)
     up.terminate()
     assert up.wait() == 0 and not any(map(is_running, children))
