@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from teambus import TaskFailed
+from teambus import TaskFailed, WaitTimeout
 from tests.support.commands import until, wait_until
 from tests.support.desk import APP
 
@@ -188,3 +188,24 @@ async def test_a_task_fails_at_its_deadline_even_if_the_coordinator_that_began_i
     cli.start("coordinator", APP)
     assert (await client.run("desk", "orders lookup:b", session_id="s")).content == "orders: found b"
     assert [row["tag"] for row in ledger.find("lookup")] == ["b"]
+
+
+async def test_a_script_that_joined_a_running_team_interrupts_no_tool_when_it_ends(cli, client, ledger):
+    cli.start("coordinator", APP)
+    script = """
+        import asyncio
+        from tests.support.desk import Ledger, team
+
+        asyncio.run(team.async_setup())
+        print("ready", flush=True)
+        Ledger().wait_for("hold", "a")
+    """
+    replica = cli.start_python(cli.write("script.py", script), ready="ready", env={"TEAMBUS_LOG": "info"})
+    task = await client.submit("desk", "orders hold:a")
+    replica.wait_for("stopping when")
+    with pytest.raises(WaitTimeout):
+        await task.result(timeout=4)  # Longer than a team of its own would give the tool.
+    ledger.release("a")
+    assert replica.wait() == 0
+    cli.start("up", APP)
+    assert (await task.result()).content == "orders: held a"

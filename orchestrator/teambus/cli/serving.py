@@ -71,7 +71,7 @@ async def run(
     launch = Launch(team._plan(), Options(url=nats, app=app, services=serve or (), reset=reset_team), forks)
     await launch.start()
     try:
-        await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json)
+        await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json, stops_team=True)
     except anyio.get_cancelled_exc_class():  # Ctrl-C. On a shared bus the task would otherwise go on unseen.
         with anyio.move_on_after(2, shield=True), contextlib.suppress(InvalidInput):
             await TaskHandle(launch.link, task.task_id).cancel()

@@ -1,5 +1,6 @@
 """Commands that publish tasks and read what became of them."""
 
+import shlex
 from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Annotated
@@ -166,7 +167,7 @@ async def events(
                 print(f"{clock(event.at)}  {ids}  {event.type:<18}  {one_line(said or '', 200)}".rstrip(), flush=True)
 
 
-async def report(events: AsyncGenerator[Event, None], as_json: bool) -> None:
+async def report(events: AsyncGenerator[Event, None], as_json: bool, *, stops_team: bool = False) -> None:
     from teambus.terminal import show
 
     try:
@@ -174,7 +175,8 @@ async def report(events: AsyncGenerator[Event, None], as_json: bool) -> None:
     except TaskError as error:
         conclude(error.result, as_json)
     except WaitTimeout as error:
-        say(f"teambus: Stopped waiting. The task goes on; fetch it with: teambus result --wait {error.task_id}")
+        fate = "If its bus is kept, the task goes on when the team is up" if stops_team else "The task goes on"
+        say(f"teambus: Stopped waiting. {fate}; fetch it with: teambus result --wait {shlex.quote(error.task_id)}")
         raise typer.Exit(4) from None
 
 

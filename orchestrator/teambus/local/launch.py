@@ -46,6 +46,7 @@ class Options:
     patient: bool = False
     """Start even if a remote member has never been seen."""
     grace: float = 3
+    """Seconds that the steps under way get, when the team stops."""
 
 
 class Launch:
@@ -55,7 +56,7 @@ class Launch:
     def __init__(self, plan: Plan, options: Options, forks: Forks | None = None) -> None:
         app.refuse_while_importing()
         log()  # A wrong TEAMBUS_LOG is refused now, and not in the middle of a task.
-        self._plan, self._options = plan, options
+        self._plan, self._options, self._grace = plan, options, options.grace
         self._runners: dict[str, list[Runner]] = {}
         """By the first queue that they serve."""
         self._retiring: set[asyncio.Task[None]] = set()
@@ -84,6 +85,8 @@ class Launch:
         self.link = Link(self.settings)
         self._exits.push_async_callback(self.link.close)
         store = await self.link.store()
+        if not plan.spec.private and await self.link.has_coordinator(plan.spec.name):
+            self._grace = math.inf  # We are one more replica, and may be running other people's tools when we stop.
         for line in await define(store, plan.spec, reset=options.reset):
             log().warning(line)
         if plan.spec.private:
@@ -98,7 +101,7 @@ class Launch:
 
     async def stop(self, grace: float | None = None) -> None:
         """Workers go first, since they need a coordinator to take their last reports."""
-        grace = self._options.grace if grace is None else grace
+        grace = self._grace if grace is None else grace
         for task in self._retiring:
             task.cancel()
         if self._retiring:
@@ -168,10 +171,10 @@ class Launch:
                 await _stop(failed, 0)
             raise
         if replaced := [runner for job in jobs for runner in before.get(_slot(job), [])]:
-            self._retire(replaced, None)
-            await anyio.sleep(0.1)  # By now they have the signal, so the caller's next task meets the new code.
+            # An idle one ends at once, and a busy one has stopped taking turns well before this is over.
+            await asyncio.wait([self._retire(replaced, None)], timeout=1)
 
-    def _retire(self, runners: list[Runner], member: Member | None) -> None:
+    def _retire(self, runners: list[Runner], member: Member | None) -> "asyncio.Task[None]":
         async def retire() -> None:
             try:
                 while member and await self._has_work(member):
@@ -182,6 +185,7 @@ class Launch:
 
         self._retiring.add(task := asyncio.create_task(retire()))
         task.add_done_callback(self._retiring.discard)
+        return task
 
     async def _has_work(self, member: Member) -> bool:
         """Looks twice, since work passes from a queue to an approval and back."""

@@ -46,7 +46,7 @@ class MemoryStore(Store):
             if self.fuse < 0:
                 raise Crash
 
-    async def _publish(self, *_):
+    async def _publish(self, *_, hurry=True):
         pass
 
     async def append(self, subject, data, headers=None):
