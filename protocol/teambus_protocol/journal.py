@@ -62,9 +62,18 @@ class Journal:
                 self.records.append(Closed())
             self._seq = stored.seq
 
-    async def close(self, *, erase: bool = False) -> None:
-        """Fences every worker, present and future."""
-        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"} if erase else None)
+    async def close(self) -> None:
+        """Fences every worker, present and future, and leaves `records` complete."""
+        await self.read()
+        while not self.closed:
+            try:
+                await self.append(Closed())
+            except Conflict:
+                await self.read()
+
+    async def erase(self) -> None:
+        """Leaves only the fence of a turn that has ended."""
+        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
 
     @property
     def closed(self) -> bool:

@@ -33,5 +33,5 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
                 case c.ApprovalRequested(approval=approval):
                     await store.purge(names.sessions, names.approval(approval.id))
                 case c.TurnOpened(turn=turn) if turn.deadline > expired:
-                    await Journal(store, log.key, turn.number).close(erase=True)
+                    await Journal(store, log.key, turn.number).erase()
     await log.erase(before=deletions[-1])

@@ -148,7 +148,6 @@ class SessionWriter:
         """The closed journal is what stops the turn. Telling its holder only makes that quicker."""
         journal = Journal(self._store, self._key, number)
         await journal.close()
-        await journal.read()
         if holder := journal.holder:
             await self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
         return journal.steps

@@ -19,6 +19,7 @@ from teambus_protocol.messages import AssistantMessage, ToolCall, ToolMessage, u
 from teambus_protocol.names import Names
 from teambus_protocol.results import Failure
 from teambus_protocol.session_log import SessionLog
+from teambus_protocol.settings import Settings
 from teambus_protocol.store import Conflict, Store, Stored
 from teambus_protocol.teams import Member, TeamSpec
 
@@ -39,6 +40,7 @@ class MemoryStore(Store):
     def __init__(self):
         self.names, self.messages, self.seq, self.fuse = Names("test"), {}, 0, None
         self.bus = SimpleNamespace(names=self.names, instance="writer", max_payload=1 << 20, publish=self._publish)
+        self.bus.settings = Settings()
 
     def _moment(self):
         if self.fuse is not None:

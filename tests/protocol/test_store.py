@@ -1,0 +1,44 @@
+"""Compare-and-set, on which every guarantee rests."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from teambus_protocol.bus import Bus
+from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.settings import Settings
+from teambus_protocol.store import Conflict, Store
+from teambus_protocol.streams import ensure_streams
+from tests.chaos.system import servers
+from tests.support.commands import until
+
+
+@pytest.fixture(params=[1, 3], ids=["one server", "cluster"])
+async def stores(request, tmp_path):
+    async with contextlib.AsyncExitStack() as stack:
+        nodes = [stack.enter_context(node) for node in servers(tmp_path, None, request.param)]
+        buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
+        for bus in buses:
+            stack.push_async_callback(bus.close)
+
+        async def has_streams():
+            with contextlib.suppress(BusUnavailable):
+                await ensure_streams(Store(buses[0]))
+                return True
+
+        await until(has_streams)
+        yield [Store(bus) for bus in buses]
+
+
+async def test_of_writers_that_race_exactly_one_wins(stores):
+    names, seq = stores[0].names, 0
+    for number in range(100):
+        writes = (
+            store.append_after(names.sessions, names.log("t.s"), b"%d %d" % (number, writer), seq)
+            for writer, store in enumerate(stores * 2)
+        )
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        [seq] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
+    stored = [message.data.split()[0] async for message in stores[0].scan(names.sessions, names.log("t.s"))]
+    assert stored == [b"%d" % number for number in range(100)]
