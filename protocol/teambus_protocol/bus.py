@@ -70,10 +70,6 @@ class Bus:
         return self._nats.max_payload
 
     @property
-    def in_cluster(self) -> bool:
-        return self._nats.in_cluster
-
-    @property
     def server_version(self) -> tuple[int, int, int]:
         version = self._nats.connected_server_version
         return version.major, version.minor, version.patch

@@ -50,7 +50,6 @@ class Reply(msgspec.Struct):
 
     error: _Problem | None = None
     seq: int = 0
-    duplicate: bool = False
     message: Stored | None = None
     config: Json = {}
     state: Json = {}
@@ -79,15 +78,11 @@ class Store:
     async def append_after(self, stream: str, subject: str, data: bytes, expected: int) -> int:
         """Stores the message exactly once if `expected` is the subject's last sequence, or raises `Conflict`.
 
-        No two writers may send the same bytes: by them we know a write of our own whose reply was lost.
+        No two writers may send the same bytes: by them we know a write of our own whose reply was lost. A message id
+        would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
         """
-        headers = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
-        if expected and self.bus.in_cluster and self.bus.server_version < (2, 10, 0):
-            # These check the sequence before they replicate, so writers that race all pass. Their check of message ids
-            # comes after, and lets one through. A "duplicate" reply does not say whose write that was.
-            headers["Nats-Msg-Id"] = f"{subject} {expected}"
-        reply, repeated = await self._ask(subject, data, headers)
-        if reply.duplicate or (reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE):
+        reply, repeated = await self._ask(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(expected)})
+        if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:
             if repeated and (winner := await self.next(stream, subject, expected)) and winner.data == data:
                 return winner.seq
             raise Conflict

@@ -8,6 +8,8 @@ from teambus_protocol.messages import Json
 from teambus_protocol.store import Rejected, Store
 
 OLDEST_SERVER = (2, 9, 10)
+OLDEST_TO_REPLICATE = (2, 10, 0)
+"""With replicas, 2.9.10 lets racing compare-and-sets all pass, and its copies diverge when a leader is killed."""
 NANOSECONDS = 10**9
 _NAME_IN_USE = 10058
 
@@ -51,12 +53,18 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
     # Other processes do the same at the same time, so look again after each change.
     while True:
         info = await store.api(f"STREAM.INFO.{name}")
+        copies = replicas or (info.config["num_replicas"] if info else 1)
+        if copies > 1 and store.bus.server_version < OLDEST_TO_REPLICATE:
+            raise BusUnavailable(
+                "Replicated streams on NATS 2.9 can lose or fork a session. "
+                "Upgrade the cluster to 2.10 or later, or set TEAMBUS_STREAM_REPLICAS=1."
+            )
         if info is None:
             basics = {
                 "name": name,
                 "subjects": store.names.subjects_of(name),
                 "storage": "file",
-                "num_replicas": replicas or 1,
+                "num_replicas": copies,
             }
             try:
                 await store.api(f"STREAM.CREATE.{name}", basics | config)
@@ -66,7 +74,7 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
             continue
         wanted = {
             **info.config,
-            "num_replicas": replicas or info.config["num_replicas"],
+            "num_replicas": copies,
             "max_age": info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0)),
         }
         if wanted == info.config:

@@ -32,10 +32,6 @@ class Connection(Client):
         self._handlers: dict[int, Callable[[Msg], object]] = {}
         self._writing_soon = self._writing_later = False
 
-    @property
-    def in_cluster(self) -> bool:
-        return bool(self._server_info.get("cluster"))
-
     def send(self, subject: str, data: bytes, reply: str, headers: dict[str, str] | None, hurry: bool) -> None:
         """Subjects and headers are ours, never a user's text. Without `hurry`, it waits a little to share a write."""
         if headers:

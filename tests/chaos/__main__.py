@@ -9,6 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from teambus.local.nats_binary import nats_server
+from teambus_protocol.streams import OLDEST_TO_REPLICATE
 from tests.chaos.run import Scenario, run
 from tests.support.nats_versions import nats_2_10, version_of
 
@@ -20,6 +21,7 @@ def scenarios(options):
     binaries = {"installed": [nats_server()], "2.10": [], "both": [nats_server()]}[options.server]
     for binary in dict.fromkeys(binaries + ([] if options.server == "installed" else [nats_2_10()])):
         for number, nodes in enumerate(options.nodes):
+            nodes = nodes if version_of(binary) >= OLDEST_TO_REPLICATE else 1  # teambus refuses the other.
             tasks, faults = options.tasks // len(options.nodes), options.faults // len(options.nodes)
             yield Scenario(
                 options.seed + number,

@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus import Bus
 from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.settings import Settings
@@ -12,12 +13,16 @@ from teambus_protocol.store import Conflict, Store
 from teambus_protocol.streams import ensure_streams
 from tests.chaos.system import servers
 from tests.support.commands import until
+from tests.support.desk import APP
+from tests.support.nats_server import NatsServer
+from tests.support.nats_versions import nats_2_10, version_of
 
 
 @pytest.fixture(params=[1, 3], ids=["one server", "cluster"])
 async def stores(request, tmp_path):
+    binary = nats_2_10() if request.param > 1 else None
     async with contextlib.AsyncExitStack() as stack:
-        nodes = [stack.enter_context(node) for node in servers(tmp_path, None, request.param)]
+        nodes = [stack.enter_context(node) for node in servers(tmp_path, binary, request.param)]
         buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
         for bus in buses:
             stack.push_async_callback(bus.close)
@@ -42,3 +47,10 @@ async def test_of_writers_that_race_exactly_one_wins(stores):
         [seq] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
     stored = [message.data.split()[0] async for message in stores[0].scan(names.sessions, names.log("t.s"))]
     assert stored == [b"%d" % number for number in range(100)]
+
+
+@pytest.mark.skipif(version_of(nats_server()) >= (2, 10), reason="needs NATS 2.9")
+def test_replicas_are_refused_on_a_server_whose_cluster_cannot_be_trusted(cli, tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        settings = {"NATS_URL": server.url, "TEAMBUS_STREAM_REPLICAS": "3"}
+        assert "Upgrade the cluster to 2.10" in cli("coordinator", APP, env=settings, status=3).stderr
