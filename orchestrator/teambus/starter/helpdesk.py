@@ -41,7 +41,7 @@ team = SwarmCenterTeam(
         FunctionAgent(
             "orders",
             track_orders,
-            role="Finds where an order is, and whether it has been sent, by its order number",
+            role="Finds the status of an order or a package, and where it is, by its number",
             idempotent=True,
         ),
         FunctionAgent(
