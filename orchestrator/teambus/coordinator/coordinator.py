@@ -51,6 +51,7 @@ class Coordinator:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         bus, names = self._bus, self._names
+        log().info("coordinating", team=self._team.name)  # The first line loads structlog, which no task should await.
         bus.on_reconnect.add(self._team_changed)
         async with anyio.create_task_group() as chores:
             async with asyncio.TaskGroup() as handlers, contextlib.AsyncExitStack() as stack:
