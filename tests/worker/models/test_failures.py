@@ -6,7 +6,6 @@ import time
 from contextlib import suppress
 from email.utils import formatdate
 
-import aiohttp
 import pytest
 
 from teambus_protocol.errors import ModelError
@@ -138,7 +137,6 @@ async def test_an_unknown_host_is_named(monkeypatch):
         raise socket.gaierror(socket.EAI_NONAME, "unknown")
 
     monkeypatch.setattr(socket, "getaddrinfo", unknown)
-    monkeypatch.setattr("aiohttp.connector.DefaultResolver", aiohttp.ThreadedResolver)
     monkeypatch.setenv("no_proxy", "*")
     with pytest.raises(ModelError, match=r"models\.invalid is unknown"):
         await ask(OpenAIChat("m", base_url="http://models.invalid/v1"))

@@ -1,31 +1,29 @@
-"""One attempt at a model call, over HTTP. Importing this imports aiohttp."""
+"""One attempt at a model call, over HTTP.
+
+A general HTTP client costs more CPU than all the rest of a worker's step, so this keeps its own lines.
+"""
 
 import asyncio
-import os
-import re
+import time
+from collections import deque
 from contextlib import suppress
-from functools import partial
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
-import aiohttp
-
+from teambus_worker.models.dial import Dialler
 from teambus_worker.models.endpoint import Endpoint
 from teambus_worker.models.events import EventReader
-from teambus_worker.models.failures import Failed, Transient, Unreachable, refusal
+from teambus_worker.models.failures import CHECK_URL, Failed, Transient, Unreachable, refusal
 from teambus_worker.models.gate import gate_of
+from teambus_worker.models.line import HungUp, Line, NotHttp
 from teambus_worker.models.reply import Reply
 
-_CONNECT_SECONDS = 4
 _LINGER_SECONDS = 0.25
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
 _IDLE_SECONDS = 4
 _MAX_ERROR_BYTES = 64 * 1024
-_CHECK_URL = "Check that the server is running, and that base_url or OPENAI_BASE_URL names it."
 
 
 class Connection:
-    """A pool of connections to one endpoint. It belongs to the event loop that made it."""
+    """A pool of lines to one endpoint. It belongs to the event loop that made it."""
 
     def __init__(self, endpoint: Endpoint, timeout: float, max_concurrency: int | None) -> None:
         self.endpoint = endpoint
@@ -33,93 +31,93 @@ class Connection:
         self.has_answered = False
         self._timeout = timeout
         self._limit = max_concurrency
-        self._proxy = _proxy_for(endpoint.url)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=timeout, sock_connect=_CONNECT_SECONDS, sock_read=timeout),
-        )
+        self._dialler = Dialler(endpoint.url, endpoint.headers)
+        self._idle: deque[tuple[Line, float]] = deque()
+        """Each with the time at which it is too old, soonest first."""
+        self._sweep: asyncio.TimerHandle | None = None
         self._gate = gate_of(endpoint.shown)
         if self._limit:
             self._gate.add_limit(self._limit)
 
-    async def close(self) -> None:
+    def close(self) -> None:
         if self._limit:
             self._gate.remove_limit(self._limit)
-        await self._session.close()
+        if self._sweep:
+            self._sweep.cancel()
+        while self._idle:
+            self._idle.pop()[0].close()
 
     async def post(self, body: bytes, reply: Reply) -> None:
         """Fills in `reply` to its end, or raises `Failed`. Cancelling this closes the stream."""
+        request, line = self._dialler.request(body), None
         try:
-            async with self._gate, await self._send(body) as answer:
+            async with self._gate:
+                if line := self._kept_line():
+                    try:
+                        await line.ask(request, self._timeout)
+                    except HungUp:  # llama.cpp hangs up after each stream without saying so.
+                        line = None
+                if line is None:
+                    line = await self._dialler.dial(self._timeout)
+                    await line.ask(request, self._timeout)
                 self.has_answered = True
-                if answer.status != 200:
-                    raise refusal(answer.status, await _read_error(answer.content), answer.headers)
-                await _read_reply(answer.content, reply)
-        except (aiohttp.ClientError, OSError) as error:
+                # Redirects too: one would take the prompt, and any key, to a host that nobody named.
+                if line.status != 200:
+                    raise await self._refusal(line)
+                await self._read_reply(line, reply)
+        except (NotHttp, OSError) as error:
             if not reply.finish_reason:  # After that, only the token counts can be missing.
                 raise self._explained(error) from None
+        finally:
+            if line:
+                self._put_back(line)
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
-        url, headers = self.endpoint.url, self.endpoint.headers
-        # A redirect would take the prompt, and any key in a header of its own, to a host that nobody named.
-        send = partial(self._session.post, url, data=body, headers=headers, proxy=self._proxy, allow_redirects=False)
-        try:
-            return await send()
-        except (aiohttp.ClientOSError, aiohttp.ClientConnectionResetError, aiohttp.ServerDisconnectedError) as error:
-            if not self.has_answered or isinstance(error, aiohttp.ClientConnectorError):
-                raise
-        # llama.cpp hangs up after each stream without saying so, and a call that follows at once finds a dead line.
-        return await send()
+    async def _read_reply(self, line: Line, reply: Reply) -> None:
+        events = EventReader(reply)
+        while not events.done and (data := await line.read(self._timeout)):
+            events.feed(data)
+            reply.show()
+        events.close()
+        if not line.ended:
+            # A line can be used again only once it is read to its end, which some servers never send.
+            with suppress(NotHttp, OSError):
+                await line.read(_LINGER_SECONDS)
+
+    async def _refusal(self, line: Line) -> Failed:
+        body = b""
+        with suppress(NotHttp, OSError):
+            while len(body) < _MAX_ERROR_BYTES and (data := await line.read(self._timeout)):
+                body += data
+        headers = {"Location": line.header(b"location"), "Retry-After": line.header(b"retry-after")}
+        return refusal(line.status, body, headers)
 
     def _explained(self, error: Exception) -> Failed:
-        match error:
-            case aiohttp.ClientSSLError():
-                remedy = "Check http:// against https://; for a private authority, set SSL_CERT_FILE."
-                return Failed(f"TLS failed ({error.os_error})", remedy)
-            case aiohttp.ClientConnectorDNSError():
-                return Unreachable(f"the host {error.host} is unknown", _CHECK_URL)
-            case aiohttp.ClientConnectorError():
-                reason = os.strerror(error.errno).lower() if error.errno else "no connection"
-                return Unreachable(f"{reason} at {error.host}:{error.port}", _CHECK_URL)
-            case aiohttp.ConnectionTimeoutError():
-                return Unreachable("connecting timed out", _CHECK_URL)
-            case TimeoutError():
-                return Transient(f"nothing came for {self._timeout:g} s", "If it is that slow, raise its timeout.")
-            case aiohttp.ClientHttpProxyError():
-                return Failed(f"the proxy answered HTTP {error.status}", "Check HTTPS_PROXY and NO_PROXY.")
-            case aiohttp.ClientResponseError() | aiohttp.InvalidURL():
-                return Failed("it does not speak HTTP", _CHECK_URL)
+        if isinstance(error, NotHttp):
+            return Failed("it does not speak HTTP", CHECK_URL)
+        if isinstance(error, TimeoutError):
+            return Transient(f"nothing came for {self._timeout:g} s", "If it is that slow, raise its timeout.")
         kind = Transient if self.has_answered else Unreachable
         return kind("the connection was lost before the reply was whole")
 
-
-async def _read_reply(content: aiohttp.StreamReader, reply: Reply) -> None:
-    events = EventReader(reply)
-    while not events.done and (data := await content.readany()):
-        events.feed(data)
-        reply.show()
-    events.close()
-    if not content.at_eof():
-        # A connection can be used again only once it is read to its end, which some servers never send.
-        with suppress(TimeoutError, aiohttp.ClientError):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                await content.readany()
-
-
-async def _read_error(content: aiohttp.StreamReader) -> bytes:
-    body = b""
-    with suppress(TimeoutError, aiohttp.ClientError):
-        while len(body) < _MAX_ERROR_BYTES and (data := await content.readany()):
-            body += data
-    return body
-
-
-def _proxy_for(url: str) -> str | None:
-    """Looked up once: aiohttp's `trust_env` does it in a thread for every request, and reads .netrc too."""
-    parts = urlsplit(url)
-    host = parts.hostname or ""
-    if re.fullmatch(r"localhost|127(\.\d+){3}|::1", host) or proxy_bypass(host):
+    def _kept_line(self) -> Line | None:
+        while self._idle:
+            line, too_old = self._idle.pop()
+            if line.reusable and time.monotonic() < too_old:
+                return line
+            line.close()
         return None
-    proxy = getproxies().get(parts.scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+    def _put_back(self, line: Line) -> None:
+        if not line.reusable:
+            return line.close()
+        self._idle.append((line, time.monotonic() + _IDLE_SECONDS))
+        if not self._sweep:
+            self._close_old_lines()
+        return None
+
+    def _close_old_lines(self) -> None:
+        while self._idle and self._idle[0][1] < time.monotonic():
+            self._idle.popleft()[0].close()
+        self._sweep = (
+            asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._close_old_lines) if self._idle else None
+        )

@@ -23,6 +23,7 @@ _REMEDIES = {
     405: "Check the base URL, which usually ends in /v1.",
     429: "Check the account's quota, lower max_concurrency, or add a fallback model.",
 }
+CHECK_URL = "Check that the server is running, and that base_url or OPENAI_BASE_URL names it."
 SERVER_REMEDY = "Check the server's log, or add a fallback model."
 
 

@@ -109,7 +109,7 @@ class OpenAIChat(Model):
             connection.users -= 1
             if not connection.users:
                 del self._connections[loop]
-                await connection.close()
+                connection.close()
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         await self.open()  # So that the connections outlast this call, whoever else closes the model.
