@@ -3,8 +3,8 @@
 import asyncio
 import contextlib
 import itertools
+import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import anyio
 
@@ -12,11 +12,12 @@ from teambus_protocol.connect import connect
 from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.ids import new_id
 from teambus_protocol.names import Names
+from teambus_protocol.reader import Msg
 from teambus_protocol.settings import Settings
-from teambus_protocol.wire import Connection
+from teambus_protocol.wire import Connection, Handler
 
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
+TICK_SECONDS = 0.05
+"""How often requests are checked for their timeouts. A timer for each would cost as much as sending it."""
 
 
 class NoReply(Exception):
@@ -25,6 +26,19 @@ class NoReply(Exception):
 
 class NobodyListens(NoReply):
     """The server knows of no subscriber, so the request certainly did not arrive."""
+
+
+class Listening:
+    """A subscription, which lasts until the end of a `with` block."""
+
+    def __init__(self, connection: Connection, sid: int) -> None:
+        self._connection, self._sid = connection, sid
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.stop_listening(self._sid)
 
 
 class Bus:
@@ -37,10 +51,11 @@ class Bus:
         self.on_reconnect: set[Callable[[], None]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
-        self._waiting: dict[str, tuple[str, asyncio.Future[Msg | None]]] = {}
-        """By reply subject: the subject that was asked, and the reply to come."""
+        self._waiting: dict[str, tuple[asyncio.Future[bytes], str, float]] = {}
+        """By reply subject: the reply to come, the subject that was asked, and when to give up."""
+        self._loop = asyncio.get_running_loop()
+        self._ticking = False
         self._closed = asyncio.Event()
-        self._listening = contextlib.AsyncExitStack()
 
     @classmethod
     async def open(cls, settings: Settings, name: str) -> "Bus":
@@ -48,13 +63,12 @@ class Bus:
         bus._nats = await connect(
             settings, f"teambus {name}", reconnected=bus._reconnected, closed=bus._on_closed, denied=bus._denied
         )
-        await bus._listening.enter_async_context(bus.subscribed(bus._replies + "*", bus._on_reply))
+        bus._nats.listen(bus._replies + "*", "", bus._on_reply)
         return bus
 
     async def close(self) -> None:
         with anyio.move_on_after(2, shield=True), contextlib.suppress(OSError):
             await self._nats.close()
-        await self._listening.aclose()
 
     async def fail_when_closed(self) -> None:
         """The server ends a connection for good when, say, its credentials are revoked."""
@@ -77,80 +91,75 @@ class Bus:
     def new_inbox(self) -> str:
         return f"_INBOX.{self.instance}.{next(self._numbers)}"
 
-    async def publish(
-        self,
-        subject: str,
-        data: bytes = b"",
-        reply: str = "",
-        headers: dict[str, str] | None = None,
-        *,
-        hurry: bool = True,
-    ) -> None:
+    def publish(self, subject: str, data: bytes = b"", reply: str = "", header: str = "", hurry: bool = True) -> None:
         """Sends at most once. Nothing is kept for later while the bus is away: senders that care try again."""
         if self._nats.is_connected:
-            self._nats.send(subject, data, reply, headers, hurry)
+            self._nats.send(subject, data, reply, header, hurry)
         elif self._nats.is_closed:
             raise self._gone()
 
-    async def request(self, subject: str, data: bytes, timeout: float, headers: dict[str, str] | None = None) -> bytes:
+    def request(self, subject: str, data: bytes, timeout: float, header: str = "") -> "asyncio.Future[bytes]":
+        """Awaiting this gives the reply, or raises `NoReply`."""
         reply = f"{self._replies}{next(self._numbers)}"
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[Msg | None] = loop.create_future()
-        self._waiting[reply] = subject, future
-        timer = loop.call_later(timeout, _resolve, future, None)
-        try:
-            await self.publish(subject, data, reply, headers)
-            message = await future
-        finally:
-            timer.cancel()
-            del self._waiting[reply]
-        if message is None:
-            raise NoReply
-        if status_of(message) == "503":
-            raise NobodyListens
-        return bytes(message.data)
+        self.publish(subject, data, reply, header)
+        future: asyncio.Future[bytes] = self._loop.create_future()
+        self._waiting[reply] = future, subject, time.monotonic() + timeout
+        if not self._ticking:
+            self._tick()
+        return future
 
     async def gather(self, subject: str, seconds: float) -> list[bytes]:
         """Asks everyone who listens on `subject`, and collects their replies for a while."""
         replies: list[bytes] = []
         with anyio.move_on_after(seconds) as scope:
 
-            def collect(message: "Msg") -> None:
-                if status_of(message) == "503":
+            def collect(message: Msg) -> None:
+                if message.status == "503":
                     scope.cancel()
                 else:
                     replies.append(message.data)
 
             inbox = self.new_inbox()
-            async with self.subscribed(inbox, collect):
-                await self.publish(subject, reply=inbox)
+            with self.subscribed(inbox, collect):
+                self.publish(subject, reply=inbox)
                 await anyio.sleep_forever()
         return replies
 
-    def subscribed(
-        self, subject: str, handle: Callable[["Msg"], object], group: str = ""
-    ) -> contextlib.AbstractAsyncContextManager[None]:
+    def subscribed(self, subject: str, handle: Handler, group: str = "") -> Listening:
         """`handle` is synchronous, and is called as each message is read."""
         if self._nats.is_closed:
             raise self._gone()
-        return self._nats.handling(subject, group, handle)
+        return Listening(self._nats, self._nats.listen(subject, group, handle))
 
-    def _on_reply(self, message: "Msg") -> None:
-        if waiting := self._waiting.get(message.subject):
-            _resolve(waiting[1], message)
+    def _on_reply(self, message: Msg) -> None:
+        if message.headers and message.status == "503":
+            self._fail(message.subject, NobodyListens())
+        elif (waiting := self._waiting.pop(message.subject, None)) and not waiting[0].done():
+            waiting[0].set_result(message.data)
+
+    def _fail(self, reply: str, error: Exception) -> None:
+        if (waiting := self._waiting.pop(reply, None)) and not waiting[0].done():
+            waiting[0].set_exception(error)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for reply in [reply for reply, (_, _, give_up) in self._waiting.items() if give_up < now]:
+            self._fail(reply, NoReply())
+        self._ticking = bool(self._waiting)
+        if self._ticking:
+            self._loop.call_later(TICK_SECONDS, self._tick)
 
     def _denied(self, subject: str) -> bool:
         """The server drops such a request, so to send it again would only wait for ever."""
-        doomed = [(asked, future) for asked, future in self._waiting.values() if asked.lower() == subject]
-        for asked, future in doomed:
-            if not future.done():
-                remedy = "Log in as a user of this role, or allow that subject, and check TEAMBUS_NAMESPACE."
-                future.set_exception(BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
+        doomed = {reply: asked for reply, (_, asked, _) in self._waiting.items() if asked.lower() == subject}
+        remedy = "Log in as a user of this role, or allow that subject, and check TEAMBUS_NAMESPACE."
+        for reply, asked in doomed.items():
+            self._fail(reply, BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
         return bool(doomed)
 
     async def _reconnected(self) -> None:
-        for _, future in self._waiting.values():  # Their replies went to the old connection, if anywhere.
-            _resolve(future, None)
+        for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
+            self._fail(reply, NoReply())
         for callback in list(self.on_reconnect):
             callback()
 
@@ -161,13 +170,3 @@ class Bus:
     def _gone(self) -> BusUnavailable:
         cause = f" ({self._nats.last_error})" if self._nats.last_error else ""
         return BusUnavailable(f"The connection to the bus is closed{cause}. Connect again.")
-
-
-def status_of(message: "Msg") -> str | None:
-    """The code of a message that is only a status from the server."""
-    return message.headers.get("Status") if message.headers and not message.data else None
-
-
-def _resolve(future: "asyncio.Future[Msg | None]", message: "Msg | None") -> None:
-    if not future.done():
-        future.set_result(message)

@@ -36,7 +36,7 @@ class Parts(msgspec.Struct, frozen=True):
     seqs: list[int]
 
 
-class Envelope(msgspec.Struct, Generic[T], omit_defaults=True):
+class Envelope(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
     v: int
     body: T | None = None
     parts: Parts | None = None

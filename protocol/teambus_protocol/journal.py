@@ -73,7 +73,7 @@ class Journal:
 
     async def erase(self) -> None:
         """Leaves only the fence of a turn that has ended."""
-        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
+        await self._store.append(self._subject, codec.encode(Closed()), "Nats-Rollup: sub")
 
     @property
     def closed(self) -> bool:

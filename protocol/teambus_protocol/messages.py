@@ -7,7 +7,7 @@ from msgspec import Struct
 Json = dict[str, Any]
 
 
-class Wire(Struct, frozen=True, omit_defaults=True):
+class Wire(Struct, frozen=True, omit_defaults=True, gc=False):
     """The base of what is sent or stored. New fields need defaults, so that stored data still opens."""
 
 

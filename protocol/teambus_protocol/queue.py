@@ -3,20 +3,16 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import anyio
 import msgspec
 from anyio.abc import TaskStatus
 
-from teambus_protocol.bus import status_of
 from teambus_protocol.logs import log
 from teambus_protocol.messages import Json
+from teambus_protocol.reader import Msg
 from teambus_protocol.store import Store, Stored
 from teambus_protocol.streams import NANOSECONDS
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
 
 PRIVATE_QUEUE_SECONDS = 300
 """How long the queue of an unnamed team outlasts its last process."""
@@ -43,7 +39,7 @@ class Delivery:
     def was_last(self) -> bool:
         """This is its first delivery, and the queue had nothing behind it."""
         deliveries, _, _, _, behind = _numbers_in(self.receipt)
-        return deliveries == 1 and not behind
+        return deliveries == "1" and behind == "0"
 
     def vacate(self) -> None:
         """Frees the slot, and keeps the lease."""
@@ -53,15 +49,15 @@ class Delivery:
             for wake in slots.on_free:
                 wake()
 
-    async def ack(self) -> None:
-        await self._bus.publish(self.receipt, b"+ACK", hurry=False)
+    def ack(self) -> None:
+        self._bus.publish(self.receipt, b"+ACK", hurry=False)
 
-    async def give_back(self, delay: float = 0) -> None:
-        await self._bus.publish(self.receipt, b'-NAK {"delay":%d}' % (delay * NANOSECONDS) if delay else b"-NAK")
+    def give_back(self, delay: float = 0) -> None:
+        self._bus.publish(self.receipt, b'-NAK {"delay":%d}' % (delay * NANOSECONDS) if delay else b"-NAK")
 
-    async def renew(self) -> None:
+    def renew(self) -> None:
         self.renewed = time.monotonic()
-        await self._bus.publish(self.receipt, b"+WPI")
+        self._bus.publish(self.receipt, b"+WPI")
 
 
 class Queue:
@@ -105,12 +101,12 @@ class Queue:
             renewing.start_soon(self._renew_leases)
             async with asyncio.TaskGroup() as handlers:  # anyio's costs several times as much for each task.
 
-                def receive(message: "Msg") -> None:
+                def receive(message: Msg) -> None:
                     if delivery := self._accept(message):
                         handlers.create_task(self._handle(handle, delivery))
 
                 inbox = self._bus.new_inbox()
-                async with self._bus.subscribed(inbox, receive):
+                with self._bus.subscribed(inbox, receive):
                     task_status.started()
                     await self._pull(inbox)
             renewing.cancel_scope.cancel()
@@ -136,7 +132,7 @@ class Queue:
                 if not self._owed and self._slots.free > 0 and not self._stopping:
                     self._owed = self._slots.free
                     request = {"batch": self._owed, "expires": int(seconds * NANOSECONDS)}
-                    await self._bus.publish(subject, msgspec.json.encode(request), inbox)
+                    self._bus.publish(subject, msgspec.json.encode(request), inbox)
                 timer = asyncio.get_running_loop().call_later(seconds + 0.5, self._pull_lost)
                 try:
                     await self._wake.wait()
@@ -154,15 +150,15 @@ class Queue:
         self._suspect, self._owed = self._owed > 0, 0
         self._wake.set()
 
-    def _accept(self, message: "Msg") -> Delivery | None:
+    def _accept(self, message: Msg) -> Delivery | None:
         if not message.reply.startswith("$JS.ACK."):  # The pull has ended: it expired (408), or the consumer moved.
-            self._suspect, self._owed = status_of(message) != "408", 0
+            self._suspect, self._owed = message.status != "408", 0
             self._wake.set()
             return None
         self._owed = max(self._owed - 1, 0)
         if not self._owed:
             self._wake.set()
-        seq = _numbers_in(message.reply)[1]
+        seq = int(_numbers_in(message.reply)[1])
         if held := self._held.get(seq):  # After an outage the server may hand us what we already hold.
             held.receipt = message.reply
             return None
@@ -183,10 +179,10 @@ class Queue:
             await anyio.sleep(self._lease / 5)
             due = time.monotonic() - self._lease / 6
             for delivery in [held for held in self._held.values() if held.renewed < due]:
-                await delivery.renew()
+                delivery.renew()
 
 
-def _numbers_in(receipt: str) -> list[int]:
+def _numbers_in(receipt: str) -> list[str]:
     """How often the message was delivered, its stream and consumer sequences, its time, and how many wait behind it."""
     tokens = receipt.split(".")
-    return [int(token) for token in (tokens[4:] if len(tokens) == 9 else tokens[6:11])]
+    return tokens[4:] if len(tokens) == 9 else tokens[6:11]

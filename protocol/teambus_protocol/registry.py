@@ -82,7 +82,7 @@ class Registry:
                 await self._store.append_after(self._names.registry, subject, data, stored.seq if stored else 0)
             except Conflict:
                 continue
-            await self._store.bus.publish(self._names.registry_changed())
+            self._store.bus.publish(self._names.registry_changed())
             return after
 
     async def amend(self, name: str, change: Callable[[Roster], Roster]) -> Roster:
@@ -99,7 +99,7 @@ class Registry:
             await self._store.append(
                 self._names.agent(queue), await codec.pack(self._store, info, "registry.agents", lasting=True)
             )
-            await self._store.bus.publish(self._names.registry_changed())
+            self._store.bus.publish(self._names.registry_changed())
 
     async def _informed(self, roster: Roster) -> Roster:
         return replace(

@@ -33,7 +33,7 @@ class Rejected(BusUnavailable):
         self.code = code
 
 
-class Stored(msgspec.Struct, frozen=True):
+class Stored(msgspec.Struct, frozen=True, gc=False):
     subject: str
     seq: int
     data: bytes = b""
@@ -45,7 +45,7 @@ class _Problem(msgspec.Struct):
     description: str = ""
 
 
-class Reply(msgspec.Struct):
+class Reply(msgspec.Struct, gc=False):
     """The fields that we read of any reply from JetStream."""
 
     error: _Problem | None = None
@@ -69,9 +69,9 @@ class Store:
         self.names = bus.names
         self._patience = patience
 
-    async def append(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> int:
+    async def append(self, subject: str, data: bytes, header: str = "") -> int:
         """Stores the message at least once."""
-        reply, _ = await self._ask(subject, data, headers)
+        reply, _ = await self._ask(subject, data, header)
         _raise_if_error(reply)
         return reply.seq
 
@@ -81,7 +81,7 @@ class Store:
         No two writers may send the same bytes: by them we know a write of our own whose reply was lost. A message id
         would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
         """
-        reply, repeated = await self._ask(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(expected)})
+        reply, repeated = await self._ask(subject, data, f"Nats-Expected-Last-Subject-Sequence: {expected}")
         if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:
             if repeated and (winner := await self.next(stream, subject, expected)) and winner.data == data:
                 return winner.seq
@@ -136,12 +136,12 @@ class Store:
         reply = await self.api(f"STREAM.MSG.GET.{stream}", query)
         return reply.message if reply else None
 
-    async def _ask(self, subject: str, data: bytes, headers: dict[str, str] | None = None) -> tuple[Reply, bool]:
+    async def _ask(self, subject: str, data: bytes, header: str = "") -> tuple[Reply, bool]:
         """The reply, and whether the request was sent more than once."""
         attempt, started = 0, time.monotonic()
         while True:
             try:
-                reply = _decode_reply(await self.bus.request(subject, data, min(1 + attempt, 4), headers))
+                reply = _decode_reply(await self.bus.request(subject, data, min(1 + attempt, 4), header))
                 if not (reply.error and (reply.error.code == 503 or _is_full(reply.error))):
                     return reply, attempt > 0
                 if _is_full(reply.error) and self._patience < math.inf:

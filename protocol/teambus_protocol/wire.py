@@ -1,16 +1,17 @@
 """nats-py's client, with a shorter way in and out for messages.
 
-nats-py passes each message through a queue and a task in either direction, and writes as soon as it can. Leaving that
-out saves about a tenth of a task's CPU. Connecting, reconnecting, TLS, logins and parsing stay its own. This is the
-only module that touches its private parts, and the reason for the upper bound on its version.
+nats-py passes each message through a queue and a task in either direction, and writes as soon as it can. Messages
+skip all that here. Connecting, reconnecting, TLS, logins, pings and errors stay its own. This is the only module that
+touches its private parts, and the reason for the upper bound on its version.
 """
 
 import asyncio
 import contextlib
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 from teambus_protocol.logs import log
+from teambus_protocol.reader import Msg, Reader
 
 # nats-py imports aiohttp, if it can, for WebSockets, which we do not use. That would double a command's start-up.
 _hide_aiohttp = "aiohttp" not in sys.modules and "nats" not in sys.modules
@@ -18,7 +19,9 @@ if _hide_aiohttp:
     sys.modules["aiohttp"] = None  # type: ignore[assignment]
 try:
     from nats.aio.client import Client
-    from nats.aio.msg import Msg
+    from nats.aio.subscription import Subscription
+    from nats.errors import ProtocolError
+    from nats.protocol.parser import Parser
 finally:
     if _hide_aiohttp:
         del sys.modules["aiohttp"]
@@ -26,43 +29,53 @@ finally:
 UNHURRIED_SECONDS = 0.02
 
 
+Handler = Callable[[Msg], object]
+
+
 class Connection(Client):
     def __init__(self) -> None:
         super().__init__()
-        self._handlers: dict[int, Callable[[Msg], object]] = {}
+        self._loop = asyncio.get_running_loop()
+        self._handlers: dict[int, Handler] = {}
+        self._ps = _Parser(self, self._handlers)
         self._writing_soon = self._writing_later = False
 
-    def send(self, subject: str, data: bytes, reply: str, headers: dict[str, str] | None, hurry: bool) -> None:
+    def send(self, subject: str, data: bytes, reply: str, header: str, hurry: bool) -> None:
         """Subjects and headers are ours, never a user's text. Without `hurry`, it waits a little to share a write."""
-        if headers:
-            block = "".join(["NATS/1.0\r\n", *(f"{name}: {value}\r\n" for name, value in headers.items()), "\r\n"])
-            size, line = (
-                len(block) + len(data),
-                f"HPUB {subject} {reply} {len(block)} {len(block) + len(data)}\r\n{block}",
-            )
+        size = len(data)
+        if header:
+            block = f"NATS/1.0\r\n{header}\r\n\r\n"
+            size += len(block)
+            line = f"HPUB {subject} {reply} {len(block)} {size}\r\n{block}"
         else:
-            size, line = len(data), f"PUB {subject} {reply} {len(data)}\r\n"
+            line = f"PUB {subject} {reply} {size}\r\n"
         if size > self._max_payload:  # The server would hang up for good.
             raise ValueError(f"A message of {size} bytes on {subject} is over the server's max_payload.")
-        self._pending.append(command := b"%b%b\r\n" % (line.encode(), data))
-        self._pending_data_size += len(command)
-        if hurry and not self._writing_soon:
-            self._writing_soon = True
-            asyncio.get_running_loop().call_soon(self._write)
-        elif not (self._writing_soon or self._writing_later):
-            self._writing_later = True
-            asyncio.get_running_loop().call_later(UNHURRIED_SECONDS, self._write_the_rest)
+        self._command(b"%b%b\r\n" % (line.encode(), data), hurry)
 
-    @contextlib.asynccontextmanager
-    async def handling(self, subject: str, group: str, handle: Callable[[Msg], object]) -> AsyncIterator[None]:
-        subscription = await self.subscribe(subject, group)
-        self._handlers[subscription._id] = handle
-        try:
-            yield
-        finally:
-            del self._handlers[subscription._id]
-            if not self.is_closed:
-                await subscription.unsubscribe()
+    def listen(self, subject: str, group: str, handle: Handler) -> int:
+        self._sid = sid = self._sid + 1
+        self._subs[sid] = Subscription(self, sid, subject, group)  # So that a reconnection renews it.
+        self._handlers[sid] = handle
+        self._command(f"SUB {subject} {group} {sid}\r\n".encode(), hurry=True)
+        return sid
+
+    def stop_listening(self, sid: int) -> None:
+        del self._handlers[sid]
+        if self._subs.pop(sid, None):
+            self._command(b"UNSUB %d\r\n" % sid, hurry=True)
+
+    def _command(self, command: bytes, hurry: bool) -> None:
+        self._pending.append(command)
+        self._pending_data_size += len(command)
+        if self._writing_soon:
+            return
+        if hurry:
+            self._writing_soon = True
+            self._loop.call_soon(self._write)
+        elif not self._writing_later:
+            self._writing_later = True
+            self._loop.call_later(UNHURRIED_SECONDS, self._write_the_rest)
 
     def _write_the_rest(self) -> None:
         self._writing_later = False
@@ -75,15 +88,27 @@ class Connection(Client):
                 self._transport.write(b"".join(self._pending))
             self._pending, self._pending_data_size = [], 0
 
-    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        if handle := self._handlers.get(sid):
-            try:
-                handle(Msg(self, subject.decode(), reply.decode(), data, _fields(headers) if headers else None))
-            except Exception:  # It would end the connection's reading.
-                log().exception("a message could not be taken", subject=subject.decode(errors="replace"))
 
+class _Parser(Parser):
+    """Hands each message straight to its handler, and all else to nats-py."""
 
-def _fields(headers: bytes) -> dict[str, str]:
-    first, *lines = headers.decode(errors="replace").split("\r\n")
-    fields = {name: value for name, _, value in (line.partition(": ") for line in lines) if name}
-    return fields | {"Status": first[9:12]} if len(first) > 9 else fields
+    def __init__(self, client: Client, handlers: dict[int, Handler]) -> None:
+        super().__init__(client)
+        self._handlers = handlers
+
+    def reset(self) -> None:
+        super().reset()
+        self._reader = Reader()
+
+    async def parse(self, data: bytes = b"") -> None:
+        try:
+            for item in self._reader.read(data):
+                if isinstance(item, bytes):
+                    await super().parse(item)
+                elif handle := self._handlers.get(item[0]):
+                    try:
+                        handle(item[1])
+                    except Exception:  # It would end the connection's reading.
+                        log().exception("a message could not be taken", subject=item[1].subject)
+        except ValueError:
+            raise ProtocolError from None

@@ -186,7 +186,7 @@ async def test_only_a_coordinator_can_write_purge_or_delete_a_session_log(server
             NAMES.turn("queue", "echo.s", 9): {},
         }
         for subject, body in attempts.items():
-            await store.bus.publish(subject, json.dumps(body).encode())
+            store.bus.publish(subject, json.dumps(body).encode())
         await until(lambda: len(violations(server)) == len(attempts))
         assert await stored() == before
 
@@ -195,7 +195,7 @@ async def test_a_reply_that_is_aimed_at_a_session_log_lands_there_and_is_skipped
     """NATS checks no reply subject, so this is a limit of permissions, and the docs say so."""
     async with serving(echoing(), server), client_of(server) as client, store_of("client", server) as store:
         await client.run("echo", "before", session_id="s")
-        await store.bus.publish("$JS.API.INFO", reply=NAMES.log("echo.s"))
+        store.bus.publish("$JS.API.INFO", reply=NAMES.log("echo.s"))
 
         async def landed():
             return b"account_info_response" in (await store.last(NAMES.sessions, NAMES.log("echo.s"))).data

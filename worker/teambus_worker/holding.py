@@ -59,14 +59,14 @@ class Hold:
                 return
             self._delivery.vacate()
             if await self._report(outcome):
-                await self._delivery.ack()
+                self._delivery.ack()
                 return
         except HandOver:
             pass
         if self.claimed and self._steps is not None:
             with contextlib.suppress(Conflict):
                 await self._journal.append(Released(self._bus.instance))
-        await self._delivery.give_back(delay=0 if self._place.stopping() else 30)
+        self._delivery.give_back(delay=0 if self._place.stopping() else 30)
 
     async def _outcome(self) -> Outcome | None:
         """None if the turn is someone else's to finish."""
@@ -89,7 +89,7 @@ class Hold:
             if journal.closed:
                 return Stopped()
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
-                await self._delivery.ack()
+                self._delivery.ack()
                 return None
             if journal.holder and await self._still_holds(journal.holder):
                 return None

@@ -16,33 +16,30 @@ class Announcer:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._waiting: dict[str, list[Progress]] = {}
-        self._wake = asyncio.Event()
 
     def add(self, key: str, progress: Progress) -> None:
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self._publish_all)
         waiting = self._waiting.setdefault(key, [])
         if waiting and waiting[-1].type == progress.type == "text" and waiting[-1].turn == progress.turn:
             progress = replace(progress, text=waiting.pop().text + progress.text)
         waiting.append(progress)
-        self._wake.set()
 
-    async def run(self) -> None:
-        while True:
-            await self._wake.wait()
-            self._wake.clear()
-            batch, self._waiting = self._waiting, {}
-            for key, waiting in batch.items():
-                for progress in waiting:
-                    await self._publish(key, progress)
+    def _publish_all(self) -> None:
+        batch, self._waiting = self._waiting, {}
+        for key, waiting in batch.items() if self._bus.connected else ():
+            for progress in waiting:
+                self._publish(key, progress)
 
-    async def _publish(self, key: str, progress: Progress) -> None:
+    def _publish(self, key: str, progress: Progress) -> None:
         data = codec.encode(progress)
         if len(data) <= self._bus.max_payload:
-            await self._bus.publish(self._bus.names.feed(key), data)
+            self._bus.publish(self._bus.names.feed(key), data)
         elif half := len(progress.text) // 2:
-            await self._publish(key, replace(progress, text=progress.text[:half]))
-            await self._publish(key, replace(progress, text=progress.text[half:]))
+            self._publish(key, replace(progress, text=progress.text[:half]))
+            self._publish(key, replace(progress, text=progress.text[half:]))
         elif progress.call and progress.call.arguments:
-            await self._publish(key, replace(progress, call=ToolCall(progress.call.id, progress.call.name)))
+            self._publish(key, replace(progress, call=ToolCall(progress.call.id, progress.call.name)))
 
 
 class TurnProgress:

@@ -3,7 +3,7 @@
 import os
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskStatus
@@ -12,6 +12,7 @@ from teambus_protocol import codec
 from teambus_protocol.logs import log, log_about
 from teambus_protocol.presence import WorkerInfo
 from teambus_protocol.queue import Delivery, Queue, Slots
+from teambus_protocol.reader import Msg
 from teambus_protocol.registry import Registry
 from teambus_protocol.results import Failure
 from teambus_protocol.store import Store
@@ -22,9 +23,6 @@ from teambus_worker.agent import LocalAgent
 from teambus_worker.gate import Gate
 from teambus_worker.holding import Hold, Workplace, deliver
 from teambus_worker.progress import Announcer
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
 
 
 class Post(NamedTuple):
@@ -64,25 +62,20 @@ class Worker:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         await ensure_streams(self._store)
-        async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as group:
-            announcer = Announcer(self._bus)
+        async with self._agent.opened() as (info, take_turn):
             self._place = Workplace(
-                self._store, take_turn, Gate(self._agent.concurrency), announcer, lambda: self._stopping
+                self._store, take_turn, Gate(self._agent.concurrency), Announcer(self._bus), lambda: self._stopping
             )
-            group.start_soon(announcer.run)
             for post in self._posts:
                 await Registry(self._store).announce(post.queue, info)
-            async with (
-                self._bus.subscribed(self._names.workers(), lambda ask: group.start_soon(self._introduce, ask, info)),
-                self._bus.subscribed(
-                    self._names.holder(self._bus.instance, "*"), lambda ask: group.start_soon(self._answer, ask)
-                ),
-                anyio.create_task_group() as serving,
+            with (
+                self._bus.subscribed(self._names.workers(), lambda ask: self._introduce(ask, info)),
+                self._bus.subscribed(self._names.holder(self._bus.instance, "*"), self._answer),
             ):
-                for queue in self._queues:
-                    await serving.start(queue.run, self._take)
-                task_status.started()
-            group.cancel_scope.cancel()
+                async with anyio.create_task_group() as serving:
+                    for queue in self._queues:
+                        await serving.start(queue.run, self._take)
+                    task_status.started()
 
     async def _take(self, delivery: Delivery) -> None:
         key, number = self._names.turn_in(delivery.message.subject)
@@ -94,7 +87,8 @@ class Worker:
             # If a task does wait for this turn, it should fail now.
             failed = Failed(Failure("agent", f"The worker of {self._agent.name} cannot read its turn. {error}"))
             await deliver(self._store, Report(key=key, number=number, outcome=failed), "", lambda: True)
-            return await delivery.ack()
+            delivery.ack()
+            return
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
         log().debug("turn received", turn=number)
         hold = Hold(self._place, delivery, key, turn)
@@ -104,16 +98,16 @@ class Worker:
         finally:
             del self._holds[hold]
 
-    async def _answer(self, ask: "Msg") -> None:
+    def _answer(self, ask: Msg) -> None:
         turn = ask.data.decode(errors="replace")
         holds = [hold for hold, name in self._holds.items() if name == turn]
         if ask.subject.endswith(".drop"):
             for hold in holds:
                 hold.drop()
         elif ask.reply:
-            await self._bus.publish(ask.reply, b"yes" if any(hold.claimed for hold in holds) else b"no")
+            self._bus.publish(ask.reply, b"yes" if any(hold.claimed for hold in holds) else b"no")
 
-    async def _introduce(self, ask: "Msg", info: AgentInfo) -> None:
+    def _introduce(self, ask: Msg, info: AgentInfo) -> None:
         me = WorkerInfo(
             name=info.name,
             service_id=info.service_id,
@@ -126,4 +120,4 @@ class Worker:
             queues=[post.queue for post in self._posts],
         )
         if ask.reply:
-            await self._bus.publish(ask.reply, codec.encode(me))
+            self._bus.publish(ask.reply, codec.encode(me))

@@ -3,17 +3,13 @@
 import asyncio
 import contextlib
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
 from teambus_protocol import codec
 from teambus_protocol.changes import Entry
+from teambus_protocol.reader import Msg
 from teambus_protocol.session_log import SessionLog
 from teambus_protocol.store import Store, Stored
 from teambus_protocol.turns import Progress
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
 
 QUIET_SECONDS = 2.0
 BUFFERED = 10_000
@@ -36,15 +32,15 @@ class Feed:
         self._wake = asyncio.Event()
         self._quiet = False
 
-    @contextlib.asynccontextmanager
-    async def open(self) -> AsyncIterator["Feed"]:
+    def __enter__(self) -> "Feed":
         bus = self._log.store.bus
+        self._listening = bus.subscribed(bus.names.feed(self._log.key), self._notice)
         bus.on_reconnect.add(self._reconnected)
-        try:
-            async with bus.subscribed(bus.names.feed(self._log.key), self._notice):
-                yield self
-        finally:
-            bus.on_reconnect.discard(self._reconnected)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._log.store.bus.on_reconnect.discard(self._reconnected)
+        self._listening.__exit__()
 
     async def next(self) -> tuple[int, Entry] | Progress | Quiet:
         store = self._log.store
@@ -69,11 +65,11 @@ class Feed:
                 finally:
                     timer.cancel()
 
-    async def _read(self, notice: "Msg") -> tuple[int, Entry] | Progress | None:
+    async def _read(self, notice: Msg) -> tuple[int, Entry] | Progress | None:
         if not notice.headers:
             with contextlib.suppress(codec.Undecodable):
                 return codec.decode(notice.data, Progress)
-        elif (seq := int(notice.headers.get("Nats-Sequence", 0))) > self.after:
+        elif (seq := int(notice.header(b"Nats-Sequence") or 0)) > self.after:
             entry = await self._log.open(Stored(notice.subject, seq, notice.data))
             if entry.writer and entry.previous <= self.after:
                 self.after = seq
@@ -81,7 +77,7 @@ class Feed:
             self.behind = True
         return None
 
-    def _notice(self, notice: "Msg") -> None:
+    def _notice(self, notice: Msg) -> None:
         if notice.headers or self._progress:
             self._notices.append(notice)
             self._wake.set()

@@ -130,12 +130,12 @@ class TaskHandle:
         give_up = math.inf if timeout is None else anyio.current_time() + timeout
         where = record.team, record.session_id, self.task_id
         standing, live, said, doubts = Standing(record), LiveFilter(record.team, record.session_id), None, 0
-        async with contextlib.AsyncExitStack() as stack:
+        with contextlib.ExitStack() as stack:
             if feed is None:
                 feed = Feed(
                     await self._link.store(), session_key(record.team, record.session_id), seq, progress=detailed
                 )
-                await stack.enter_async_context(feed.open())
+                stack.enter_context(feed)
             while standing.result is None:
                 match await (feed.next() if timeout is None else self._next_before(give_up, feed)):
                     case Progress() as progress:

@@ -61,10 +61,10 @@ class Link:
                 self._served = time.monotonic(), {queue for worker in workers for queue in worker.queues}
             return self._served[1]
 
-    async def enqueue(self, team: str, session_id: str, action: Action, headers: dict[str, str] | None = None) -> int:
+    async def enqueue(self, team: str, session_id: str, action: Action, header: str = "") -> int:
         store, key = await self.store(), session_key(team, session_id)
         data = await codec.pack(store, Command(session_id, action), key, lasting=True)
-        return await store.append(store.names.inbox(key), data, headers)
+        return await store.append(store.names.inbox(key), data, header)
 
     async def command(self, team: str, session_id: str, action: Action, *, can_wait: bool = False) -> Entry | None:
         """Stores a command, and returns the entry that answers it.
@@ -78,9 +78,9 @@ class Link:
                 f"No coordinator serves {team!r}, so nothing was changed. Start one with `teambus up APP`."
             )
         last = await store.last(store.names.sessions, store.names.log(key))
-        async with Feed(store, key, last.seq if last else 0).open() as feed:
+        with Feed(store, key, last.seq if last else 0) as feed:
             # The message id keeps a retry from, say, going back twice.
-            seq = await self.enqueue(team, session_id, action, {"Nats-Msg-Id": new_id()})
+            seq = await self.enqueue(team, session_id, action, f"Nats-Msg-Id: {new_id()}")
             give_up = time.monotonic() + CLIENT_PATIENCE
             while served:
                 match await feed.next():

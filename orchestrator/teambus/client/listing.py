@@ -86,7 +86,7 @@ async def sessions(
 async def events(link: Link, team: str, *, follow: bool) -> AsyncGenerator[Event, None]:
     await link.check_team(team)
     store, keys, after, news = await link.store(patient=follow), team_keys(team), 0, asyncio.Event()
-    async with store.bus.subscribed(store.names.feed(keys), lambda notice: news.set() if notice.headers else None):
+    with store.bus.subscribed(store.names.feed(keys), lambda notice: news.set() if notice.headers else None):
         while True:
             news.clear()
             async for after, entry in SessionLog(store, keys).read(after):  # noqa: B020

@@ -22,7 +22,7 @@ class Outputs:
         last = await store.last(store.names.sessions, store.names.log(key))
         began = last.seq if last else 0
         self.cursor = began if self.cursor is None else self.cursor
-        async with Feed(store, key, self.cursor).open() as feed:
+        with Feed(store, key, self.cursor) as feed:
             while True:
                 while self._unread:
                     seq, output = self._unread.popleft()

@@ -234,7 +234,7 @@ class Session:
             return
         await link.check_team(self.team)
         live = LiveFilter(self.team, self.id)
-        async with Feed(store, self._key, progress=True).open() as feed:
+        with Feed(store, self._key, progress=True) as feed:
             while disposals == self._disposals:
                 found = None
                 with self._until_disposed():

@@ -56,7 +56,7 @@ class Submission:
         handle, new = await self._claim(link)
         seq, record = await handle._record()
         key = session_key(record.team, record.session_id)
-        async with Feed(await link.store(), key, seq, progress=detailed).open() as feed:
+        with Feed(await link.store(), key, seq, progress=detailed) as feed:
             feed.behind = not new
             await self._enqueue(link, handle, new)
             async with contextlib.aclosing(handle._follow(feed, detailed=detailed, timeout=timeout)) as events:

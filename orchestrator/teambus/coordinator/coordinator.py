@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import time
-from typing import TYPE_CHECKING
 
 import anyio
 from anyio.abc import TaskStatus
@@ -20,13 +19,11 @@ from teambus_protocol.logs import log
 from teambus_protocol.messages import Wire
 from teambus_protocol.names import ALL, team_keys
 from teambus_protocol.queue import Delivery, Queue, Slots
+from teambus_protocol.reader import Msg
 from teambus_protocol.registry import Registry
 from teambus_protocol.store import Store, Stored
 from teambus_protocol.teams import TeamSpec
 from teambus_protocol.turns import Report, Stopped
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
 
 WAKE_UPS_AT_ONCE = 256
 
@@ -54,25 +51,21 @@ class Coordinator:
         log().info("coordinating", team=self._team.name)  # The first line loads structlog, which no task should await.
         bus.on_reconnect.add(self._team_changed)
         async with anyio.create_task_group() as chores:
-            async with asyncio.TaskGroup() as handlers, contextlib.AsyncExitStack() as stack:
+            async with asyncio.TaskGroup() as handlers:
 
-                def reported(message: "Msg") -> None:
+                def reported(message: Msg) -> None:
                     handlers.create_task(self._take_report(message))
 
-                for subscription in (
+                with (
                     bus.subscribed(names.registry_changed(), lambda _: self._team_changed()),
                     bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
                     bus.subscribed(names.reports(self._keys, bus.instance), reported),
-                    bus.subscribed(
-                        names.coordinators(self._team.name),
-                        lambda ask: handlers.create_task(self._reply(ask, hurry=True)),
-                    ),
+                    bus.subscribed(names.coordinators(self._team.name), lambda ask: self._reply(ask, hurry=True)),
                 ):
-                    await stack.enter_async_context(subscription)
-                chores.start_soon(self._watch_deadlines)
-                chores.start_soon(self._doubt_team)
-                chores.start_soon(keep_up, self._store, self._team.name)
-                await self._inbox.run(self._wake, task_status=task_status)
+                    chores.start_soon(self._watch_deadlines)
+                    chores.start_soon(self._doubt_team)
+                    chores.start_soon(keep_up, self._store, self._team.name)
+                    await self._inbox.run(self._wake, task_status=task_status)
             chores.cancel_scope.cancel()
 
     async def _wake(self, delivery: Delivery) -> None:
@@ -84,9 +77,9 @@ class Coordinator:
             reached = await session.take_commands(team, delivery.message.seq if delivery.was_last else math.inf)
             await session.send(team)
         if reached >= delivery.message.seq:
-            await delivery.ack()
+            delivery.ack()
 
-    async def _take_report(self, message: "Msg") -> None:
+    async def _take_report(self, message: Msg) -> None:
         try:
             try:
                 report: Report = await codec.unpack(self._store, message.data, Report)
@@ -104,13 +97,13 @@ class Coordinator:
                 # A deposed stream leader can serve a log that ends before the turn began.
                 settled = session.replay.seq >= report.seq
             if settled:
-                await self._reply(message, hurry=False)
+                self._reply(message, hurry=False)
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
 
-    async def _reply(self, message: "Msg", *, hurry: bool) -> None:
+    def _reply(self, message: Msg, *, hurry: bool) -> None:
         if message.reply:
-            await self._bus.publish(message.reply, b"ok", hurry=hurry)
+            self._bus.publish(message.reply, b"ok", hurry=hurry)
 
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.

@@ -14,13 +14,13 @@ _LOGGED = {"task_finished", "transfer", "delegation", "agent_changed", "approval
 _encode = msgspec.json.Encoder().encode
 
 
-async def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
+def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
     for event in events_of(seq, entry):
         data = _encode(event)
         if len(data) > bus.max_payload:
             data = _encode(_without_bodies(event))
         if len(data) <= bus.max_payload:
-            await bus.publish(bus.names.event(key, event.type), data, hurry=False)
+            bus.publish(bus.names.event(key, event.type), data, hurry=False)
         if event.type in _LOGGED:
             _log(event)
 

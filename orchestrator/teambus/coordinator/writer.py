@@ -114,7 +114,7 @@ class SessionWriter:
         # Only now, so that publishing does not hold up the next turn.
         untold, self._untold = self._untold, []
         for before, seq, entry, after in untold:
-            await publish_events(store.bus, self._key, seq, entry)
+            publish_events(store.bus, self._key, seq, entry)
             trace(self._key, before, entry)
             for approval in before.approvals():
                 if approval not in after.approvals():
@@ -149,5 +149,5 @@ class SessionWriter:
         journal = Journal(self._store, self._key, number)
         await journal.close()
         if holder := journal.holder:
-            await self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
+            self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
         return journal.steps

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio
 import msgspec
@@ -14,10 +14,8 @@ from teambus_protocol.errors import ToolError
 from teambus_protocol.events import Event
 from teambus_protocol.logs import log
 from teambus_protocol.names import team_keys
+from teambus_protocol.reader import Msg
 from teambus_worker.invoke import invoke
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
 
 CALLBACK_SECONDS = 10
 BACKLOG = 10_000
@@ -28,7 +26,7 @@ async def calling_back(bus: Bus, team: str, callback: Callable[[Event], Any]) ->
     """Best effort, in the order of the changes, and off every task's path. Of several replicas, one is called."""
     waiting: asyncio.Queue[Event] = asyncio.Queue(BACKLOG)
 
-    def heard(message: "Msg") -> None:
+    def heard(message: Msg) -> None:
         if message.subject.endswith((".transfer", ".agent_changed")):
             with contextlib.suppress(asyncio.QueueFull, msgspec.DecodeError):
                 waiting.put_nowait(msgspec.json.decode(message.data, type=Event))
@@ -44,7 +42,7 @@ async def calling_back(bus: Bus, team: str, callback: Callable[[Event], Any]) ->
 
     calling = asyncio.create_task(call())
     try:
-        async with bus.subscribed(bus.names.event(team_keys(team), "*"), heard, group="on_agent_changed"):
+        with bus.subscribed(bus.names.event(team_keys(team), "*"), heard, group="on_agent_changed"):
             yield
         with anyio.move_on_after(1):
             await waiting.join()

@@ -47,7 +47,7 @@ async def serve(
         listener = stack.enter_context(_listen(host, port))
         client = await stack.enter_async_context(Client(url))
         store = await client._link.store()
-        await stack.enter_async_context((tap := Tap(store.bus)).open())
+        stack.enter_context((tap := Tap(store.bus)).open())
         runner = web.AppRunner(
             _application(guard, client, store, tap),
             access_log=None,

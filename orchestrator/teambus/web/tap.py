@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
@@ -11,9 +10,7 @@ from msgspec.structs import replace
 from teambus_protocol.bus import Bus
 from teambus_protocol.events import Event
 from teambus_protocol.names import ALL
-
-if TYPE_CHECKING:
-    from nats.aio.msg import Msg
+from teambus_protocol.reader import Msg
 
 BACKLOG = 500
 _decode = msgspec.json.Decoder(Event).decode
@@ -24,7 +21,7 @@ class Tap:
         self._bus = bus
         self.listeners: set[Callable[[Event], None]] = set()
 
-    def open(self) -> contextlib.AbstractAsyncContextManager[None]:
+    def open(self) -> contextlib.AbstractContextManager[None]:
         return self._bus.subscribed(self._bus.names.event(f"{ALL}.{ALL}", ALL), self._heard)
 
     async def activity(self, team: str) -> AsyncGenerator[Event, None]:
@@ -46,7 +43,7 @@ class Tap:
         finally:
             self.listeners.discard(keep)
 
-    def _heard(self, message: "Msg") -> None:
+    def _heard(self, message: Msg) -> None:
         try:
             event = _decode(message.data)
         except (ValueError, RecursionError):

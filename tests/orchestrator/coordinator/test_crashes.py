@@ -48,10 +48,10 @@ class MemoryStore(Store):
             if self.fuse < 0:
                 raise Crash
 
-    async def _publish(self, *_, hurry=True):
+    def _publish(self, *_, hurry=True):
         pass
 
-    async def append(self, subject, data, headers=None):
+    async def append(self, subject, data, header=""):
         self._moment()
         self.seq += 1
         self.messages[self.seq] = Stored(subject, self.seq, data)
