@@ -10,12 +10,14 @@ from anyio.abc import TaskStatus
 
 from teambus_protocol.logs import log
 from teambus_protocol.messages import Json
+from teambus_protocol.mirror import Mirror
 from teambus_protocol.reader import Msg
 from teambus_protocol.store import Store, Stored
 from teambus_protocol.streams import NANOSECONDS
 
 PRIVATE_QUEUE_SECONDS = 300
 """How long the queue of an unnamed team outlasts its last process."""
+RECOUNT_SECONDS = 60
 
 
 class Slots:
@@ -30,16 +32,11 @@ class Delivery:
     def __init__(self, store: Store, slots: Slots, message: Stored, receipt: str) -> None:
         self.message = message
         self.receipt = receipt
+        self.acknowledged = False
         self.renewed = time.monotonic()
         self._bus = store.bus
         self._slots: Slots | None = slots
         slots.free -= 1
-
-    @property
-    def was_last(self) -> bool:
-        """This is its first delivery, and the queue had nothing behind it."""
-        deliveries, _, _, _, behind = _numbers_in(self.receipt)
-        return deliveries == "1" and behind == "0"
 
     def vacate(self) -> None:
         """Frees the slot, and keeps the lease."""
@@ -50,6 +47,7 @@ class Delivery:
                 wake()
 
     def ack(self) -> None:
+        self.acknowledged = True
         self._bus.publish(self.receipt, b"+ACK", hurry=False)
 
     def give_back(self, delay: float = 0) -> None:
@@ -64,7 +62,15 @@ class Queue:
     """A message whose handler ends without acknowledging it is delivered again when its lease runs out."""
 
     def __init__(
-        self, store: Store, stream: str, name: str, subjects: str, slots: Slots, *, private: bool = False
+        self,
+        store: Store,
+        stream: str,
+        name: str,
+        subjects: str,
+        slots: Slots,
+        *,
+        private: bool = False,
+        mirror: Mirror | None = None,
     ) -> None:
         self._store, self._bus, self._stream, self._slots = store, store.bus, stream, slots
         self._consumer = store.names.consumer(name)
@@ -79,6 +85,7 @@ class Queue:
             "inactive_threshold": PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0,
         }
         self._held: dict[int, Delivery] = {}
+        self._mirror, self._recount_at = mirror, 0.0
         self._owed = 0
         """How many more messages the standing pull may bring."""
         self._suspect = False
@@ -113,7 +120,10 @@ class Queue:
 
     async def _create(self) -> None:
         body = {"stream_name": self._stream, "config": self._config}
-        await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+        info = await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+        self._recount_at = time.monotonic() + RECOUNT_SECONDS
+        if self._mirror and self._mirror.broken and info and info.delivered and not info.num_ack_pending:
+            self._mirror.count_from(info.delivered.consumer_seq)
 
     async def _pull(self, inbox: str) -> None:
         """Keeps one pull standing, sized to the free slots."""
@@ -127,6 +137,8 @@ class Queue:
                 if self._suspect:
                     self._suspect = False
                     await anyio.sleep(0.05)
+                    await self._create()
+                elif self._mirror and self._mirror.broken and not self._held and time.monotonic() > self._recount_at:
                     await self._create()
                 self._wake.clear()
                 if not self._owed and self._slots.free > 0 and not self._stopping:
@@ -147,23 +159,35 @@ class Queue:
             self._wake.set()
 
     def _pull_lost(self) -> None:
-        self._suspect, self._owed = self._owed > 0, 0
+        self._pull_ended(suspect=self._owed > 0)
+        self._lose_count()
+
+    def _pull_ended(self, *, suspect: bool) -> None:
+        self._suspect, self._owed = suspect, 0
         self._wake.set()
+        if suspect:
+            self._lose_count()
+
+    def _lose_count(self) -> None:
+        if self._mirror:
+            self._mirror.lose_count()
 
     def _accept(self, message: Msg) -> Delivery | None:
         if not message.reply.startswith("$JS.ACK."):  # The pull has ended: it expired (408), or the consumer moved.
-            self._suspect, self._owed = message.status != "408", 0
-            self._wake.set()
+            self._pull_ended(suspect=message.status != "408")
             return None
         self._owed = max(self._owed - 1, 0)
         if not self._owed:
             self._wake.set()
-        seq = int(_numbers_in(message.reply)[1])
-        if held := self._held.get(seq):  # After an outage the server may hand us what we already hold.
+        deliveries, seq, number, _, behind = _numbers_in(message.reply)
+        stored = Stored(message.subject, int(seq), message.data)
+        if self._mirror:
+            self._mirror.add(stored, int(number), again=deliveries != "1", last=behind == "0")
+        if held := self._held.get(stored.seq):  # After an outage the server may hand us what we already hold.
             held.receipt = message.reply
             return None
-        self._held[seq] = Delivery(self._store, self._slots, Stored(message.subject, seq, message.data), message.reply)
-        return self._held[seq]
+        self._held[stored.seq] = delivery = Delivery(self._store, self._slots, stored, message.reply)
+        return delivery
 
     async def _handle(self, handle: Callable[[Delivery], Awaitable[None]], delivery: Delivery) -> None:
         try:
@@ -173,6 +197,10 @@ class Queue:
         finally:
             delivery.vacate()
             del self._held[delivery.message.seq]
+            if not delivery.acknowledged:
+                self._lose_count()
+            elif self._mirror:
+                self._mirror.remove(delivery.message)
 
     async def _renew_leases(self) -> None:
         while True:

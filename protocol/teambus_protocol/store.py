@@ -45,6 +45,10 @@ class _Problem(msgspec.Struct):
     description: str = ""
 
 
+class _Position(msgspec.Struct):
+    consumer_seq: int = 0
+
+
 class Reply(msgspec.Struct, gc=False):
     """The fields that we read of any reply from JetStream."""
 
@@ -54,6 +58,7 @@ class Reply(msgspec.Struct, gc=False):
     config: Json = {}
     state: Json = {}
     cluster: Json = {}
+    delivered: _Position | None = None
     num_pending: int = 0
     num_ack_pending: int = 0
 

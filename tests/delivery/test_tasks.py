@@ -14,8 +14,12 @@ from tests.support.desk import APP
 
 
 @pytest.fixture
-def team(bus, cli, ledger):
-    return cli.start("up", APP, "--replicas", 2)
+def team(bus, cli, ledger, request):
+    return cli.start("up", APP, "--replicas", getattr(request, "param", 2))
+
+
+# A lone coordinator reads its inbox from its own deliveries.
+alone_too = pytest.mark.parametrize("team", [1, 2], indirect=True)
 
 
 async def test_a_task_id_names_one_task(team, client, ledger):
@@ -43,6 +47,7 @@ async def test_a_retry_adopts_an_id_whose_first_submitter_died_before_the_enqueu
     assert (result.content, result.session_id) == ("triage heard hello", handle.session_id)
 
 
+@alone_too
 async def test_a_sessions_tasks_run_one_at_a_time_in_the_order_accepted(team, client, ledger):
     handles = [await client.submit("desk", f"orders lookup:{number}", session_id="s") for number in range(60)]
     assert [(await handle.result()).content for handle in handles] == [
@@ -51,6 +56,7 @@ async def test_a_sessions_tasks_run_one_at_a_time_in_the_order_accepted(team, cl
     assert [row["tag"] for row in ledger.find("model")] == [f"orders lookup:{n}" for n in range(60) for _ in range(4)]
 
 
+@alone_too
 async def test_200_concurrent_sessions_share_nothing(team, client):
     async def converse(number):
         session = client.session("desk", f"s{number}", create=True)
@@ -87,6 +93,7 @@ async def test_a_plain_subscriber_sees_each_transfer_as_json(team, client, bus):
     }
 
 
+@alone_too
 async def test_unreadable_messages_are_set_aside_and_block_nothing(team, client):
     store = await client._link.store()
     for garbage in (b"not json", b'{"v":99,"body":{}}', b'{"v":1,"body":{"action":3}}', b""):
@@ -126,7 +133,9 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
     kinds = [subject.split(".")[2] for subject in ours]
     writes = sum(kind in ("task", "inbox", "log", "turn", "journal") for kind in kinds)
     assert writes == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
-    assert sum(".STREAM.MSG.GET." in subject for subject in ours) <= 10 * 2
+    reads = [subject for subject in ours if ".STREAM.MSG.GET." in subject]
+    assert len(reads) <= 10  # Chores read now and then, and so does a client that has waited a while.
+    assert not any(subject.endswith("_inboxes") for subject in reads)
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours)
 
 

@@ -17,6 +17,7 @@ from teambus_protocol.errors import TeamUnavailable
 from teambus_protocol.ids import token
 from teambus_protocol.logs import log
 from teambus_protocol.messages import Wire
+from teambus_protocol.mirror import Mirror
 from teambus_protocol.names import ALL, team_keys
 from teambus_protocol.queue import Delivery, Queue, Slots
 from teambus_protocol.reader import Msg
@@ -41,7 +42,10 @@ class Coordinator:
         self._keys = team_keys(team.name)
         self._sessions = SessionCache(lambda key: SessionWriter(store, checks, key))
         slots, inboxes = Slots(WAKE_UPS_AT_ONCE), store.names.inbox(self._keys)
-        self._inbox = Queue(store, store.names.inboxes, token(team.name), inboxes, slots, private=team.private)
+        self._mirror = Mirror(store, store.names.inboxes)
+        self._inbox = Queue(
+            store, store.names.inboxes, token(team.name), inboxes, slots, private=team.private, mirror=self._mirror
+        )
 
     def stop(self) -> None:
         self._inbox.stop()
@@ -74,7 +78,7 @@ class Coordinator:
             team = await self._current_team()
             delivery.vacate()  # A slow validator must not keep other sessions from their commands.
             # Later commands are taken before any turn is sent, so that a task which is already cancelled never starts.
-            reached = await session.take_commands(team, delivery.message.seq if delivery.was_last else math.inf)
+            reached = await session.take_commands(team, self._mirror)
             await session.send(team)
         if reached >= delivery.message.seq:
             delivery.ack()

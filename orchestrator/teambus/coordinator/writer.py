@@ -1,7 +1,6 @@
 """One session in a coordinator: load, decide, store, then send."""
 
 import asyncio
-import math
 import time
 from typing import Any, assert_never
 
@@ -19,6 +18,7 @@ from teambus_protocol import codec
 from teambus_protocol.changes import Entry, TaskAccepted
 from teambus_protocol.commands import Command, Delete, SessionRef
 from teambus_protocol.journal import Journal
+from teambus_protocol.mirror import Mirror
 from teambus_protocol.session_log import SessionLog
 from teambus_protocol.store import Conflict, Store
 from teambus_protocol.teams import TeamSpec
@@ -39,16 +39,19 @@ class SessionWriter:
         """Entries that we stored and have yet to publish, each between the states before and after it."""
         self._deletions_erased = 0
 
-    async def take_commands(self, team: TeamSpec, until: float = math.inf) -> int:
+    async def take_commands(self, team: TeamSpec, mirror: Mirror | None = None) -> int:
         """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
         reached = self.replay.admitted
         inboxes, subject = self._names.inboxes, self._names.inbox(self._key)
-        while reached < until and (stored := await self._store.next(inboxes, subject, reached)):
+        while stored := await (
+            mirror.next(subject, reached) if mirror else self._store.next(inboxes, subject, reached)
+        ):
             try:
                 command: Command = await codec.unpack(self._store, stored.data, Command)
             except codec.Undecodable as error:
-                await codec.set_aside(self._store, inboxes, stored, error)
-                await self._store.delete(inboxes, stored.seq)
+                if await self._store.get(inboxes, stored.seq):  # The mirror keeps it until its own delivery is done.
+                    await codec.set_aside(self._store, inboxes, stored, error)
+                    await self._store.delete(inboxes, stored.seq)
             else:
                 await self.take(team, command.action, command, stored.seq)
             reached = max(stored.seq, self.replay.admitted)
