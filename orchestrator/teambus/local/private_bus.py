@@ -16,6 +16,7 @@ import msgspec
 from teambus.client import locate
 from teambus.local.nats_binary import nats_server
 from teambus.local.process import Process, dismiss, on_our_exit
+from teambus.local.scheduling import unobtrusively
 from teambus.local.supervise import Child, Supervised
 from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.settings import Settings
@@ -60,9 +61,7 @@ class PrivateBus(Supervised):
 
     def _spawn(self) -> Process:
         command = [str(self._binary), "-c", str(self._folder / "nats.conf"), "-js", "-sd", str(self._folder)]
-        # On a small machine, the spinning of Go's idle threads costs the agents more than a second thread gives.
-        environment = ({"GOMAXPROCS": "1"} if (os.cpu_count() or 1) <= 4 else {}) | dict(os.environ)
-        with open(self._folder / "nats.log", "wb", opener=_private) as log:
+        with unobtrusively() as environment, open(self._folder / "nats.log", "wb", opener=_private) as log:
             return Process(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, umask=0o077)
 
     async def _until_ready(self, process: Child) -> None:

@@ -1,0 +1,31 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from teambus.local.scheduling import unobtrusively
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The hints are Linux's.")
+
+REPORT = "import os; print(os.sched_getscheduler(0), open('/proc/self/timerslack_ns').read(), os.environ.get('GOGC'))"
+
+
+def inherited(environment=None):
+    return subprocess.check_output([sys.executable, "-c", REPORT], env=environment, text=True).split()
+
+
+def test_only_the_server_gets_the_hints_and_the_users_settings_win(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 2)
+    monkeypatch.setenv("GOGC", "50")
+    before = inherited()
+    with unobtrusively() as environment:
+        assert inherited(environment) == [str(os.SCHED_BATCH), "1000000", "50"]
+    assert inherited() == before
+
+
+def test_a_large_machine_gets_none(monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 16)
+    before = inherited()
+    with unobtrusively() as environment:
+        assert inherited(environment) == before
