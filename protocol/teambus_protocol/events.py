@@ -10,7 +10,7 @@ from teambus_protocol.results import Failure, Result, Usage
 from teambus_protocol.turns import FunctionStep, ModelStep, Step, ToolStep
 
 
-class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True):
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
     """Something that happened in a session. `type` says which other fields are set; docs/protocol.md lists them."""
 
     v: int

@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
+from functools import lru_cache
 
 _AGENT_ID = re.compile(r"[a-z0-9_-]{1,52}")  # "transfer_to_" and the id must fit a 64-character tool name.
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -28,6 +29,7 @@ def agent_id(name: str) -> str:
     return plain if _AGENT_ID.fullmatch(plain) else f"{_slug(name) or 'agent'}_{digest(plain, length=8)}"
 
 
+@lru_cache(1024)  # It is asked for each call in the history, at each step.
 def tool_name(name: str) -> str:
     return name if _PLAIN.fullmatch(name) else f"{_slug(name) or 'tool'}_{digest(name, length=8)}"
 

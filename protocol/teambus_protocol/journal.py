@@ -40,7 +40,17 @@ class Journal:
         self._subject = store.names.journal(key, number)
         self._seq = 0
         self._appending = asyncio.Lock()
-        self.records: list[Record] = []
+        self.steps: list[Step] = []
+        self.claims: list[Claimed] = []
+        self.holder: Claimed | None = None
+        """The last claim, unless it was released."""
+        self.interrupted = False
+        """The last claim took over from a holder that never let go."""
+        self.closed = False
+        self.unreleased = 0
+        """How many holders never let go."""
+        self.unreleased_since_progress = 0
+        """Progress is a tool that ran to its end."""
 
     async def append(self, record: Record) -> None:
         """Raises `Conflict` when we are fenced."""
@@ -48,7 +58,7 @@ class Journal:
         async with self._appending:
             stream, sent = self._store.names.journals, time.monotonic()
             self._seq = await self._store.append_after(stream, self._subject, data, self._seq)
-            self.records.append(record)
+            self._note(record)
             # If we were frozen or cut off while the reply was on its way, the turn may be someone else's by now.
             late = time.monotonic() - sent > self._store.bus.settings.lease / 2
             if late and await self._store.next(stream, self._subject, self._seq):
@@ -57,13 +67,13 @@ class Journal:
     async def read(self) -> None:
         async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):
             try:
-                self.records.append(await codec.unpack(self._store, stored.data, Record))
+                self._note(await codec.unpack(self._store, stored.data, Record))
             except codec.Undecodable:  # With a step missing, nothing after it can safely be continued.
-                self.records.append(Closed())
+                self._note(Closed())
             self._seq = stored.seq
 
     async def close(self) -> None:
-        """Fences every worker, present and future, and leaves `records` complete."""
+        """Fences every worker, present and future, and leaves `steps` complete."""
         await self.read()
         while not self.closed:
             try:
@@ -75,35 +85,19 @@ class Journal:
         """Leaves only the fence of a turn that has ended."""
         await self._store.append(self._subject, codec.encode(Closed()), "Nats-Rollup: sub")
 
-    @property
-    def closed(self) -> bool:
-        return any(isinstance(record, Closed) for record in self.records)
-
-    @property
-    def steps(self) -> list[Step]:
-        return [record for record in self.records if isinstance(record, Step)]
-
-    @property
-    def claims(self) -> list[Claimed]:
-        return [record for record in self.records if isinstance(record, Claimed)]
-
-    @property
-    def holder(self) -> Claimed | None:
-        """The last claim, unless it was released."""
-        last = next((r for r in reversed(self.records) if isinstance(r, Claimed | Released)), None)
-        return last if isinstance(last, Claimed) else None
-
-    @property
-    def interrupted(self) -> bool:
-        """Whether the last claim took over from a holder that never let go."""
-        holds = [record for record in self.records if isinstance(record, Claimed | Released)]
-        return len(holds) > 1 and isinstance(holds[-2], Claimed)
-
-    def unreleased_claims(self, *, since_progress: bool = False) -> int:
-        """How many holders never let go. Progress is a tool that ran to its end."""
-        count = 0
-        for record in self.records:
-            count += isinstance(record, Claimed) - isinstance(record, Released)
-            if since_progress and isinstance(record, ToolStep) and not record.interrupted:
-                count = 1
-        return count
+    def _note(self, record: Record) -> None:
+        if isinstance(record, Claimed):
+            self.claims.append(record)
+            self.holder, self.interrupted = record, self.holder is not None
+            self.unreleased += 1
+            self.unreleased_since_progress += 1
+        elif isinstance(record, Released):
+            self.holder = None
+            self.unreleased -= 1
+            self.unreleased_since_progress -= 1
+        elif isinstance(record, Closed):
+            self.closed = True
+        else:
+            self.steps.append(record)
+            if isinstance(record, ToolStep) and not record.interrupted:
+                self.unreleased_since_progress = 1

@@ -7,7 +7,7 @@ import logging
 import os
 import sys
 from contextvars import ContextVar
-from functools import cache, cached_property, partialmethod
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -29,15 +29,24 @@ class Logger:
     def __init__(self, level: int) -> None:
         self._level = level
 
-    def _log(self, level: int, event: str, **fields: Any) -> None:
+    def debug(self, event: str, **fields: Any) -> None:
+        self._log(logging.DEBUG, event, fields)
+
+    def info(self, event: str, **fields: Any) -> None:
+        self._log(logging.INFO, event, fields)
+
+    def warning(self, event: str, **fields: Any) -> None:
+        self._log(logging.WARNING, event, fields)
+
+    def error(self, event: str, **fields: Any) -> None:
+        self._log(logging.ERROR, event, fields)
+
+    def exception(self, event: str, **fields: Any) -> None:
+        self._log(logging.ERROR, event, fields | {"exc_info": True})
+
+    def _log(self, level: int, event: str, fields: dict[str, Any]) -> None:
         if level >= self._level:
             self._structlog.log(level, event, **(_subject.get() or {}) | fields)
-
-    debug = partialmethod(_log, logging.DEBUG)
-    info = partialmethod(_log, logging.INFO)
-    warning = partialmethod(_log, logging.WARNING)
-    error = partialmethod(_log, logging.ERROR)
-    exception = partialmethod(_log, logging.ERROR, exc_info=True)
 
     @cached_property
     def _structlog(self) -> Any:
@@ -78,8 +87,10 @@ class _Stderr:
 
 
 def _defuse(_logger: object, _method: str, fields: "EventDict") -> "EventDict":
-    odd = {key: value for key, value in fields.items() if isinstance(value, str) and not value.isprintable()}
-    return {**fields, **{key: printable(encodable(value)) for key, value in odd.items()}}
+    for key, value in fields.items():
+        if isinstance(value, str) and not value.isprintable():
+            fields[key] = printable(encodable(value))
+    return fields
 
 
 def _as_json(_logger: object, _method: str, fields: "EventDict") -> str:

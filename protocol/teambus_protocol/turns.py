@@ -113,7 +113,7 @@ Step = ModelStep | ToolStep | FunctionStep
 
 def in_call_order(steps: Sequence[Step], before: tuple[Message, ...]) -> tuple[Step, ...]:
     """Tools finish, and are journalled, in any order. Their results and their changes count in the order called."""
-    if not any(isinstance(one, ToolStep) and isinstance(other, ToolStep) for one, other in pairwise(steps)):
+    if len(steps) < 2 or (ToolStep, ToolStep) not in pairwise(map(type, steps)):
         return tuple(steps)
     position = {call.id: (-1, index) for index, call in enumerate(unanswered(before))}
     keyed: list[tuple[tuple[int, int], Step]] = []
@@ -135,12 +135,13 @@ def context_after(steps: Sequence[Step], context: Json) -> Json:
 
 def messages_of(steps: Sequence[Step]) -> tuple[Message, ...]:
     """What `steps` add to the conversation."""
-    return tuple(
-        step.message
-        for step in steps
-        if isinstance(step, ToolStep)
-        or ((step.message.content or step.message.calls) and not (isinstance(step, ModelStep) and step.rejected))
-    )
+    messages: list[Message] = []
+    for step in steps:
+        if isinstance(step, ToolStep) or (
+            (step.message.content or step.message.calls) and not (isinstance(step, ModelStep) and step.rejected)
+        ):
+            messages.append(step.message)
+    return tuple(messages)
 
 
 class Answered(Wire, frozen=True, tag="answered"):

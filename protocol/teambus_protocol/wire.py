@@ -27,6 +27,8 @@ finally:
         del sys.modules["aiohttp"]
 
 UNHURRIED_SECONDS = 0.02
+MOST_HURRIED_IN_A_WRITE = 24
+"""Without a bound, tasks would move from process to process in one crowd, and keep only one core busy."""
 
 
 Handler = Callable[[Msg], object]
@@ -38,7 +40,7 @@ class Connection(Client):
         self._loop = asyncio.get_running_loop()
         self._handlers: dict[int, Handler] = {}
         self._ps = _Parser(self, self._handlers)
-        self._writing_soon = self._writing_later = False
+        self._hurried, self._writing_later = 0, False
 
     def send(self, subject: str, data: bytes, reply: str, header: str, hurry: bool) -> None:
         """Subjects and headers are ours, never a user's text. Without `hurry`, it waits a little to share a write."""
@@ -68,12 +70,13 @@ class Connection(Client):
     def _command(self, command: bytes, hurry: bool) -> None:
         self._pending.append(command)
         self._pending_data_size += len(command)
-        if self._writing_soon:
-            return
         if hurry:
-            self._writing_soon = True
-            self._loop.call_soon(self._write)
-        elif not self._writing_later:
+            self._hurried += 1
+            if self._hurried == 1:
+                self._loop.call_soon(self._write)
+            elif self._hurried == MOST_HURRIED_IN_A_WRITE:
+                self._write()
+        elif not (self._hurried or self._writing_later):
             self._writing_later = True
             self._loop.call_later(UNHURRIED_SECONDS, self._write_the_rest)
 
@@ -82,7 +85,7 @@ class Connection(Client):
         self._write()
 
     def _write(self) -> None:
-        self._writing_soon = False
+        self._hurried = 0
         if self._pending and self._transport and self.is_connected:
             with contextlib.suppress(OSError, RuntimeError):  # The reading side notices a dead socket, and reconnects.
                 self._transport.write(b"".join(self._pending))

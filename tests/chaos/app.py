@@ -58,6 +58,6 @@ elif os.environ.get("CHAOS_BREAK") == "journal":
 
     async def read_without_steps(journal):
         await read(journal)
-        journal.records = [record for record in journal.records if record not in journal.steps]
+        journal.steps.clear()
 
     Journal.read = read_without_steps

@@ -1,6 +1,7 @@
 """Agents as a worker sees them: something with a name that can take a turn."""
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -9,7 +10,6 @@ from teambus_protocol.errors import InvalidInput
 from teambus_protocol.ids import agent_id
 from teambus_protocol.limits import check_count, check_id
 from teambus_protocol.teams import AgentInfo
-from teambus_protocol.turns import Outcome
 from teambus_worker.calls import Addressee
 from teambus_worker.loop import Mind, take_turn
 from teambus_worker.models.base import Model
@@ -108,11 +108,7 @@ class ModelAgent(LocalAgent):
             identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
             output = None if self.output_type is None else OutputType(self.output_type)
             mind = Mind(model, f"{self.instructions}\n\n{identity}".strip(), toolbox, output)
-
-            async def take(work: Work) -> Outcome:
-                return await take_turn(mind, work)
-
-            yield self._info(toolbox, model.id), take
+            yield self._info(toolbox, model.id), functools.partial(take_turn, mind)
 
     def _model(self) -> Model:
         from teambus_worker.models.choice import resolve_model

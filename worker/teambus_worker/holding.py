@@ -4,6 +4,7 @@ The turn's message is acknowledged only when a coordinator has stored the outcom
 while a task runs, some queue always holds a turn of it, and whoever gets that turn next carries the task on.
 """
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Callable
@@ -71,7 +72,7 @@ class Hold:
     async def _outcome(self) -> Outcome | None:
         """None if the turn is someone else's to finish."""
         if (seconds := self._turn.deadline - time.time()) > 0:
-            self._running.deadline = anyio.current_time() + seconds
+            self._running.deadline = asyncio.get_running_loop().time() + seconds
             with self._running, contextlib.suppress(Conflict):
                 return await self._claim_and_run()
         self._steps = None
@@ -94,12 +95,13 @@ class Hold:
             if journal.holder and await self._still_holds(journal.holder):
                 return None
             # A crash may have been a neighbour's doing, so a turn is given up only when it has crashed by itself.
-            crashes, attempts = journal.unreleased_claims(since_progress=True), self._turn.attempts
+            crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
             if crashes >= attempts and journal.holder and journal.holder.alone:
                 cause = f"The process of {self._turn.agent_name} died {crashes} times at the same step of this task."
                 return Failed(Failure("crashed", f"{cause} Its log may say why."))
             alone = crashes >= min(CRASHES_BEFORE_RUNNING_ALONE, max(attempts - 1, 1))
-            async with self._place.gate.enter(alone=alone):
+            places = await self._place.gate.enter(alone=alone)
+            try:
                 if self._place.stopping():
                     raise HandOver
                 try:
@@ -109,6 +111,8 @@ class Hold:
                     continue
                 self.claimed = True
                 return await self._run()
+            finally:
+                self._place.gate.leave(places)
 
     async def _run(self) -> Outcome:
         progress = TurnProgress(self._place.announcer, self._key, self._turn, len(self._journal.claims))
@@ -148,7 +152,7 @@ class Hold:
             outcome=outcome,
             steps=steps,
             brief=brief_in(turn, steps),
-            recoveries=max(self._journal.unreleased_claims() - self.claimed, 0),
+            recoveries=max(self._journal.unreleased - self.claimed, 0),
         )
         return await deliver(
             self._place.store, report, turn.coordinator, lambda: self._place.stopping() or time.time() > turn.deadline

@@ -3,7 +3,6 @@
 It looks only at the stored steps to see what comes next, so continuing after a crash is the same as going on.
 """
 
-import itertools
 import time
 from dataclasses import dataclass
 
@@ -42,18 +41,18 @@ async def take_turn(mind: Mind, work: Work) -> Outcome:
             answer = replies[-1].message.content
             return Answered(answer, mind.output and mind.output.as_json(answer))
 
-        own = [call for call in unanswered(work.messages) if call.name not in team_tools]
-        if parked := needing_approval(mind.toolbox, work, own):
-            return AwaitingApproval(parked)
-        if own:
+        calls = unanswered(work.messages)
+        if own := [call for call in calls if call.name not in team_tools]:
+            if parked := needing_approval(mind.toolbox, work, own):
+                return AwaitingApproval(parked)
             if not work.interrupted:  # Or the next holder could not tell that these may have run.
                 work.between_steps()
             await run_calls(mind.toolbox, work, own)
         work.interrupted = False
-        if outcome := await settle(work):
+        if (calls or work.steps) and (outcome := await settle(work)):
             return outcome
 
-        if problem := _hopeless(replies, team_tools | mind.toolbox.tools.keys(), work.turn.agent_name):
+        if replies and (problem := _hopeless(replies, team_tools | mind.toolbox.tools.keys(), work.turn.agent_name)):
             return Failed(Failure("model", problem))
         if len(replies) >= work.turn.allowance:
             return Stopped()
@@ -131,7 +130,7 @@ def _request(mind: Mind, work: Work, replies: list[ModelStep]) -> ModelRequest:
 
 def _hopeless(replies: list[ModelStep], tools: set[str], name: str) -> str | None:
     """Why the model should not be asked again, if it should not."""
-    if replies and (why := replies[-1].rejected):
+    if why := replies[-1].rejected:
         recent = replies[-TRIES[why] :] if why == "empty" else replies
         if sum(reply.rejected == why for reply in recent) < TRIES[why]:
             return None
@@ -140,11 +139,9 @@ def _hopeless(replies: list[ModelStep], tools: set[str], name: str) -> str | Non
             "unrouted": f"The model of {name} chose no member. Use a stronger model, or turn strict_routing off.",
             "invalid": wording.never_well_formed(name, replies[-1].feedback),
         }[why]
-    lost = list(
-        itertools.takewhile(
-            lambda r: r.message.calls and not any(c.name in tools for c in r.message.calls), reversed(replies)
-        )
-    )
-    if len(lost) >= TRIES_AT_UNKNOWN_TOOLS:
-        return f"The model of {name} keeps calling {lost[0].message.calls[0].name!r}, which is not one of its tools."
+    lost = replies[-TRIES_AT_UNKNOWN_TOOLS:]
+    if len(lost) == TRIES_AT_UNKNOWN_TOOLS and all(
+        reply.message.calls and not any(call.name in tools for call in reply.message.calls) for reply in lost
+    ):
+        return f"The model of {name} keeps calling {lost[-1].message.calls[0].name!r}, which is not one of its tools."
     return None

@@ -1,13 +1,29 @@
 """The sessions that a coordinator keeps in memory."""
 
-import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 
 from teambus.coordinator.writer import SessionWriter
 
 MAX_RUNNING = 10_000
 MAX_IDLE = 500
 MAX_IDLE_BYTES = 64 * 1024 * 1024
+
+
+class Loan:
+    def __init__(self, writer: SessionWriter, returned: Callable[[], None]) -> None:
+        self._writer, self._returned = writer, returned
+
+    async def __aenter__(self) -> SessionWriter:
+        try:
+            await self._writer.lock.acquire()
+        except BaseException:
+            self._returned()
+            raise
+        return self._writer
+
+    async def __aexit__(self, *_: object) -> None:
+        self._writer.lock.release()
+        self._returned()
 
 
 class SessionCache:
@@ -20,18 +36,16 @@ class SessionCache:
         self._idle: dict[str, tuple[SessionWriter, int]] = {}
         self._idle_bytes = 0
 
-    @contextlib.asynccontextmanager
-    async def borrow(self, key: str) -> AsyncIterator[SessionWriter]:
+    def borrow(self, key: str) -> "Loan":
         writer = self._in_use.get(key) or self._running.pop(key, None) or self._take_idle(key) or self._make(key)
         self._in_use[key] = writer
         writer.users += 1
-        try:
-            async with writer.lock:
-                yield writer
-        finally:
-            writer.users -= 1
-            if not writer.users:
-                self._keep(key, self._in_use.pop(key))
+        return Loan(writer, lambda: self._returned(key, writer))
+
+    def _returned(self, key: str, writer: SessionWriter) -> None:
+        writer.users -= 1
+        if not writer.users:
+            self._keep(key, self._in_use.pop(key))
 
     def _take_idle(self, key: str) -> SessionWriter | None:
         writer, weight = self._idle.pop(key, (None, 0))

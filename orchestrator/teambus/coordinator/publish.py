@@ -15,12 +15,10 @@ _encode = msgspec.json.Encoder().encode
 
 
 def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
+    limit, subjects = bus.max_payload, bus.names.event(key, "")
     for event in events_of(seq, entry):
-        data = _encode(event)
-        if len(data) > bus.max_payload:
-            data = _encode(_without_bodies(event))
-        if len(data) <= bus.max_payload:
-            bus.publish(bus.names.event(key, event.type), data, hurry=False)
+        if len(data := _encode(event)) <= limit or len(data := _encode(_without_bodies(event))) <= limit:
+            bus.publish(subjects + event.type, data, hurry=False)
         if event.type in _LOGGED:
             _log(event)
 

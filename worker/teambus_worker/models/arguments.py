@@ -30,7 +30,7 @@ def parse_arguments(text: str, tool: ToolSpec | None, *, repair: bool = True) ->
             _restore_strings(value, text, tool)
         elif text.strip():
             return None
-    arguments = {} if value in (None, []) else storable(value)
+    arguments = {} if value in (None, [], {}) else storable(value)
     return arguments if isinstance(arguments, dict) else None
 
 

@@ -50,26 +50,27 @@ class EventReader:
             if not chunk.choices:
                 raise Failed(f"it sent no chat completion, but {rest[:2000].decode(errors='replace')}", _NOT_CHAT)
             return
-        self._read_lines(rest)
+        if not self.done:
+            self._read_lines(rest)
         if not (self.done or self._reply.finish_reason):
             raise Transient("its stream stopped before the reply was whole")
 
     def _read_lines(self, lines: bytes) -> None:
         for line in lines.splitlines():
-            if self.done:
-                return
-            if line.startswith(b"data:"):
+            if not line:
+                if self._event:
+                    raise Transient(f"its stream holds what is no chunk: {self._event[:2000].decode(errors='replace')}")
+            elif line[:5] == b"data:":
                 data = line[5:].strip()
                 if data == b"[DONE]" and not self._event:
                     self.done = True
+                    return
                 # An event may span lines, yet some servers leave out the blank line that ends one.
-                elif (chunk := _chunk(self._event + data)) is None:
+                if (chunk := _chunk(self._event + data)) is None:
                     self._event += data
                 else:
                     self._event = b""
                     self._reply.add(chunk)
-            elif not line and self._event:
-                raise Transient(f"its stream holds what is no chunk: {self._event[:2000].decode(errors='replace')}")
             elif line.startswith(b"error:"):
                 raise reported(_error(line[6:]))
 

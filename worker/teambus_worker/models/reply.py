@@ -66,7 +66,7 @@ class Reply:
             if name == "content" and type(value) is str:
                 if value:
                     self._text.append(value)
-            elif value is not None:
+            elif value is not None and name not in _NEVER_REPLAYED:
                 self._add_field(name, value, whole)
         if choice.finish_reason:
             if choice.finish_reason in ("error", "abort", "insufficient_system_resource"):
@@ -86,8 +86,12 @@ class Reply:
         if self.finish_reason == "content_filter":
             raise Failed("its content filter stopped the reply", "Reword the request, or add a fallback model.")
         cut_off = self.finish_reason == "length"
-        thoughts = {name: encodable("".join(parts)) for name, parts in self._thoughts.items()}
-        reasoning = next(filter(None, thoughts.values()), "")
+        reasoning, extra = "", dict[str, Any]()
+        for name, parts in self._thoughts.items():
+            thought = encodable("".join(parts))
+            reasoning = reasoning or thought
+            if name in REASONING_FIELDS:
+                extra[name] = thought
         tagged, content = split_reasoning(encodable("".join(self._text)), may_be_open=not reasoning)
         calls = self._calls.finish(cut_off)
         if not calls and not cut_off and self._request.tools:
@@ -97,7 +101,6 @@ class Reply:
                 raise Failed("it reached its token limit before it began to answer", _MORE_TOKENS)
             log().warning("the answer was cut off", model=model, remedy=_MORE_TOKENS)
             content += CUT_OFF
-        extra = {name: thoughts[name] for name in REASONING_FIELDS if name in thoughts}
         if self._extra:
             extra |= storable(self._extra) or {}
         message = AssistantMessage(content, calls, self._request.agent_name, model, extra)
@@ -121,7 +124,7 @@ class Reply:
                 self._add_parts(value)
             case _, str() if name in REASONING_FIELDS:
                 self._thoughts.setdefault(name, []).append(value)
-            case _ if name in _NEVER_REPLAYED or name in ("content", "tool_calls", "function_call") or not value:
+            case _ if name in ("content", "tool_calls", "function_call") or not value:
                 pass
             case _, list() if isinstance(self._extra.get(name), list):
                 self._extra[name] += value
