@@ -48,23 +48,22 @@ class Standing:
     def note(self, entry: c.Entry) -> None:
         task_id = self._record.task_id
         for change in entry.changes:
-            match change:
-                case c.TaskChange() if change.task_id != task_id:
-                    pass
-                case c.TurnOpened(turn=turn):
-                    self.started, self.turns[turn.number] = True, turn
-                case c.TurnEnded(number=number):
-                    self.turns.pop(number, None)
-                case c.ApprovalRequested(approval=approval):
-                    self.approvals[approval.id] = approval
-                case c.ApprovalDecided(approval=approval):
-                    self.approvals.pop(approval.id, None)
-                case c.TaskAccepted(task) if task.task_id == task_id:
-                    self.accepted = True
-                case c.TaskFinished(result) if result.task_id == task_id:
-                    self.result = result
-                case c.SessionDeleted() if self.accepted and not self.result:
-                    self.result = Result(status="cancelled", task_id=task_id, session_id=self._record.session_id)
+            if isinstance(change, c.TaskChange) and change.task_id != task_id:
+                continue
+            if isinstance(change, c.TurnOpened):
+                self.started, self.turns[change.turn.number] = True, change.turn
+            elif isinstance(change, c.TurnEnded):
+                self.turns.pop(change.number, None)
+            elif isinstance(change, c.ApprovalRequested):
+                self.approvals[change.approval.id] = change.approval
+            elif isinstance(change, c.ApprovalDecided):
+                self.approvals.pop(change.approval.id, None)
+            elif isinstance(change, c.TaskAccepted) and change.task.task_id == task_id:
+                self.accepted = True
+            elif isinstance(change, c.TaskFinished) and change.result.task_id == task_id:
+                self.result = change.result
+            elif isinstance(change, c.SessionDeleted) and self.accepted and not self.result:
+                self.result = Result(status="cancelled", task_id=task_id, session_id=self._record.session_id)
 
 
 class TaskHandle:

@@ -47,6 +47,7 @@ def turn_for(top: TeamSpec, session_id: str, state: State, at: int, seq: int, co
     answers = not goes_back_to_triage(team, thread)
     typed_by = top.at(work.typed_by) if work.typed_by is not None and answers else None
 
+    colleagues = _colleagues(team.members) if in_team else ()
     briefing = [_leaders_part(team, state, thread) if team.has_leader else _HOW_TO_TRIAGE] if routes else []
     if work.parent is not None and work.part != "reasoner":
         briefing += _members_part(top, state, task.threads[work.parent], work.member_id)
@@ -62,8 +63,8 @@ def turn_for(top: TeamSpec, session_id: str, state: State, at: int, seq: int, co
         agent_name=thread.turn.agent_name,
         messages=(state.memory.history if at == ROOT else ()) + thread.messages + thread.correction,
         briefing="\n\n".join(briefing),
-        team_tools=_team_tools(team, routes) if in_team else (),
-        transfer_targets=_colleagues(team.members) if in_team and not team.has_leader else (),
+        team_tools=_team_tools(team, colleagues, routes) if in_team else (),
+        transfer_targets=() if team.has_leader else colleagues,
         verdicts=thread.verdicts,
         context=state.memory.context,
         params=task.params,
@@ -103,8 +104,8 @@ def reasoning_prompt(
     return (UserMessage("\n\n".join(filter(None, parts))),)
 
 
-def _team_tools(team: TeamSpec, routes: bool) -> tuple[TeamTool, ...]:
-    default, *others = _colleagues(team.members)
+def _team_tools(team: TeamSpec, colleagues: tuple[Colleague, ...], routes: bool) -> tuple[TeamTool, ...]:
+    default, *others = colleagues
     if team.kind == "hub" and routes:
         return tuple(
             _tool(f"transfer_to_{m.id}", f"Transfer to {m.name}. {m.role}".strip(), "transfer", [m]) for m in others

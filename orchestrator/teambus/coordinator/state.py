@@ -225,8 +225,9 @@ def bounded(history: tuple[Message, ...], keep: int) -> tuple[Message, ...]:
     for index in range(len(history) - 1, max(len(history) - keep, 0) - 1, -1):
         message = history[index]
         chars += len(message.content)
-        if isinstance(message, AssistantMessage) and message.calls:
-            chars += sum(len(str(call.arguments)) for call in message.calls)
+        if isinstance(message, AssistantMessage):
+            for call in message.calls:
+                chars += len(str(call.arguments))
         if chars > HISTORY_CHARS:
             break
         if isinstance(message, UserMessage):

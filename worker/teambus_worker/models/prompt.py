@@ -5,10 +5,11 @@ ending with the assistant; each call followed by exactly one result; and no mess
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Any
 
 from teambus_protocol.ids import tool_name
-from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec, UserMessage
+from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
 from teambus_worker.models.lenient import encode
 
 Group = tuple[Message, ...]
@@ -22,31 +23,32 @@ _NUDGE = "Continue: do whatever is left to do for my request, or else give me th
 
 def grouped(messages: Iterable[Message]) -> list[Group]:
     """Gives a result to each call that has none, and drops results that have no call."""
-    heads: list[tuple[UserMessage | AssistantMessage, dict[str, ToolMessage]]] = []
-    for message in messages:
-        if not isinstance(message, ToolMessage):
-            heads.append((message, {}))
-        elif heads:
-            heads[-1][1][message.call_id] = message
-    return [
-        (head, *(results.get(call.id) or ToolMessage(call.id, call.name, _NO_RESULT) for call in head.calls))
-        if isinstance(head, AssistantMessage)
-        else (head,)
-        for head, results in heads
-    ]
+    groups: list[Group] = []
+    calls: tuple[ToolCall, ...] = ()
+    results: dict[str, ToolMessage] = {}
+    for message in (*messages, None):
+        if isinstance(message, ToolMessage):
+            results[message.call_id] = message
+            continue
+        for call in calls:
+            groups[-1] += (results.get(call.id) or ToolMessage(call.id, call.name, _NO_RESULT),)
+        if message:
+            groups.append((message,))
+            calls = message.calls if isinstance(message, AssistantMessage) else ()
+            results.clear()
+    return groups
 
 
 def chat_messages(system: str, groups: Sequence[Group], model: str, agent_name: str) -> list[Json]:
     chat: list[Json] = []
-    for group in groups:
-        for message in group:
-            if isinstance(message, ToolMessage):
-                chat.append({"role": "tool", "tool_call_id": message.call_id, "content": message.content})
-            elif isinstance(message, AssistantMessage):
-                if message.calls or message.content.strip():
-                    _append(chat, _assistant(message, model, agent_name))
-            elif message.content.strip():
-                _append(chat, {"role": "user", "content": message.content})
+    for message in chain.from_iterable(groups):
+        if isinstance(message, ToolMessage):
+            chat.append({"role": "tool", "tool_call_id": message.call_id, "content": message.content})
+        elif isinstance(message, AssistantMessage):
+            if message.calls or message.content.strip():
+                _append(chat, _assistant(message, model, agent_name))
+        elif message.content.strip():
+            _append(chat, {"role": "user", "content": message.content})
     if not chat or chat[0]["role"] != "user":
         chat.insert(0, {"role": "user", "content": _OPENING})
     if chat[-1]["role"] == "assistant":
@@ -85,8 +87,9 @@ def _assistant(message: AssistantMessage, model: str, agent_name: str) -> Json:
 
 
 def _call(call: ToolCall, same_model: bool) -> Json:
-    function = {"name": tool_name(call.name), "arguments": encode(call.arguments).decode()}
-    return (call.extra if same_model else {}) | {"id": call.id, "type": "function", "function": function}
+    arguments = encode(call.arguments).decode() if call.arguments else "{}"
+    chat = {"id": call.id, "type": "function", "function": {"name": tool_name(call.name), "arguments": arguments}}
+    return call.extra | chat if same_model and call.extra else chat
 
 
 def _without_thoughts(extra: Json) -> Json:
