@@ -31,6 +31,7 @@ def scenarios(options):
                 nodes,
                 () if options.untimed else LONE_KILLS,
                 options.broken,
+                options.coordinators,
             )
 
 
@@ -71,6 +72,7 @@ def main():
         "--nodes", type=int, nargs="+", choices=[1, 3], default=[1, 3], help="the runs that share those"
     )
     parser.add_argument("--server", choices=["installed", "2.10", "both"], default="both")
+    parser.add_argument("--coordinators", type=int, choices=[1, 2, 3], default=2, help="replicas for each team")
     parser.add_argument("--untimed", action="store_true", help="leave out the lone kills that time recovery")
     parser.add_argument(
         "--break", dest="broken", choices=["fence", "journal"], default="", help="the run should then fail"

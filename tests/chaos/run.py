@@ -31,6 +31,8 @@ class Scenario:
     lone_kills: tuple[str, ...] = ()
     """These come first, one at a time, so that the recovery from each can be timed."""
     broken: str = ""
+    coordinators: int = 2
+    """For each team. A lone one reads its inbox from its own deliveries."""
 
 
 async def run(scenario, folder):
@@ -69,7 +71,7 @@ async def _under_faults(scenario, folder, nodes, environment, store):
     members = [
         system.Member(name, ["teambus", *arguments], folder / f"{name} {replica}.log", environment)
         for name, arguments in system.SERVICES.items()
-        for replica in range(2)
+        for replica in range(scenario.coordinators if name.startswith("coordinator") else 2)
     ]
     async with asyncio.TaskGroup() as group:
         running = [group.create_task(member.keep_running(nodes)) for member in members]

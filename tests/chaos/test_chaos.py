@@ -8,7 +8,8 @@ from tests.chaos.run import Scenario, run
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]
 
 
-async def test_nothing_is_lost_under_faults(tmp_path):
-    found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server()), tmp_path)
+@pytest.mark.parametrize("coordinators", [1, 2])
+async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
+    found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), coordinators=coordinators), tmp_path)
     assert found.violations() == []
     assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
