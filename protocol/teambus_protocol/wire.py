@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import sys
 from collections.abc import Callable
+from typing import Any, cast
 
 from teambus_protocol.logs import log
 from teambus_protocol.reader import Msg, Reader
@@ -20,8 +21,8 @@ if _hide_aiohttp:
 try:
     from nats.aio.client import Client
     from nats.aio.subscription import Subscription
+    from nats.aio.transport import TcpTransport
     from nats.errors import ProtocolError
-    from nats.protocol.parser import Parser
 finally:
     if _hide_aiohttp:
         del sys.modules["aiohttp"]
@@ -39,7 +40,6 @@ class Connection(Client):
         super().__init__()
         self._loop = asyncio.get_running_loop()
         self._handlers: dict[int, Handler] = {}
-        self._ps = _Parser(self, self._handlers)
         self._hurried, self._writing_later = 0, False
 
     def send(self, subject: str, data: bytes, reply: str, header: str, hurry: bool) -> None:
@@ -91,27 +91,25 @@ class Connection(Client):
                 self._transport.write(b"".join(self._pending))
             self._pending, self._pending_data_size = [], 0
 
+    async def _read_loop(self) -> None:
+        """Runs for each new socket. Messages go straight to their handlers, and only the rest reaches nats-py."""
+        stream: Any = cast(TcpTransport, self._transport)._io_reader
+        reader, pass_on = Reader(), stream.feed_data
 
-class _Parser(Parser):
-    """Hands each message straight to its handler, and all else to nats-py."""
+        def take(data: bytes) -> None:
+            try:
+                for item in reader.read(data):
+                    if isinstance(item, bytes):
+                        pass_on(item)
+                    elif handle := self._handlers.get(item[0]):
+                        try:
+                            handle(item[1])
+                        except Exception:  # It would end the connection.
+                            log().exception("a message could not be taken", subject=item[1].subject)
+            except ValueError:
+                stream.set_exception(ProtocolError())
 
-    def __init__(self, client: Client, handlers: dict[int, Handler]) -> None:
-        super().__init__(client)
-        self._handlers = handlers
-
-    def reset(self) -> None:
-        super().reset()
-        self._reader = Reader()
-
-    async def parse(self, data: bytes = b"") -> None:
-        try:
-            for item in self._reader.read(data):
-                if isinstance(item, bytes):
-                    await super().parse(item)
-                elif handle := self._handlers.get(item[0]):
-                    try:
-                        handle(item[1])
-                    except Exception:  # It would end the connection's reading.
-                        log().exception("a message could not be taken", subject=item[1].subject)
-        except ValueError:
-            raise ProtocolError from None
+        early, stream.feed_data = bytes(stream._buffer), take
+        stream._buffer.clear()
+        take(early)
+        await super()._read_loop()
