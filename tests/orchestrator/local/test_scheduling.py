@@ -6,9 +6,9 @@ import pytest
 
 from teambus.local.scheduling import unobtrusively
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="The hints are Linux's.")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="Timer slack is Linux's.")
 
-REPORT = "import os; print(os.sched_getscheduler(0), open('/proc/self/timerslack_ns').read(), os.environ.get('GOGC'))"
+REPORT = "import os; print(open('/proc/self/timerslack_ns').read(), os.environ.get('GOGC'))"
 
 
 def inherited(environment=None):
@@ -20,7 +20,7 @@ def test_only_the_server_gets_the_hints_and_the_users_settings_win(monkeypatch):
     monkeypatch.setenv("GOGC", "50")
     before = inherited()
     with unobtrusively() as environment:
-        assert inherited(environment) == [str(os.SCHED_BATCH), "1000000", "50"]
+        assert inherited(environment) == ["1000000", "50"]
     assert inherited() == before
 
 
