@@ -1,9 +1,13 @@
 """Creating a namespace's streams."""
 
+import itertools
+import time
+
 import anyio
 
 from teambus_protocol.bus import NobodyListens, NoReply
 from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.logs import log
 from teambus_protocol.messages import Json
 from teambus_protocol.store import Rejected, Store
 
@@ -11,6 +15,9 @@ OLDEST_SERVER = (2, 9, 10)
 OLDEST_TO_REPLICATE = (2, 10, 0)
 """With replicas, 2.9.10 lets racing compare-and-sets all pass, and its copies diverge when a leader is killed."""
 NANOSECONDS = 10**9
+NODES_PATIENCE = 30.0
+"""A cluster answers as soon as most of its nodes are up, which can be before it has one for every replica."""
+_TOO_FEW_NODES = 10005
 _NAME_IN_USE = 10058
 
 
@@ -66,11 +73,7 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
                 "storage": "file",
                 "num_replicas": copies,
             }
-            try:
-                await store.api(f"STREAM.CREATE.{name}", basics | config)
-            except Rejected as error:
-                if error.code != _NAME_IN_USE:
-                    raise
+            await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
         wanted = {
             **info.config,
@@ -79,4 +82,26 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
         }
         if wanted == info.config:
             return
-        await store.api(f"STREAM.UPDATE.{name}", wanted)
+        await _place(store, f"STREAM.UPDATE.{name}", wanted)
+
+
+async def _place(store: Store, operation: str, config: Json) -> None:
+    started, replicas = time.monotonic(), config["num_replicas"]
+    for attempt in itertools.count(1):
+        try:
+            await store.api(operation, config)
+        except Rejected as error:
+            if error.code == _NAME_IN_USE:
+                return
+            if error.code != _TOO_FEW_NODES:
+                raise
+            if time.monotonic() - started > NODES_PATIENCE:
+                raise BusUnavailable(
+                    f"{error} For {NODES_PATIENCE:g} s the cluster had no room for {replicas} replicas of a stream. "
+                    "Start its other nodes, or lower TEAMBUS_STREAM_REPLICAS."
+                ) from None
+            if attempt == 4:
+                log().warning("waiting for the cluster's nodes", replicas=replicas)
+            await anyio.sleep(0.25)
+        else:
+            return

@@ -1,58 +1,102 @@
-import contextlib
 import json
 import subprocess
 
 import pytest
 import trustme
 
+from teambus_protocol import streams
+from teambus_protocol.bus import Bus
+from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.settings import Settings
+from teambus_protocol.store import Store
 from tests.deploy import roles, shop
 from tests.support.commands import PATIENCE, Background, Commands, wait_until
 from tests.support.nats_server import free_port
 from tests.support.nats_versions import nats_2_10
 
 
+class Cluster:
+    """The shipped configuration, for three nodes on loopback."""
+
+    def __init__(self, binary, cli):
+        self._binary, self._cli, self._authority = binary, cli, trustme.CA()
+        self._authority.cert_pem.write_to_path(cli.folder / "ca.pem")
+        self._peers = [f"127.0.0.1:{free_port()}" for _ in range(3)]
+        self.nodes = {}
+
+    def add_nodes(self, count):
+        for number in range(len(self.nodes), len(self.nodes) + count):
+            (folder := self._cli.folder / f"node{number}").mkdir()
+            leaf, clients = self._authority.issue_cert("127.0.0.1"), f"127.0.0.1:{free_port()}"
+            self._authority.cert_pem.write_to_path(folder / "ca.pem")
+            leaf.cert_chain_pems[0].write_to_path(folder / "node.pem")
+            leaf.private_key_pem.write_to_path(folder / "node.key")
+            env = roles.PASSWORDS | {
+                "NODE_NAME": f"nats-{number}",
+                "NODE_CLIENTS": clients,
+                "NODE_PEERS": self._peers[number],
+                "NODE_ROUTES": json.dumps([f"nats://{address}" for address in self._peers]),
+            }
+            command = [self._binary, "-c", roles.DEPLOY / "nats/cluster.conf"]
+            node = Background(command, folder / "log", cwd=folder, env=Commands.environment(env))
+            self.nodes[f"tls://{clients}"] = node
+            node.wait_for("Server is ready")
+        wait_until(lambda: any("new metadata leader" in node.output for node in self.nodes.values()), "a leader")
+
+    def environment(self, role, **settings):
+        return roles.environment(role, ",".join(self.nodes)) | {"NATS_CA": str(self._cli.folder / "ca.pem"), **settings}
+
+    def start(self, role, *arguments, **settings):
+        return self._cli.start(*arguments, env=self.environment(role, **settings), ready=None)
+
+
 @pytest.fixture
-def nodes(tmp_path):
-    """The shipped configuration, three times on loopback, by each node's URL."""
+def cluster(cli):
     try:
-        binary = nats_2_10()
+        cluster = Cluster(nats_2_10(), cli)
     except (RuntimeError, OSError, subprocess.SubprocessError) as error:
         pytest.skip(f"sync_interval needs NATS 2.10, and there is none: {error}")
-    authority = trustme.CA()
-    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
-    peers, started = [f"127.0.0.1:{free_port()}" for _ in range(3)], {}
-    with contextlib.ExitStack() as stack:
-        for number, peer in enumerate(peers):
-            (folder := tmp_path / f"node{number}").mkdir()
-            leaf, clients = authority.issue_cert("127.0.0.1"), f"127.0.0.1:{free_port()}"
-            pems = {"ca.pem": authority.cert_pem, "node.pem": leaf.cert_chain_pems[0], "node.key": leaf.private_key_pem}
-            for name, pem in pems.items():
-                pem.write_to_path(folder / name)
-            routes = json.dumps([f"nats://{address}" for address in peers])
-            env = {"NODE_NAME": f"nats-{number}", "NODE_CLIENTS": clients, "NODE_PEERS": peer, "NODE_ROUTES": routes}
-            command = [binary, "-c", roles.DEPLOY / "nats/cluster.conf"]
-            node = Background(command, folder / "log", cwd=folder, env=Commands.environment(env | roles.PASSWORDS))
-            stack.callback(node.kill)
-            started[f"tls://{clients}"] = node.wait_for("Server is ready")
-        wait_until(lambda: any("new metadata leader" in node.output for node in started.values()), "a leader")
-        yield started
+    yield cluster
+    for node in cluster.nodes.values():
+        node.kill()
 
 
-def test_a_task_outlasts_the_node_that_leads_the_session_logs(nodes, cli, tmp_path):
-    def start(role, *arguments, **settings):
-        env = roles.environment(role, ",".join(nodes)) | {"NATS_CA": "ca.pem", **settings}
-        return cli.start(*arguments, env=env, ready=None)
-
-    start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3").wait_for("ready")
+def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path):
+    cluster.add_nodes(3)
+    cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3").wait_for("ready")
     for name in ("triage", "clerk"):
-        start("worker", "worker", shop.__name__, "--agent", name)
-    client = start("client", "submit", "shop", "buy", "--id", "t")
+        cluster.start("worker", "worker", shop.__name__, "--agent", name)
+    client = cluster.start("client", "submit", "shop", "buy", "--id", "t")
     wait_until(lambda: shop.runs(tmp_path, "t"), "the tool")
 
     elected = "new stream leader for '$G > teambus_default_sessions'"
-    next(node for node in nodes.values() if elected in node.output).kill()
+    next(node for node in cluster.nodes.values() if elected in node.output).kill()
     (tmp_path / "t").touch()
 
     assert client.wait(PATIENCE) == 0, client.output
     assert client.output.splitlines()[-1] == "charged, shipped"
     assert [tool for tool, _ in shop.runs(tmp_path, "t")] == ["charge", "ship"]
+
+
+@pytest.mark.parametrize("streams_exist", [False, True])
+def test_a_coordinator_waits_for_a_node_that_is_late(cluster, streams_exist):
+    cluster.add_nodes(2)
+    if streams_exist:
+        cluster.start("coordinator", "coordinator", shop.__name__).wait_for("ready").kill()
+    coordinator = cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3")
+    coordinator.wait_for("waiting for the cluster's nodes")
+    cluster.add_nodes(1)
+    coordinator.wait_for("ready")
+
+
+async def test_more_replicas_than_nodes_are_refused_with_the_remedy(cluster, monkeypatch):
+    cluster.add_nodes(2)
+    monkeypatch.setattr(streams, "NODES_PATIENCE", 0)
+    for name, value in cluster.environment("coordinator", TEAMBUS_STREAM_REPLICAS="3").items():
+        monkeypatch.setenv(name, value or "")
+    bus = await Bus.open(Settings.from_environment(), "coordinator")
+    try:
+        with pytest.raises(BusUnavailable, match=r"no room for 3 replicas.*lower TEAMBUS_STREAM_REPLICAS"):
+            await streams.ensure_streams(Store(bus))
+    finally:
+        await bus.close()
