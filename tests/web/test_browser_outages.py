@@ -24,9 +24,13 @@ def test_the_page_catches_up_after_the_web_server_was_killed(page, bus, cli):
     hold.release()
     cli("submit", "echo", "meanwhile", "--session", "s")
 
+    # The message gets through before the page has heard what it missed.
+    page.route("**/api/session/events?*", lambda route: route.abort())
     site.start_server()
     expect(page.locator("#banner")).to_be_empty()
     page.keyboard.press("Enter")
+    expect(page.locator(".thread .text").last).to_have_text("unsent")
+    page.unroute_all()
     said = ["before", "draft z", "meanwhile", "unsent"]
     expect(page.locator(".thread .text")).to_have_text([text for each in said for text in (each, f"You said: {each}")])
 

@@ -11,29 +11,40 @@ const NOTES = {
 };
 
 export class Conversation {
+  #heard = [];
+  #tasks = new Map();
+  /** What we sent and have no event of yet. It stays last, since older entries may still be on their way. */
+  #sent = new Map();
+
   /** Tasks, and between them `{ id, note }` and `{ id, author, text }`. */
-  entries = [];
-  tasks = new Map();
+  get entries() {
+    return [...this.#heard, ...this.#sent.values()];
+  }
 
   /** The task that the team is on, or else the last. */
   get current() {
-    const tasks = [...this.tasks.values()];
+    const tasks = [...this.#tasks.values(), ...this.#sent.values()];
     return tasks.find((task) => !task.result) ?? tasks.at(-1);
   }
 
-  task(id) {
-    if (!this.tasks.has(id)) {
-      this.tasks.set(id, new Task(id));
-      this.entries.push(this.tasks.get(id));
+  sent(id, team, message) {
+    if (!this.#tasks.has(id)) this.#sent.set(id, Object.assign(new Task(id), { team, message }));
+  }
+
+  #task(id) {
+    if (!this.#tasks.has(id)) {
+      this.#tasks.set(id, this.#sent.get(id) ?? new Task(id));
+      this.#sent.delete(id);
+      this.#heard.push(this.#tasks.get(id));
     }
-    return this.tasks.get(id);
+    return this.#tasks.get(id);
   }
 
   take(event) {
-    if (event.type === "open") return connected(event, this.tasks.values());
-    if (event.type === "session_deleted") [this.entries, this.tasks] = [[], new Map()];
-    if (event.task_id !== null) this.task(event.task_id).take(event);
-    else if (event.type === "emit") this.entries.push({ id: event.id, author: event.agent_name, text: event.content });
-    else if (event.type in NOTES) this.entries.push({ id: event.id, note: NOTES[event.type](event) });
+    if (event.type === "open") return connected(event, this.#tasks.values());
+    if (event.type === "session_deleted") [this.#heard, this.#tasks, this.#sent] = [[], new Map(), new Map()];
+    if (event.task_id !== null) this.#task(event.task_id).take(event);
+    else if (event.type === "emit") this.#heard.push({ id: event.id, author: event.agent_name, text: event.content });
+    else if (event.type in NOTES) this.#heard.push({ id: event.id, note: NOTES[event.type](event) });
   }
 }

@@ -64,7 +64,7 @@ export function chatView(root, { team = "", session: given }, signal) {
   async function submit(id, message) {
     await post("tasks", { team, session_id: session, task_id: id, message });
     // With no coordinator up, it is stored but there is no event of it yet.
-    Object.assign(conversation.task(id), { team, message });
+    conversation.sent(id, team, message);
     thread.scrollTop = thread.scrollHeight;
     redraw();
   }
