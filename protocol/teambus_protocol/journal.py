@@ -6,6 +6,7 @@ expires after its turn's deadline.
 """
 
 import asyncio
+import itertools
 import time
 
 from teambus_protocol import codec
@@ -19,6 +20,8 @@ class Claimed(Wire, frozen=True, tag="claimed"):
     message: int
     """The turn's sequence in its queue. Any other message for this turn is a spare copy."""
     alone: bool = False
+    number: int = 0
+    """Among its worker's claims. A write is known by its bytes, and a worker may claim one turn twice."""
 
 
 class Released(Wire, frozen=True, tag="released"):
@@ -32,6 +35,8 @@ class Closed(Wire, frozen=True, tag="closed"):
 
 
 Record = Claimed | Released | Closed | ModelStep | ToolStep | FunctionStep
+
+_claim_numbers = itertools.count(1)
 
 
 class Journal:
@@ -51,6 +56,10 @@ class Journal:
         """How many holders never let go."""
         self.unreleased_since_progress = 0
         """Progress is a tool that ran to its end."""
+
+    async def claim(self, message: int, *, alone: bool) -> None:
+        """Raises `Conflict` unless we have read all that the journal holds."""
+        await self.append(Claimed(self._store.bus.instance, message, alone, next(_claim_numbers)))
 
     async def append(self, record: Record) -> None:
         """Raises `Conflict` when we are fenced."""

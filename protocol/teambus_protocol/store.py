@@ -83,8 +83,8 @@ class Store:
     async def append_after(self, stream: str, subject: str, data: bytes, expected: int) -> int:
         """Stores the message exactly once if `expected` is the subject's last sequence, or raises `Conflict`.
 
-        No two writers may send the same bytes: by them we know a write of our own whose reply was lost. A message id
-        would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
+        No two writes may have the same bytes, even from one process: by them we know a write whose reply was lost. A
+        message id would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
         """
         reply, repeated = await self._ask(subject, data, f"Nats-Expected-Last-Subject-Sequence: {expected}")
         if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:

@@ -6,8 +6,9 @@ import contextlib
 import pytest
 
 from teambus.local.nats_binary import nats_server
-from teambus_protocol.bus import Bus
+from teambus_protocol.bus import Bus, NoReply
 from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.journal import Journal, Released
 from teambus_protocol.settings import Settings
 from teambus_protocol.store import Conflict, Store
 from teambus_protocol.streams import ensure_streams
@@ -47,6 +48,34 @@ async def test_of_writers_that_race_exactly_one_wins(stores):
         [seq] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
     stored = [message.data.split()[0] async for message in stores[0].scan(names.sessions, names.log("t.s"))]
     assert stored == [b"%d" % number for number in range(100)]
+
+
+def lose_the_next_reply(bus):
+    async def request(*arguments):
+        del bus.request
+        await bus.request(*arguments)
+        raise NoReply
+
+    bus.request = request
+
+
+async def test_a_worker_does_not_take_its_earlier_claim_for_one_whose_reply_was_lost(stores):
+    """It would run the turn as if the journal were empty, and repeat its first step."""
+    store = stores[0]
+    first, second = Journal(store, "t.s", 1), Journal(store, "t.s", 1)
+    lose_the_next_reply(store.bus)
+    await first.claim(7, alone=False)
+    await first.append(Released(store.bus.instance))
+
+    lose_the_next_reply(store.bus)
+    with pytest.raises(Conflict):
+        await second.claim(7, alone=False)
+    await second.read()
+    lose_the_next_reply(store.bus)
+    await second.claim(7, alone=False)
+
+    await first.read()
+    assert len(first.claims) == 2
 
 
 @pytest.mark.skipif(version_of(nats_server()) >= (2, 10), reason="needs NATS 2.9")

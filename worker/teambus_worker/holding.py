@@ -105,7 +105,7 @@ class Hold:
                 if self._place.stopping():
                     raise HandOver
                 try:
-                    await journal.append(Claimed(self._bus.instance, self._delivery.message.seq, alone))
+                    await journal.claim(self._delivery.message.seq, alone=alone)
                 except Conflict:
                     await journal.read()
                     continue
