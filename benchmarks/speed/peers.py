@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks.speed.job import Failed
-from benchmarks.speed.processes import CACHE, Child, free_ports, is_listening
+from benchmarks.speed.processes import CACHE, Child, is_listening
 from benchmarks.speed.stage import Model, Stage
 from benchmarks.speed.system import CLIENT, System
+from tests.support.nats_server import free_port
 
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -55,7 +56,7 @@ class Peer:
 
 class OverGrpc(Peer):
     def start(self, stage: Stage, model: Model) -> System:
-        (port,) = free_ports(1)
+        port = free_port()
 
         def part(name: str) -> Child:
             return self._process(stage, model, name, f"127.0.0.1:{port}", name)

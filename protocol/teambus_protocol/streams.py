@@ -98,7 +98,7 @@ async def _place(store: Store, operation: str, config: Json) -> None:
             if time.monotonic() - started > NODES_PATIENCE:
                 raise BusUnavailable(
                     f"{error} For {NODES_PATIENCE:g} s the cluster had no room for {replicas} replicas of a stream. "
-                    "Start its other nodes, or lower TEAMBUS_STREAM_REPLICAS."
+                    "Start or restart its other nodes, or lower TEAMBUS_STREAM_REPLICAS."
                 ) from None
             if attempt == 4:
                 log().warning("waiting for the cluster's nodes", replicas=replicas)

@@ -36,11 +36,10 @@ class Scenario:
 
 
 async def run(scenario, folder):
-    nodes = system.servers(folder, scenario.binary, scenario.nodes)
-    with contextlib.ExitStack() as stack:
-        server = stack.enter_context(ModelServer(functools.partial(model.reply, folder)))
-        for node in nodes:
-            stack.enter_context(node)
+    with (
+        system.servers(folder, scenario.binary, scenario.nodes) as nodes,
+        ModelServer(functools.partial(model.reply, folder)) as server,
+    ):
         environment = {
             "CHAOS_FOLDER": str(folder),
             "CHAOS_MODEL": server.url,

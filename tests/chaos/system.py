@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from teambus.local.process import Process
+from tests.support.cluster import see_all_join
 from tests.support.commands import ROOT
 from tests.support.nats_server import NatsServer, free_port
 
@@ -21,6 +22,7 @@ SERVICES = {
 }
 
 
+@contextlib.contextmanager
 def servers(folder, binary, count):
     nodes = [NatsServer(folder / f"nats-{number}", binary=binary) for number in range(count)]
     ports = [free_port() for _ in nodes]
@@ -28,7 +30,18 @@ def servers(folder, binary, count):
     for number, (node, port) in enumerate(zip(nodes, ports, strict=True)):
         cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{port}, no_advertise: true, routes: [{routes}] }}"
         node.configure(f"server_name: n{number}\n{cluster if count > 1 else ''}")
-    return nodes
+
+    def restart():
+        for node in nodes:
+            node.kill()
+            node.start()
+
+    with contextlib.ExitStack() as stack:
+        for node in nodes:
+            stack.enter_context(node)
+        if count > 1:
+            see_all_join([node.folder for node in nodes], restart)
+        yield nodes
 
 
 class Wire:

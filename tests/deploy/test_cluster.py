@@ -1,3 +1,4 @@
+import functools
 import json
 import subprocess
 
@@ -10,6 +11,7 @@ from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.settings import Settings
 from teambus_protocol.store import Store
 from tests.deploy import roles, shop
+from tests.support.cluster import see_all_join
 from tests.support.commands import PATIENCE, Background, Commands, wait_until
 from tests.support.nats_server import free_port
 from tests.support.nats_versions import nats_2_10
@@ -22,7 +24,7 @@ class Cluster:
         self._binary, self._cli, self._authority = binary, cli, trustme.CA()
         self._authority.cert_pem.write_to_path(cli.folder / "ca.pem")
         self._peers = [f"127.0.0.1:{free_port()}" for _ in range(3)]
-        self.nodes = {}
+        self._starters, self.nodes = {}, {}
 
     def add_nodes(self, count):
         for number in range(len(self.nodes), len(self.nodes) + count):
@@ -38,10 +40,19 @@ class Cluster:
                 "NODE_ROUTES": json.dumps([f"nats://{address}" for address in self._peers]),
             }
             command = [self._binary, "-c", roles.DEPLOY / "nats/cluster.conf"]
-            node = Background(command, folder / "log", cwd=folder, env=Commands.environment(env))
-            self.nodes[f"tls://{clients}"] = node
-            node.wait_for("Server is ready")
-        wait_until(lambda: any("new metadata leader" in node.output for node in self.nodes.values()), "a leader")
+            options = {"cwd": folder, "env": Commands.environment(env)}
+            self._starters[f"tls://{clients}"] = functools.partial(Background, command, folder / "log", **options)
+            self._start_node(f"tls://{clients}")
+        see_all_join([self._cli.folder / f"node{number}/data" for number in range(len(self.nodes))], self._restart)
+
+    def _start_node(self, url):
+        self.nodes[url] = self._starters[url]()
+        self.nodes[url].wait_for("Server is ready")
+
+    def _restart(self):
+        for url, node in self.nodes.items():
+            node.kill()
+            self._start_node(url)
 
     def environment(self, role, **settings):
         return roles.environment(role, ",".join(self.nodes)) | {"NATS_CA": str(self._cli.folder / "ca.pem"), **settings}

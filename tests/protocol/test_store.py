@@ -23,7 +23,7 @@ from tests.support.nats_versions import nats_2_10, version_of
 async def stores(request, tmp_path):
     binary = nats_2_10() if request.param > 1 else None
     async with contextlib.AsyncExitStack() as stack:
-        nodes = [stack.enter_context(node) for node in servers(tmp_path, binary, request.param)]
+        nodes = stack.enter_context(servers(tmp_path, binary, request.param))
         buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
         for bus in buses:
             stack.push_async_callback(bus.close)

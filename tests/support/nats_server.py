@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import itertools
 import os
+import random
 import socket
 import subprocess
 import time
@@ -10,12 +12,16 @@ import time
 from teambus.local.nats_binary import nats_server
 
 IMAGE = os.environ.get("TEAMBUS_TEST_NATS_IMAGE", "nats:2.10")
+_ports = itertools.count(random.SystemRandom().randrange(20_000))
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """One below those that the system hands out by itself, or a connection might take it while its server is down."""
+    while True:
+        port = 10_000 + next(_ports) % 20_000
+        with contextlib.suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            return port
 
 
 class NatsServer:

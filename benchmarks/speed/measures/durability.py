@@ -8,10 +8,12 @@ from benchmarks.speed.deployment import APP, SERVER, Deployment
 from benchmarks.speed.figures import Findings, Row, in_turn, spread
 from benchmarks.speed.job import Failed
 from benchmarks.speed.machine import nats_version
-from benchmarks.speed.processes import Child, free_ports
+from benchmarks.speed.processes import Child
 from benchmarks.speed.sizes import Sizes
 from benchmarks.speed.stage import Model, Stage
 from benchmarks.speed.system import AT_ONCE, Window
+from tests.support.cluster import see_all_join
+from tests.support.nats_server import free_port
 from tests.support.nats_versions import nats_2_10
 
 
@@ -43,18 +45,25 @@ def measure(stage: Stage, sizes: Sizes) -> Findings:
 
 
 def _on_one_server(stage: Stage, model: Model, binary: Path, **jetstream: str) -> Deployment:
-    (port,) = free_ports(1)
-    server = _server(stage, binary, port, jetstream)
+    port = free_port()
+    server = _server(stage, stage.folder(), binary, port, jetstream)
     return Deployment(stage, model, APP, (server,), NATS_URL=_url(port))
 
 
 def _on_cluster(stage: Stage, model: Model, binary: Path) -> Deployment:
-    ports = free_ports(6)
-    clients, routes, servers = ports[:3], ports[3:], []
-    for port, route in zip(clients, routes, strict=True):
-        cluster = {"name": "bench", "listen": f"127.0.0.1:{route}", "routes": [_url(other) for other in routes]}
-        servers.append(_server(stage, binary, port, {}, server_name=f"n{port}", cluster=cluster))
-    servers[0].wait_for_log("metadata leader")
+    clients, routes = ([free_port() for _ in range(3)] for _ in range(2))
+    folders, servers = [stage.folder() for _ in clients], list[Child]()
+    running = stage.enter_context(Stage())
+
+    def start_all() -> None:
+        running.close()
+        servers.clear()
+        for folder, port, route in zip(folders, clients, routes, strict=True):
+            cluster = {"name": "bench", "listen": f"127.0.0.1:{route}", "routes": [_url(other) for other in routes]}
+            servers.append(_server(running, folder, binary, port, {}, server_name=f"n{port}", cluster=cluster))
+
+    start_all()
+    see_all_join(folders, start_all)
     urls = ",".join(map(_url, clients))
     team = Deployment(stage, model, APP, tuple(servers), NATS_URL=urls, TEAMBUS_STREAM_REPLICAS="3")
     if {stream.config.num_replicas for stream in team.streams()} != {3}:
@@ -62,8 +71,7 @@ def _on_cluster(stage: Stage, model: Model, binary: Path) -> Deployment:
     return team
 
 
-def _server(stage: Stage, binary: Path, port: int, jetstream: dict[str, str], **config: Any) -> Child:
-    folder = stage.folder()
+def _server(stage: Stage, folder: Path, binary: Path, port: int, jetstream: dict[str, str], **config: Any) -> Child:
     config |= {"listen": f"127.0.0.1:{port}", "jetstream": {"store_dir": str(folder), **jetstream}}
     (folder / "nats.conf").write_text(json.dumps(config, indent=1))
     server = stage.start(SERVER, [binary, "-c", "nats.conf"], folder)
