@@ -31,16 +31,14 @@ def servers(folder, binary, count):
         cluster = f"cluster {{ name: chaos, listen: 127.0.0.1:{port}, no_advertise: true, routes: [{routes}] }}"
         node.configure(f"server_name: n{number}\n{cluster if count > 1 else ''}")
 
-    def restart():
+    def start():
         for node in nodes:
-            node.kill()
-            node.start()
+            running.enter_context(node)
 
-    with contextlib.ExitStack() as stack:
-        for node in nodes:
-            stack.enter_context(node)
+    with contextlib.ExitStack() as running:
+        start()
         if count > 1:
-            see_all_join([node.folder for node in nodes], restart)
+            see_all_join([node.folder for node in nodes], running.close, start)
         yield nodes
 
 

@@ -42,17 +42,19 @@ class Cluster:
             command = [self._binary, "-c", roles.DEPLOY / "nats/cluster.conf"]
             options = {"cwd": folder, "env": Commands.environment(env)}
             self._starters[f"tls://{clients}"] = functools.partial(Background, command, folder / "log", **options)
-            self._start_node(f"tls://{clients}")
-        see_all_join([self._cli.folder / f"node{number}/data" for number in range(len(self.nodes))], self._restart)
+        self._start_nodes()
+        stores = [self._cli.folder / f"node{number}/data" for number in range(len(self.nodes))]
+        see_all_join(stores, self.stop, self._start_nodes)
 
-    def _start_node(self, url):
-        self.nodes[url] = self._starters[url]()
-        self.nodes[url].wait_for("Server is ready")
+    def _start_nodes(self):
+        for url, start in self._starters.items():
+            if url not in self.nodes:
+                self.nodes[url] = start()
+                self.nodes[url].wait_for("Server is ready")
 
-    def _restart(self):
-        for url, node in self.nodes.items():
-            node.kill()
-            self._start_node(url)
+    def stop(self):
+        while self.nodes:
+            self.nodes.popitem()[1].kill()
 
     def environment(self, role, **settings):
         return roles.environment(role, ",".join(self.nodes)) | {"NATS_CA": str(self._cli.folder / "ca.pem"), **settings}
@@ -68,8 +70,7 @@ def cluster(cli):
     except (RuntimeError, OSError, subprocess.SubprocessError) as error:
         pytest.skip(f"sync_interval needs NATS 2.10, and there is none: {error}")
     yield cluster
-    for node in cluster.nodes.values():
-        node.kill()
+    cluster.stop()
 
 
 def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path):

@@ -56,14 +56,13 @@ def _on_cluster(stage: Stage, model: Model, binary: Path) -> Deployment:
     running = stage.enter_context(Stage())
 
     def start_all() -> None:
-        running.close()
         servers.clear()
         for folder, port, route in zip(folders, clients, routes, strict=True):
             cluster = {"name": "bench", "listen": f"127.0.0.1:{route}", "routes": [_url(other) for other in routes]}
             servers.append(_server(running, folder, binary, port, {}, server_name=f"n{port}", cluster=cluster))
 
     start_all()
-    see_all_join(folders, start_all)
+    see_all_join(folders, running.close, start_all)
     urls = ",".join(map(_url, clients))
     team = Deployment(stage, model, APP, tuple(servers), NATS_URL=urls, TEAMBUS_STREAM_REPLICAS="3")
     if {stream.config.num_replicas for stream in team.streams()} != {3}:
