@@ -123,20 +123,24 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
         if not message.reply.startswith("$JS.ACK."):  # A delivery shows under the subject that it was stored on.
             subjects.append(message.subject)
 
+    def ours():
+        return [subject for subject in subjects if namespace in subject and ".ADVISORY." not in subject]
+
+    def writes():
+        return sum(subject.split(".")[2] in ("task", "inbox", "log", "turn", "journal") for subject in ours())
+
     async with await nats.connect(bus) as spy:
         await spy.subscribe(">", cb=count)
         await spy.flush()
         for number in range(10):
             await client.run("desk", f"orders lookup:{number}")
-        await spy.flush()
-    ours = [subject for subject in subjects if namespace in subject and ".ADVISORY." not in subject]
-    kinds = [subject.split(".")[2] for subject in ours]
-    writes = sum(kind in ("task", "inbox", "log", "turn", "journal") for kind in kinds)
-    assert writes == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
-    reads = [subject for subject in ours if ".STREAM.MSG.GET." in subject]
+        await spy.publish(last := spy.new_inbox())
+        await until(lambda: last in subjects and writes() >= 10 * 17)  # The spy may hear of a write after the client.
+    assert writes() == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
+    reads = [subject for subject in ours() if ".STREAM.MSG.GET." in subject]
     assert len(reads) <= 10  # Chores read now and then, and so does a client that has waited a while.
     assert not any(subject.endswith("_inboxes") for subject in reads)
-    assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours)
+    assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours())
 
 
 @pytest.mark.parametrize("entry", [b'{"v":2,"body":{}}', b'{"v":1,"body":{"changes":[{"type":"from_the_future"}]}}'])
