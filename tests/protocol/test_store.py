@@ -7,13 +7,11 @@ import pytest
 
 from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus import Bus, NoReply
-from teambus_protocol.errors import BusUnavailable
 from teambus_protocol.journal import Journal, Released
 from teambus_protocol.settings import Settings
 from teambus_protocol.store import Conflict, Store
 from teambus_protocol.streams import ensure_streams
 from tests.chaos.system import servers
-from tests.support.commands import until
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer
 from tests.support.nats_versions import nats_2_10, version_of
@@ -27,13 +25,7 @@ async def stores(request, tmp_path):
         buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
         for bus in buses:
             stack.push_async_callback(bus.close)
-
-        async def has_streams():
-            with contextlib.suppress(BusUnavailable):
-                await ensure_streams(Store(buses[0]))
-                return True
-
-        await until(has_streams)
+        await ensure_streams(Store(buses[0]))
         yield [Store(bus) for bus in buses]
 
 
