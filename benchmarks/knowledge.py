@@ -15,9 +15,9 @@ from pathlib import Path
 
 import numpy as np
 
-from teambus_worker.embeddings import Embedder
 from teambus_worker.knowledge import Knowledge
 from teambus_worker.knowledge.index import Index
+from teambus_worker.models.embeddings import Embedder
 
 VOCABULARY = 50_000
 WORDS_PER_CHUNK = 120

@@ -8,15 +8,14 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from teambus.agents import Agent, FunctionAgent, RemoteAgent
     from teambus.client.client import Client
     from teambus.client.handle import TaskHandle
     from teambus.client.session import Session
-    from teambus.policy import Policy
-    from teambus.teams.leader import Team
-    from teambus.teams.swarm import SwarmCenterTeam, SwarmTeam
-    from teambus_protocol.changes import Approval
-    from teambus_protocol.errors import (
+    from teambus.serve.agents import Agent, FunctionAgent, RemoteAgent
+    from teambus.serve.teams import SwarmCenterTeam, SwarmTeam, Team
+    from teambus.teams.policy import Policy
+    from teambus_protocol.schema.changes import Approval
+    from teambus_protocol.schema.errors import (
         AgentUnavailable,
         BusUnavailable,
         InvalidInput,
@@ -32,10 +31,10 @@ if TYPE_CHECKING:
         ToolError,
         WaitTimeout,
     )
-    from teambus_protocol.events import Event
-    from teambus_protocol.limits import Limits
-    from teambus_protocol.results import Result, Usage
-    from teambus_protocol.teams import AgentInfo
+    from teambus_protocol.schema.events import Event
+    from teambus_protocol.schema.limits import Limits
+    from teambus_protocol.schema.results import Result, Usage
+    from teambus_protocol.schema.teams import AgentInfo
     from teambus_worker.knowledge import Knowledge, Passage
     from teambus_worker.models.base import Completion, Model, ModelRequest
     from teambus_worker.models.openai.model import OpenAIChat
@@ -43,7 +42,7 @@ if TYPE_CHECKING:
     from teambus_worker.models.semantic import SemanticRouter
     from teambus_worker.tools.base import ToolContext, Transfer
     from teambus_worker.tools.options import tool
-    from teambus_worker.toolsets.base import ToolSet
+    from teambus_worker.tools.toolset import ToolSet
     from teambus_worker.toolsets.files import FileManagerToolSet
     from teambus_worker.toolsets.mcp import MCPToolSet
     from teambus_worker.toolsets.python import PythonInterpreterToolSet, PythonTools
@@ -101,18 +100,17 @@ __all__ = [
 ]
 
 _HOMES = {
-    "teambus.agents": ("Agent", "FunctionAgent", "RemoteAgent"),
+    "teambus.serve.agents": ("Agent", "FunctionAgent", "RemoteAgent"),
     "teambus.client.client": ("Client",),
     "teambus.client.handle": ("TaskHandle",),
     "teambus.client.session": ("Session",),
-    "teambus.policy": ("Policy",),
-    "teambus.teams.leader": ("Team",),
-    "teambus.teams.swarm": ("SwarmCenterTeam", "SwarmTeam"),
-    "teambus_protocol.changes": ("Approval",),
-    "teambus_protocol.events": ("Event",),
-    "teambus_protocol.limits": ("Limits",),
-    "teambus_protocol.results": ("Result", "Usage"),
-    "teambus_protocol.teams": ("AgentInfo",),
+    "teambus.teams.policy": ("Policy",),
+    "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team"),
+    "teambus_protocol.schema.changes": ("Approval",),
+    "teambus_protocol.schema.events": ("Event",),
+    "teambus_protocol.schema.limits": ("Limits",),
+    "teambus_protocol.schema.results": ("Result", "Usage"),
+    "teambus_protocol.schema.teams": ("AgentInfo",),
     "teambus_worker.knowledge": ("Knowledge", "Passage"),
     "teambus_worker.models.openai.model": ("OpenAIChat",),
     "teambus_worker.models.base": ("Completion", "Model", "ModelRequest"),
@@ -120,7 +118,7 @@ _HOMES = {
     "teambus_worker.models.semantic": ("SemanticRouter",),
     "teambus_worker.tools.base": ("ToolContext", "Transfer"),
     "teambus_worker.tools.options": ("tool",),
-    "teambus_worker.toolsets.base": ("ToolSet",),
+    "teambus_worker.tools.toolset": ("ToolSet",),
     "teambus_worker.toolsets.files": ("FileManagerToolSet",),
     "teambus_worker.toolsets.mcp": ("MCPToolSet",),
     "teambus_worker.toolsets.python": ("PythonInterpreterToolSet", "PythonTools"),
@@ -132,7 +130,7 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module 'teambus' has no attribute {name!r}")
-        home = next((module for module, names in _HOMES.items() if name in names), "teambus_protocol.errors")
+        home = next((module for module, names in _HOMES.items() if name in names), "teambus_protocol.schema.errors")
         globals()[name] = value = getattr(importlib.import_module(home), name)
         return value
 

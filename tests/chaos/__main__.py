@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 
 from teambus.local.nats_binary import nats_server
-from teambus_protocol.streams import OLDEST_TO_REPLICATE
+from teambus_protocol.bus.streams import OLDEST_TO_REPLICATE
 from tests.chaos.run import Scenario, run
 from tests.support.nats_versions import nats_2_10, version_of
 

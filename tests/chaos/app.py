@@ -6,8 +6,8 @@ import random
 import anyio
 
 from teambus import Agent, OpenAIChat, SwarmCenterTeam, Team, ToolContext, tool
-from teambus_protocol.journal import Journal
-from teambus_protocol.store import Store
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.storage.journal import Journal
 from tests.chaos.records import note
 
 

@@ -6,7 +6,7 @@ import os
 import signal
 import time
 
-from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.schema.errors import BusUnavailable
 from tests.chaos.records import note
 
 LEASE = 5

@@ -5,7 +5,7 @@ import signal
 import pytest
 
 from teambus import Client, StoreFull
-from teambus_protocol import codec
+from teambus_protocol.storage.content import HEADROOM
 from tests.support.commands import until
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer
@@ -80,7 +80,7 @@ async def test_messages_on_either_side_of_max_payload_arrive_whole(own_server, c
     own_server.start()
     cli.start("up", APP)
     async with Client() as client:
-        for size in (*range(limit - codec.HEADROOM - 600, limit + 300, 149), 20 * limit):
+        for size in (*range(limit - HEADROOM - 600, limit + 300, 149), 20 * limit):
             message = "é" + "x" * size
             events = [event async for event in client.stream("desk", message)]
             assert events[-1].result.content == f"triage heard {message}"

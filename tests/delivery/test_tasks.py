@@ -18,7 +18,6 @@ def team(bus, cli, ledger, request):
     return cli.start("up", APP, "--replicas", getattr(request, "param", 2))
 
 
-# A lone coordinator reads its inbox from its own deliveries.
 alone_too = pytest.mark.parametrize("team", [1, 2], indirect=True)
 
 
@@ -102,9 +101,9 @@ async def test_a_plain_subscriber_sees_each_transfer_as_json(team, client, bus):
 @alone_too
 async def test_unreadable_messages_are_set_aside_and_block_nothing(team, client):
     store = await client._link.store()
-    for garbage in (b"not json", b'{"v":99,"body":{}}', b'{"v":1,"body":{"action":3}}', b""):
+    for garbage in (b"not json", b'{"v":1,"body":{"action":3}}', b""):
         await store.append(store.names.inbox("desk.s"), garbage)
-        await store.append(store.names.turn("desk=orders", "desk.other", "x"), garbage)
+        await store.append(store.names.turn("desk=orders", "desk.other", 1), garbage)
 
     assert (await client.run("desk", "orders lookup:a", session_id="s")).content == "orders: found a"
 
@@ -116,8 +115,7 @@ async def test_unreadable_messages_are_set_aside_and_block_nothing(team, client)
         return counts == [0, 0]
 
     await until(emptied)
-    assert (await store.api(f"STREAM.INFO.{store.names.set_aside}")).state["messages"] >= 8
-    team.wait_for("format version 99")
+    assert (await store.api(f"STREAM.INFO.{store.names.set_aside}")).state["messages"] >= 6
 
 
 async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, client):
@@ -149,13 +147,13 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours())
 
 
-@pytest.mark.parametrize("entry", [b'{"v":2,"body":{}}', b'{"v":1,"body":{"changes":[{"type":"from_the_future"}]}}'])
+@pytest.mark.parametrize("entry", [b'{"v":99,"body":{}}', b'{"v":2,"body":{"changes":[{"type":"from_the_future"}]}}'])
 async def test_a_log_entry_from_a_newer_release_stops_its_own_session_and_no_other(team, client, entry):
     await client.run("desk", "hello", session_id="s")
     store = await client._link.store()
     await store.append(store.names.log("desk.s"), entry)
     await client.submit("desk", "must not run", session_id="s")
-    team.wait_for("could not be handled")
+    team.wait_for("newer teambus")
     with pytest.raises(TeambusError, match="teambus"):
         await client.session("desk", "s").history()
     assert (await client.run("desk", "hello")).status == "done"

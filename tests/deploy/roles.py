@@ -1,6 +1,6 @@
 """Logging in as the users of deploy/nats/users.conf."""
 
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.settings import Settings
 from tests.support.commands import ROOT
 
 DEPLOY = ROOT / "deploy"

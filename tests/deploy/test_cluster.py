@@ -5,11 +5,11 @@ import subprocess
 import pytest
 import trustme
 
-from teambus_protocol import streams
-from teambus_protocol.bus import Bus
-from teambus_protocol.errors import BusUnavailable
-from teambus_protocol.settings import Settings
-from teambus_protocol.store import Store
+from teambus_protocol.bus import streams
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import BusUnavailable
 from tests.deploy import roles, shop
 from tests.support.cluster import see_all_join
 from tests.support.commands import PATIENCE, Background, Commands, wait_until

@@ -1,4 +1,3 @@
-import asyncio
 import contextlib
 import dataclasses
 import json
@@ -7,15 +6,16 @@ import anyio
 import pytest
 
 from teambus import Agent, Client, FunctionAgent, Limits, NotFound, RemoteAgent, SwarmTeam, TaskFailed
-from teambus.coordinator.upkeep import forget_team
+from teambus.coordinator.define import define
+from teambus.coordinator.erase import erase_team
 from teambus.local import jobs
-from teambus.local.define import define
+from teambus.serve.plan import Plan
 from teambus.testing import ScriptedModel
 from teambus.web.survey import Depth, survey
-from teambus_protocol.bus import Bus
-from teambus_protocol.names import Names
-from teambus_protocol.registry import Registry
-from teambus_protocol.store import Store
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.names import Names
+from teambus_protocol.storage.registry import Registry
 from tests.deploy import roles
 from tests.support.commands import until
 
@@ -44,12 +44,12 @@ async def store_of(role, server):
 @contextlib.asynccontextmanager
 async def serving(team, server, *, workers=True, **changes):
     """The team in this process, each part under the user of its role."""
-    plan, stop = team._plan(), asyncio.Event()
+    plan, stop = Plan(team), anyio.Event()
     async with store_of("coordinator", server) as store:
         await define(store, plan.spec, reset=False)
     async with anyio.create_task_group() as group:
         for role, job in [("coordinator", plan.coordinator), *(("worker", job) for job in plan.workers if workers)]:
-            settings, ready = dataclasses.replace(roles.settings(role, server.url), **changes), asyncio.Event()
+            settings, ready = dataclasses.replace(roles.settings(role, server.url), **changes), anyio.Event()
             group.start_soon(jobs.serve, job, settings, stop, ready.set)
             await ready.wait()
         yield
@@ -153,14 +153,14 @@ async def test_unreadable_messages_may_be_set_aside_and_a_team_forgotten(server)
         async with serving(team, server), client_of(server) as client:
             await client.run("echo", "hello")
             await store.append(NAMES.inbox("echo.s"), b"nonsense")
-            await store.append(NAMES.turn(team._plan().spec.default.queue, "echo.s", 1), b"nonsense")
+            await store.append(NAMES.turn(Plan(team).spec.default.queue, "echo.s", 1), b"nonsense")
 
             async def both_are_aside():
                 return (await store.api(f"STREAM.INFO.{NAMES.set_aside}")).state.get("num_subjects") == 2
 
             await until(both_are_aside)
         assert await store.api(f"CONSUMER.INFO.{NAMES.inboxes}.{NAMES.consumer('echo')}")
-        await forget_team(store, await Registry(store).roster("echo"))
+        await erase_team(store, await Registry(store).roster("echo"))
         assert await Registry(store).rosters() == []
     assert violations(server) == []
 
@@ -186,7 +186,7 @@ async def test_only_a_coordinator_can_write_purge_or_delete_a_session_log(server
             NAMES.turn("queue", "echo.s", 9): {},
         }
         for subject, body in attempts.items():
-            store.bus.publish(subject, json.dumps(body).encode())
+            await store.bus.publish(subject, json.dumps(body).encode())
         await until(lambda: len(violations(server)) == len(attempts))
         assert await stored() == before
 
@@ -195,7 +195,7 @@ async def test_a_reply_that_is_aimed_at_a_session_log_lands_there_and_is_skipped
     """NATS checks no reply subject, so this is a limit of permissions, and the docs say so."""
     async with serving(echoing(), server), client_of(server) as client, store_of("client", server) as store:
         await client.run("echo", "before", session_id="s")
-        store.bus.publish("$JS.API.INFO", reply=NAMES.log("echo.s"))
+        await store.bus.publish("$JS.API.INFO", reply=NAMES.log("echo.s"))
 
         async def landed():
             return b"account_info_response" in (await store.last(NAMES.sessions, NAMES.log("echo.s"))).data
@@ -217,7 +217,7 @@ async def test_a_reply_that_is_aimed_at_a_session_log_lands_there_and_is_skipped
 )
 async def test_a_user_that_is_denied_something_is_told_what(server, cli, role, command, changes):
     async with store_of("coordinator", server) as store:
-        await define(store, echoing()._plan().spec, reset=False)
+        await define(store, Plan(echoing()).spec, reset=False)
     [line] = cli(*command, env=roles.environment(role, server.url) | changes, status=3).stderr.splitlines()
     assert "does not let this user publish to" in line
     assert len(violations(server)) == 1

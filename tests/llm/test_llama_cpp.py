@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from teambus_protocol.messages import AssistantMessage, ToolMessage, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, ToolMessage, UserMessage
 from teambus_worker.models.repair.completion import CUT_OFF
 from tests.llm.server import CONTEXT_TOKENS
 from tests.worker.models.asking import TOOLS, Sink, ask

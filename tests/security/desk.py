@@ -7,7 +7,7 @@ import anyio
 
 from teambus import Agent, FunctionAgent, SwarmCenterTeam, tool
 from teambus.testing import ScriptedModel, call
-from teambus_protocol.messages import current_request
+from teambus_protocol.schema.messages import current_request
 
 
 @tool(approval=True)

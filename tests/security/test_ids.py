@@ -2,7 +2,7 @@ import pytest
 
 from teambus import Agent, Client, NotFound, SwarmTeam
 from teambus.testing import ScriptedModel
-from teambus_protocol.ids import token
+from teambus_protocol.schema.ids import token
 
 IDS = [
     *("a", "A", "a.b", "a.*", "a.>", "*", ">", ".", "*.*", "a b", " a", "a\tb", "a\nb", "a\n", "../a", "$JS.API.INFO"),

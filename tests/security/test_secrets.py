@@ -4,8 +4,8 @@ import anyio
 
 from teambus import RemoteAgent
 from teambus.client.locate import read_address
-from teambus_protocol.bus import Bus
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.settings import Settings
 from tests.support.commands import descendants, until
 from tests.support.model_server import Calls, ModelServer, failure
 from tests.support.nats_server import NatsServer

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from teambus import Client, Limits
-from teambus_protocol.codec import VERSION
+from teambus_protocol.schema.codec import VERSION
 from tests.support.commands import until
 from tests.support.desk import Ledger, desk
 from tests.support.nats_server import NatsServer

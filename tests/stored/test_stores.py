@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from teambus import Agent, Client, NotFound, OpenAIChat, SwarmCenterTeam
-from teambus_protocol.codec import VERSION
+from teambus_protocol.schema.codec import VERSION
 from tests.stored.make_fixture import LARGE, TEN_YEARS
 from tests.support.desk import desk
 from tests.support.model_server import ModelServer

@@ -1,6 +1,5 @@
 """`teambus submit --file`: many tasks, a bounded number at once, with results in the file's order."""
 
-import asyncio
 import contextlib
 import sys
 from collections import Counter
@@ -17,12 +16,12 @@ from teambus.cli.console import print_json, say
 from teambus.cli.task_file import Row, check_file, read_rows
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
-from teambus.local.jobs import first_error
-from teambus_protocol.errors import TaskConflict, TaskError, WaitTimeout
-from teambus_protocol.ids import digest, new_id
-from teambus_protocol.limits import MAX_ID_CHARS, check_id
-from teambus_protocol.messages import Json
-from teambus_protocol.text import printable
+from teambus.local.loop import first_error
+from teambus_protocol.schema.errors import TaskConflict, TaskError, WaitTimeout
+from teambus_protocol.schema.ids import digest, new_id
+from teambus_protocol.schema.limits import MAX_ID_CHARS, check_id
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.text import printable
 
 RESULTS_HELD_BACK = 1000
 """How far the others may get ahead of a slow task whose result must be printed first."""
@@ -48,9 +47,7 @@ class Batch:
             await client._link.check_team(self.team)
             if self.name is None:
                 say(f"{total} tasks. If this is cut short, go on with --batch {name}.")
-            send, receive = anyio.create_memory_object_stream[asyncio.Future[Json]](
-                RESULTS_HELD_BACK + self.concurrency
-            )
+            send, receive = anyio.create_memory_object_stream[anyio.Future[Json]](RESULTS_HELD_BACK + self.concurrency)
             with first_error(), _progress(total) as advance, receive:
                 async with anyio.create_task_group() as group:
                     group.start_soon(self._submit_all, client, name, send)
@@ -62,12 +59,12 @@ class Batch:
         raise typer.Exit(next((status for kind, status in _EXIT_STATUS.items() if counts[kind]), 0))
 
     async def _submit_all(
-        self, client: Client, name: str, outcomes: MemoryObjectSendStream[asyncio.Future[Json]]
+        self, client: Client, name: str, outcomes: MemoryObjectSendStream[anyio.Future[Json]]
     ) -> None:
         """One at a time, so that the rows of a session are accepted in their order."""
-        slots = asyncio.Semaphore(self.concurrency)
+        slots = anyio.Semaphore(self.concurrency)
 
-        async def wait(handle: TaskHandle, about: Json, outcome: asyncio.Future[Json]) -> None:
+        async def wait(handle: TaskHandle, about: Json, outcome: anyio.Future[Json]) -> None:
             try:
                 fields = msgspec.to_builtins(await handle.result(self.timeout))
             except TaskError as error:
@@ -75,11 +72,11 @@ class Batch:
             except WaitTimeout as error:
                 fields = {"status": "timeout", "error": {"code": "timeout", "message": str(error)}}
             slots.release()
-            outcome.set_result(about | fields)
+            outcome.return_value = about | fields
 
         async with outcomes, anyio.create_task_group() as group:
             for row in read_rows(self.file):
-                outcome = asyncio.get_running_loop().create_future()
+                outcome = anyio.Future[Json]()
                 await outcomes.send(outcome)
                 about: Json = {"line": row.line, "id": row.id, "task_id": _task_id(name, row)}
                 if not self.detach:
@@ -91,11 +88,14 @@ class Batch:
                 except TaskConflict:
                     slots.release()
                     cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."
-                    outcome.set_result(about | {"status": "conflict", "error": {"code": "conflict", "message": cause}})
+                    outcome.return_value = about | {
+                        "status": "conflict",
+                        "error": {"code": "conflict", "message": cause},
+                    }
                     continue
                 about["session_id"] = handle.session_id
                 if self.detach:
-                    outcome.set_result(about | {"status": "submitted"})
+                    outcome.return_value = about | {"status": "submitted"}
                 else:
                     group.start_soon(wait, handle, about, outcome)
 

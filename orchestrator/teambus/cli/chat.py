@@ -11,11 +11,11 @@ import msgspec
 
 from teambus.cli.console import Nats, TeamName, connected, say
 from teambus.cli.tasks import SessionId
-from teambus_protocol.errors import InvalidInput, TaskError, TeambusError
-from teambus_protocol.events import Event
-from teambus_protocol.ids import new_id
-from teambus_protocol.results import Result
-from teambus_protocol.text import one_line, printable
+from teambus_protocol.schema.errors import InvalidInput, TaskError, TeambusError
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import new_id
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.text import one_line, printable
 
 if TYPE_CHECKING:
     from teambus.client.client import Client
@@ -78,8 +78,8 @@ def _take(client: "Client", session: "Session", line: str) -> None:
 
 
 def _answer(client: "Client", session: "Session", message: str, task_id: str) -> None:
+    from teambus.client.terminal import new_view
     from teambus.local.background import run_blocking
-    from teambus.terminal import new_view
 
     events = client.stream(session.team, message, session_id=session.id, task_id=task_id)
 

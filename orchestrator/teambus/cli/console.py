@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Annotated, Any, ParamSpec, TypeVar
 import msgspec
 import typer
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.limits import MAX_BODY_BYTES, check_size
-from teambus_protocol.text import one_line, printable
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_size
+from teambus_protocol.schema.text import one_line, printable
 
 if TYPE_CHECKING:
     from teambus.client.client import Client

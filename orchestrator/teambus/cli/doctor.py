@@ -8,11 +8,11 @@ import msgspec
 import typer
 
 from teambus.cli.console import AsJson, Nats, command, print_json
-from teambus_protocol.errors import TeambusError, Unavailable
-from teambus_protocol.text import printable, without_credentials
+from teambus_protocol.schema.errors import TeambusError, Unavailable
+from teambus_protocol.schema.text import printable, without_credentials
 
 if TYPE_CHECKING:
-    from teambus_protocol.store import Store
+    from teambus_protocol.bus.jetstream import Store
     from teambus_worker.models.base import Model
 
 MODEL_SECONDS = 120
@@ -49,8 +49,8 @@ async def doctor(
 
 async def _check_bus(url: str | None, monitor: str | None) -> AsyncIterator[Finding]:
     from teambus.client.link import Link
-    from teambus_protocol import presence
-    from teambus_protocol.registry import Registry
+    from teambus_protocol.bus import presence
+    from teambus_protocol.storage.registry import Registry
 
     link = Link(url)
     try:
@@ -110,14 +110,14 @@ async def _check_sync(store: "Store", monitor: str | None) -> Finding:
 
 
 async def _check_models(app: str | None) -> AsyncIterator[Finding]:
-    from teambus.local.app import App
-    from teambus_worker.agent import ModelAgent
+    from teambus.serve.app import App
+    from teambus_worker.agent.model_agent import ModelAgent
     from teambus_worker.models.choice import resolve_model
 
     if app is None and not os.environ.get("TEAMBUS_MODEL"):
         yield Finding("model", "warning", "none was tried. Set TEAMBUS_MODEL, or run `teambus doctor APP`")
         return
-    agents = [job.agent for job in App(app).team()._plan().workers] if app else []
+    agents = [job.agent for job in App(app).plan().workers] if app else []
     choices = {
         id(agent.model): (f"model of {agent.name}", agent.model) for agent in agents if isinstance(agent, ModelAgent)
     }
@@ -131,7 +131,7 @@ async def _check_models(app: str | None) -> AsyncIterator[Finding]:
 async def _try_a_tool(check: str, model: "Model") -> Finding:
     import anyio
 
-    from teambus_protocol.messages import ToolSpec, UserMessage
+    from teambus_protocol.schema.messages import ToolSpec, UserMessage
     from teambus_worker.models.base import ModelRequest
     from teambus_worker.models.scripted import ScriptedModel
     from teambus_worker.models.semantic import SemanticRouter

@@ -9,7 +9,7 @@ import typer
 
 from teambus.cli import approvals, chat, doctor, serving, sessions, tasks, teams, web
 from teambus.cli.console import Nats, say
-from teambus_protocol.errors import InvalidInput, TeambusError, Unavailable, WaitTimeout
+from teambus_protocol.schema.errors import InvalidInput, TeambusError, Unavailable, WaitTimeout
 
 _GROUPS = (
     ("team", "See and change a running team's members.", teams.COMMANDS),

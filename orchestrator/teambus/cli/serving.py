@@ -11,13 +11,14 @@ import typer
 
 from teambus.cli.console import AppName, AsJson, Nats, Timeout, command, message_from, say
 from teambus.cli.tasks import SessionId, TaskId, report
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.logs import LEVEL_VARIABLE
+from teambus.serve.plan import Plan
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.telemetry.logs import LEVEL_VARIABLE
 
 if TYPE_CHECKING:
     from teambus.local.forks import Forks
     from teambus.local.jobs import Job
-    from teambus_protocol.settings import Settings
+    from teambus_protocol.bus.settings import Settings
 
 Services = Annotated[
     list[str] | None,
@@ -61,14 +62,14 @@ async def run(
 
     from teambus.client.handle import TaskHandle
     from teambus.client.submit import Submission
-    from teambus.local.app import App
-    from teambus.local.launch import Launch, Options
-    from teambus_protocol.limits import check_message
+    from teambus.serve.app import App
+    from teambus.serve.launch import Launch, Options
+    from teambus_protocol.schema.limits import check_message
 
     message = check_message(message_from(text))
     team = App(app).team()
     task = Submission(team.name, message, session, id, None, {})
-    launch = Launch(team._plan(), Options(url=nats, app=app, services=serve or (), reset=reset_team), forks)
+    launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), forks)
     await launch.start()
     try:
         await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json, stops_team=True)
@@ -92,12 +93,12 @@ async def up(
     forks = _early_forks()
 
     from teambus.client.locate import DEFAULT_FOLDER
-    from teambus.local.app import App
     from teambus.local.jobs import stop_on_signals
-    from teambus.local.launch import Launch, Options
+    from teambus.serve.app import App
+    from teambus.serve.launch import Launch, Options
 
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    plan = App(app).team()._plan()
+    plan = App(app).plan()
     options = Options(nats, app, serve or (), replicas, DEFAULT_FOLDER, reset_team, patient=True, grace=math.inf)
     launch = Launch(plan, options, forks)
     await launch.start()
@@ -113,14 +114,14 @@ async def up(
 async def coordinator(app: AppName, reset_team: Reset = False, nats: Nats = None) -> None:
     """Run one coordinator of a team."""
     from teambus.client.link import Link
-    from teambus.local.app import App
-    from teambus.local.callbacks import calling_back
-    from teambus.local.define import define, meet_remote_agents
-    from teambus.local.jobs import first_error
-    from teambus_protocol.logs import log
+    from teambus.coordinator.define import define, meet_remote_agents
+    from teambus.local.loop import first_error
+    from teambus.serve.app import App
+    from teambus.serve.callbacks import calling_back
+    from teambus_protocol.telemetry.logs import log
 
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    plan = App(app).team()._plan()
+    plan = App(app).plan()
     settings = await _wait_for_bus(nats)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback((link := Link(settings)).close)
@@ -143,7 +144,7 @@ async def worker(
     nats: Nats = None,
 ) -> None:
     """Run one worker of an agent."""
-    from teambus.local.app import App
+    from teambus.serve.app import App
 
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     job = App(app).worker_job(agent)
@@ -185,7 +186,7 @@ async def _wait_for_bus(url: str | None) -> "Settings":
 
 
 def _ready(what: str, settings: "Settings") -> None:
-    from teambus_protocol.text import without_credentials
+    from teambus_protocol.schema.text import without_credentials
 
     bus = ",".join(without_credentials(url if "://" in url else f"nats://{url}") for url in settings.url.split(","))
     say(f"teambus: {what} is ready on {bus}")

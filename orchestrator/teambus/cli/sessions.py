@@ -21,8 +21,8 @@ from teambus.cli.console import (
     print_rows,
     say,
 )
-from teambus_protocol.messages import AssistantMessage, ToolMessage
-from teambus_protocol.text import one_line, printable
+from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
+from teambus_protocol.schema.text import one_line, printable
 
 SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
 

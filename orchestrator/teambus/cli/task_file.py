@@ -11,11 +11,11 @@ from typing import NamedTuple, TextIO
 
 import msgspec
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.limits import MAX_BODY_BYTES, check_id, check_message
-from teambus_protocol.logs import log
-from teambus_protocol.text import one_line
-from teambus_worker.toolsets.charsets import encoding_at
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_id, check_message
+from teambus_protocol.schema.text import one_line
+from teambus_protocol.telemetry.logs import log
+from teambus_worker.documents.charsets import encoding_at
 
 _MAX_REPORTED = 10
 _HEADER_WITHIN = 50

@@ -23,10 +23,10 @@ from teambus.cli.console import (
     print_rows,
     say,
 )
-from teambus_protocol.errors import InvalidInput, TaskError, WaitTimeout
-from teambus_protocol.events import Event
-from teambus_protocol.results import Result
-from teambus_protocol.text import one_line, printable
+from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.text import one_line, printable
 
 SessionId = Annotated[str | None, typer.Option("--session", metavar="S", help="The session. By default a new one.")]
 TaskId = Annotated[str | None, typer.Option("--id", help="The task's id. Submitted twice, it is one task.")]
@@ -50,7 +50,7 @@ async def submit(
     nats: Nats = None,
 ) -> None:
     """Publish a task, or a file of tasks, and wait for the answer."""
-    from teambus_protocol.limits import check_message
+    from teambus_protocol.schema.limits import check_message
 
     if (text is None) == (file is None):
         raise InvalidInput('Give either the task, as in `teambus submit TEAM "text"`, or --file.')
@@ -83,15 +83,15 @@ async def result(
     """Print a task's result. If it has none yet, and without --wait, the exit status is 4."""
     async with connected(nats) as client:
         handle = client.task(id)
-        standing = await handle._standing()
-        if standing.result:
-            conclude(standing.result, as_json)
+        tracker = await handle._tracked()
+        if tracker.result:
+            conclude(tracker.result, as_json)
         elif wait or timeout is not None:
             await report(handle.events(timeout), as_json)
         else:
             if as_json:
-                print_json({"status": standing.status, "task_id": id, "session_id": handle.session_id})
-            say(f"The task is {standing.status.replace('_', ' ')}. Add --wait to wait for its result.")
+                print_json({"status": tracker.status, "task_id": id, "session_id": handle.session_id})
+            say(f"The task is {tracker.status.replace('_', ' ')}. Add --wait to wait for its result.")
             raise typer.Exit(4)
 
 
@@ -150,7 +150,7 @@ async def events(
     nats: Nats = None,
 ) -> None:
     """Print a team's stored events, oldest first."""
-    from teambus.terminal import describe
+    from teambus.client.terminal import describe
 
     async with connected(nats) as client:
         found = (
@@ -168,7 +168,7 @@ async def events(
 
 
 async def report(events: AsyncGenerator[Event, None], as_json: bool, *, stops_team: bool = False) -> None:
-    from teambus.terminal import show
+    from teambus.client.terminal import show
 
     try:
         conclude(await show(events), as_json)
@@ -182,7 +182,7 @@ async def report(events: AsyncGenerator[Event, None], as_json: bool, *, stops_te
 
 def conclude(result: Result, as_json: bool) -> None:
     from teambus.client.handle import answer_in
-    from teambus.terminal import print_answer
+    from teambus.client.terminal import print_answer
 
     if as_json:
         print_json(result)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from teambus.cli.console import AsJson, Nats, TeamName, command, connected, print_rows, say
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.messages import Json
 
 
 @command

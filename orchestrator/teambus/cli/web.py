@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from teambus.cli.console import Nats, command, say
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 
 
 @command

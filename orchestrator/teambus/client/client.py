@@ -7,14 +7,14 @@ from typing import Any, Self
 from teambus.client import approvals, listing
 from teambus.client.handle import TaskHandle, answer_in, result_of
 from teambus.client.link import Link
-from teambus.client.session import Host, Session
+from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission
-from teambus_protocol import presence
-from teambus_protocol.changes import Approval
-from teambus_protocol.events import Event
-from teambus_protocol.limits import check_id
-from teambus_protocol.messages import Json
-from teambus_protocol.results import Result
+from teambus_protocol.bus import presence
+from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.limits import check_id
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Result
 
 
 class Client:
@@ -81,11 +81,11 @@ class Client:
 
     def session(self, team_name: str, session_id: str, *, create: bool = False) -> Session:
         """An id that no task has used is an error, unless `create` makes it a new, empty session."""
-        return Session(Host(self._link), team_name, session_id, create=create)
+        return Session(SessionBackend(self._link), team_name, session_id, create=create)
 
     async def approvals(self, team_name: str | None = None) -> list[Approval]:
         """The tool calls that wait for a decision, oldest first."""
-        return await approvals.pending(await self._link.store(), team_name)
+        return await listing.approvals(await self._link.store(), team_name)
 
     async def approve(self, approval_id: str) -> None:
         await approvals.decide(self._link, approval_id, True, "")
@@ -107,13 +107,13 @@ class Client:
         before: int | None = None,
     ) -> AsyncGenerator[listing.TaskSummary, None]:
         """Newest first. `search` looks in the ids and in the beginning of the message."""
-        return listing.tasks(self._link, team_name, session_id, search, before)
+        return listing.rows_of(listing.tasks(self._link, team_name, session_id, search, before))
 
     def sessions(
         self, team_name: str | None = None, *, search: str = "", before: int | None = None
     ) -> AsyncGenerator[listing.SessionSummary, None]:
         """Most recently used first. `search` looks in the id."""
-        return listing.sessions(self._link, team_name, search, before)
+        return listing.rows_of(listing.sessions(self._link, team_name, search, before))
 
     def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
         """The stored events of all the team's sessions, oldest first."""

@@ -1,15 +1,19 @@
 """Following a session: every stored entry once and in order, with live progress in between."""
 
-import asyncio
 import contextlib
 from collections import deque
+from collections.abc import AsyncIterator
+from typing import Self
 
-from teambus_protocol import codec
-from teambus_protocol.changes import Entry
-from teambus_protocol.reader import Msg
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.store import Store, Stored
-from teambus_protocol.turns import Progress
+import anyio
+from nats.aio.msg import Msg
+
+from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import Entry
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.schema.turns import Progress
+from teambus_protocol.storage.session_log import SessionLog
 
 QUIET_SECONDS = 2.0
 BUFFERED = 10_000
@@ -22,54 +26,50 @@ class Quiet:
 class Feed:
     """Notices get lost, so the log is read again on a gap, after a reconnection, and whenever things go quiet."""
 
-    def __init__(self, store: Store, key: str, after: int = 0, *, progress: bool = False) -> None:
-        self._log = SessionLog(Store(store.bus), key)  # A waiter outlasts any outage.
-        self._progress = progress
+    def __init__(self, store: Store, key: str, after: int = 0, *, detailed: bool = False) -> None:
+        self._log = SessionLog(Store(store.bus), key, whole=detailed)  # A waiter outlasts any outage.
+        self._detailed = detailed
         self.after = after
         self.behind = True
         """The log may hold entries that no notice will bring."""
         self._notices: deque[Msg] = deque(maxlen=BUFFERED)
-        self._wake = asyncio.Event()
-        self._quiet = False
+        self._arrived = anyio.Event()
 
-    def __enter__(self) -> "Feed":
+    @contextlib.asynccontextmanager
+    async def listening(self) -> AsyncIterator[Self]:
         bus = self._log.store.bus
-        self._listening = bus.subscribed(bus.names.feed(self._log.key), self._notice)
-        bus.on_reconnect.add(self._reconnected)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._log.store.bus.on_reconnect.discard(self._reconnected)
-        self._listening.__exit__()
+        async with bus.subscribed(bus.names.feed(self._log.key), self._notice):
+            bus.on_reconnect.add(self._reconnected)
+            try:
+                yield self
+            finally:
+                bus.on_reconnect.discard(self._reconnected)
 
     async def next(self) -> tuple[int, Entry] | Progress | Quiet:
-        store = self._log.store
+        store, quiet = self._log.store, False
         while True:
             if self.behind:
                 self.behind = False
                 if stored := await store.next(store.names.sessions, store.names.log(self._log.key), self.after):
-                    self.behind, self._quiet, self.after = True, False, stored.seq
+                    self.behind, self.after = True, stored.seq
                     return stored.seq, await self._log.open(stored)
             elif self._notices:
-                self._quiet = False
                 if found := await self._read(self._notices.popleft()):
                     return found
-            elif self._quiet:
-                self._quiet = False
+            elif quiet:
                 return Quiet()
             else:
-                self._wake.clear()
-                timer = asyncio.get_running_loop().call_later(QUIET_SECONDS, self._went_quiet)
-                try:
-                    await self._wake.wait()
-                finally:
-                    timer.cancel()
+                self._arrived = anyio.Event()
+                with anyio.move_on_after(QUIET_SECONDS) as timer:
+                    await self._arrived.wait()
+                quiet = timer.cancelled_caught
+                self.behind |= quiet
 
     async def _read(self, notice: Msg) -> tuple[int, Entry] | Progress | None:
         if not notice.headers:
-            with contextlib.suppress(codec.Undecodable):
+            with contextlib.suppress(Undecodable):
                 return codec.decode(notice.data, Progress)
-        elif (seq := int(notice.header(b"Nats-Sequence") or 0)) > self.after:
+        elif (seq := int(notice.headers.get("Nats-Sequence", 0))) > self.after:
             entry = await self._log.open(Stored(notice.subject, seq, notice.data))
             if entry.writer and entry.previous <= self.after:
                 self.after = seq
@@ -77,15 +77,11 @@ class Feed:
             self.behind = True
         return None
 
-    def _notice(self, notice: Msg) -> None:
-        if notice.headers or self._progress:
+    async def _notice(self, notice: Msg) -> None:
+        if notice.headers or self._detailed:
             self._notices.append(notice)
-            self._wake.set()
+            self._arrived.set()
 
     def _reconnected(self) -> None:
         self.behind = True
-        self._wake.set()
-
-    def _went_quiet(self) -> None:
-        self._quiet = True
-        self._reconnected()
+        self._arrived.set()

@@ -4,32 +4,30 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncGenerator, Generator
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import anyio
 
 from teambus.client.feed import Feed, Quiet
+from teambus.client.link import Link
 from teambus.client.live import LiveFilter, live_event
-from teambus_protocol import changes as c
-from teambus_protocol import codec
-from teambus_protocol.commands import Cancel, TaskRecord
-from teambus_protocol.errors import NotFound, TaskCancelled, TaskFailed, WaitTimeout
-from teambus_protocol.events import Event, events_of
-from teambus_protocol.logs import log
-from teambus_protocol.names import session_key
-from teambus_protocol.results import Result
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.turns import Progress
-
-if TYPE_CHECKING:
-    from teambus.client.link import Link
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import Cancel, TaskRecord
+from teambus_protocol.schema.errors import NotFound, TaskCancelled, TaskFailed, WaitTimeout
+from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.ids import session_key
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.turns import Progress
+from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.telemetry.logs import log
 
 BEHIND_OTHERS = "an earlier task of its session"
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
 
 
-class Standing:
+class TaskTracker:
     """How far one task has got, from the entries stored since its record."""
 
     def __init__(self, record: TaskRecord) -> None:
@@ -54,10 +52,10 @@ class Standing:
                 self.started, self.turns[change.turn.number] = True, change.turn
             elif isinstance(change, c.TurnEnded):
                 self.turns.pop(change.number, None)
-            elif isinstance(change, c.ApprovalRequested):
-                self.approvals[change.approval.id] = change.approval
-            elif isinstance(change, c.ApprovalDecided):
-                self.approvals.pop(change.approval.id, None)
+            elif isinstance(change, c.WaitBegan):
+                self.approvals[change.wait.id] = change.wait.approval
+            elif isinstance(change, c.WaitEnded):
+                self.approvals.pop(change.wait.id, None)
             elif isinstance(change, c.TaskAccepted) and change.task.task_id == task_id:
                 self.accepted = True
             elif isinstance(change, c.TaskFinished) and change.result.task_id == task_id:
@@ -69,7 +67,7 @@ class Standing:
 class TaskHandle:
     """Made by `Client.submit` and `Client.task`. Awaiting it checks that the task exists."""
 
-    def __init__(self, link: "Link", task_id: str, found: tuple[int, TaskRecord] | None = None) -> None:
+    def __init__(self, link: Link, task_id: str, found: tuple[int, TaskRecord] | None = None) -> None:
         self._link, self._found = link, found
         self.task_id = task_id
 
@@ -87,7 +85,7 @@ class TaskHandle:
 
     async def result(self, timeout: float | None = None) -> Result:
         """Waits for the answer. Raises `TaskFailed`, `TaskCancelled` or `WaitTimeout`."""
-        if timeout is not None and (stored := (await self._standing()).result):
+        if timeout is not None and (stored := (await self._tracked()).result):
             return answer_in(stored)  # However short the timeout, a result that is there is not missed.
         return await result_of(self._follow(None, detailed=False, timeout=timeout), self.task_id)
 
@@ -97,12 +95,12 @@ class TaskHandle:
 
     async def status(self) -> str:
         """`queued`, `running`, `awaiting_approval`, `done`, `failed` or `cancelled`."""
-        return (await self._standing()).status
+        return (await self._tracked()).status
 
     async def cancel(self) -> None:
         """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
         _, record = await self._record()
-        if (await self._standing()).result is None:
+        if (await self._tracked()).result is None:
             await self._link.command(record.team, record.session_id, Cancel(self.task_id), can_wait=True)
 
     async def _record(self) -> tuple[int, TaskRecord]:
@@ -113,43 +111,43 @@ class TaskHandle:
             self._found = stored.seq, codec.decode(stored.data, TaskRecord)
         return self._found
 
-    async def _standing(self) -> Standing:
+    async def _tracked(self) -> TaskTracker:
         seq, record = await self._record()
-        standing = Standing(record)
+        tracker = TaskTracker(record)
         session = SessionLog(await self._link.store(), session_key(record.team, record.session_id))
         async for _, entry in session.read(seq):
-            standing.note(entry)
-            if standing.result:
+            tracker.note(entry)
+            if tracker.result:
                 break
-        return standing
+        return tracker
 
     async def _follow(self, feed: Feed | None, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
         """Without `detailed`, yields only `waiting` and `task_finished`."""
         seq, record = await self._record()
         give_up = math.inf if timeout is None else anyio.current_time() + timeout
         where = record.team, record.session_id, self.task_id
-        standing, live, said, doubts = Standing(record), LiveFilter(record.team, record.session_id), None, 0
-        with contextlib.ExitStack() as stack:
+        tracker, live, said, doubts = TaskTracker(record), LiveFilter(record.team, record.session_id), None, 0
+        async with contextlib.AsyncExitStack() as stack:
             if feed is None:
                 feed = Feed(
-                    await self._link.store(), session_key(record.team, record.session_id), seq, progress=detailed
+                    await self._link.store(), session_key(record.team, record.session_id), seq, detailed=detailed
                 )
-                stack.enter_context(feed)
-            while standing.result is None:
+                await stack.enter_async_context(feed.listening())
+            while tracker.result is None:
                 match await (feed.next() if timeout is None else self._next_before(give_up, feed)):
                     case Progress() as progress:
                         if progress.task_id == self.task_id and (event := live.event(progress)):
                             yield event
                     case Quiet():
-                        doubts = doubts + 1 if not standing.accepted and await self._seems_lost(seq, record) else 0
+                        doubts = doubts + 1 if not tracker.accepted and await self._seems_lost(seq, record) else 0
                         if doubts == 2:  # The log was read again in between, so it was not merely on its way there.
                             raise NotFound(
                                 f"The task {self.task_id!r} was never accepted, or was deleted. Submit it again."
                             )
-                        if (waiting := await self._waiting_for(standing, record)) != said and (said := waiting):
+                        if (waiting := await self._waiting_for(tracker, record)) != said and (said := waiting):
                             yield live_event("waiting", *where, agent_name=waiting[0], reason=waiting[1])
                     case (at, entry):
-                        standing.note(entry)
+                        tracker.note(entry)
                         if detailed:
                             live.note(entry)
                             for event in events_of(at, entry):
@@ -157,7 +155,7 @@ class TaskHandle:
                                     yield event
                                     if event.result:
                                         return
-        yield live_event("task_finished", *where, result=standing.result)
+        yield live_event("task_finished", *where, result=tracker.result)
 
     async def _next_before(self, give_up: float, feed: Feed) -> tuple[int, c.Entry] | Progress | Quiet:
         with anyio.CancelScope(deadline=give_up):
@@ -170,17 +168,17 @@ class TaskHandle:
             return False
         return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
 
-    async def _waiting_for(self, standing: Standing, record: TaskRecord) -> tuple[str | None, str] | None:
+    async def _waiting_for(self, tracker: TaskTracker, record: TaskRecord) -> tuple[str | None, str] | None:
         """Who holds the task up, if that is not simply an agent at work."""
         if not await self._link.has_coordinator(record.team):
             return None, f"a coordinator of {record.team}. Start one with `teambus up APP`"
         served = await self._link.served_queues()
-        for turn in standing.turns.values():
+        for turn in tracker.turns.values():
             if turn.queue not in served:
                 return turn.agent_name, f"{turn.agent_name}, which no worker serves. Start one with `teambus worker`"
-        for approval in standing.approvals.values():
+        for approval in tracker.approvals.values():
             return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
-        return (None, BEHIND_OTHERS) if standing.accepted and not standing.started else None
+        return (None, BEHIND_OTHERS) if tracker.accepted and not tracker.started else None
 
 
 async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:

@@ -1,23 +1,25 @@
 """A client's connection, and the few exchanges that its tasks and sessions share."""
 
-import asyncio
 import math
 import time
 
+import anyio
+from msgspec.structs import replace
+
 from teambus.client.feed import Feed, Quiet
 from teambus.client.locate import require_bus
-from teambus_protocol import codec, presence
-from teambus_protocol.bus import Bus
-from teambus_protocol.changes import Entry, Refused
-from teambus_protocol.commands import Action, Command
-from teambus_protocol.errors import InvalidInput, NotFound, TeamUnavailable
-from teambus_protocol.ids import new_id
-from teambus_protocol.names import session_key
-from teambus_protocol.registry import Registry
-from teambus_protocol.settings import Settings
-from teambus_protocol.store import CLIENT_PATIENCE, Store
-from teambus_protocol.streams import check_server
-from teambus_protocol.teams import TeamSpec
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.connection import Bus, Headers
+from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.bus.streams import check_server
+from teambus_protocol.schema.changes import Entry, Refused
+from teambus_protocol.schema.commands import Action, Command, Delete, Submit
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
+from teambus_protocol.schema.ids import new_id, session_key
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.storage.content import fits, pack, put
+from teambus_protocol.storage.registry import Registry
 
 PRESENCE_SECONDS = 1.0
 
@@ -26,7 +28,7 @@ class Link:
     def __init__(self, bus: str | Settings | None) -> None:
         self._where = bus
         self._store: Store | None = None
-        self._connecting, self._asking = asyncio.Lock(), asyncio.Lock()
+        self._connecting, self._asking = anyio.Lock(), anyio.Lock()
         self._known_teams: set[str] = set()
         self._served: tuple[float, set[str]] = (-math.inf, set())
 
@@ -61,10 +63,13 @@ class Link:
                 self._served = time.monotonic(), {queue for worker in workers for queue in worker.queues}
             return self._served[1]
 
-    async def enqueue(self, team: str, session_id: str, action: Action, header: str = "") -> int:
+    async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
         store, key = await self.store(), session_key(team, session_id)
-        data = await codec.pack(store, Command(session_id, action), key, lasting=True)
-        return await store.append(store.names.inbox(key), data, header)
+        too_long = isinstance(action, Submit) and not fits(store, text := action.message.encode())
+        if too_long and (await Registry(store).roster(team)).format > 1:
+            action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
+        data = await pack(store, Command(session_id, action), key, lasting=True)
+        return await store.append(store.names.inbox(key), data, headers)
 
     async def command(self, team: str, session_id: str, action: Action, *, can_wait: bool = False) -> Entry | None:
         """Stores a command, and returns the entry that answers it.
@@ -78,9 +83,9 @@ class Link:
                 f"No coordinator serves {team!r}, so nothing was changed. Start one with `teambus up APP`."
             )
         last = await store.last(store.names.sessions, store.names.log(key))
-        with Feed(store, key, last.seq if last else 0) as feed:
+        async with Feed(store, key, last.seq if last else 0).listening() as feed:
             # The message id keeps a retry from, say, going back twice.
-            seq = await self.enqueue(team, session_id, action, f"Nats-Msg-Id: {new_id()}")
+            seq = await self.enqueue(team, session_id, action, {"Nats-Msg-Id": new_id()})
             give_up = time.monotonic() + CLIENT_PATIENCE
             while served:
                 match await feed.next():
@@ -88,6 +93,10 @@ class Link:
                         for change in entry.changes:
                             if isinstance(change, Refused):
                                 raise (NotFound if change.not_found else InvalidInput)(change.message)
+                        # The coordinator writes the index, and erases, after the entry and before it lets this go.
+                        with anyio.move_on_after(60 if isinstance(action, Delete) else 1):
+                            while not can_wait and await store.get(store.names.inboxes, seq):
+                                await anyio.sleep(0.005)
                         return entry
                     case Quiet() if time.monotonic() > give_up:
                         served = False

@@ -1,21 +1,28 @@
-"""Listing what is stored: tasks and sessions newest first, and a team's events oldest first."""
+"""Listing what is stored: tasks and sessions newest first, and approvals and a team's events oldest first."""
 
-import asyncio
 from collections.abc import AsyncGenerator
+from typing import TypeVar
 
 import anyio
 from msgspec import Struct
+from nats.aio.msg import Msg
 
 from teambus.client.feed import QUIET_SECONDS
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
-from teambus.coordinator.replay import Replay
-from teambus_protocol import codec
-from teambus_protocol.commands import TaskRecord
-from teambus_protocol.events import Event, events_of
-from teambus_protocol.names import ALL, team_keys
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.teams import TeamSpec
+from teambus.coordinator.replay import load
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.schema.commands import TaskRecord
+from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.ids import session_key, team_keys
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.storage.content import unpack
+from teambus_protocol.storage.index import Index, SessionRow
+from teambus_protocol.storage.session_log import SessionLog
 
 
 class TaskSummary(Struct, frozen=True):
@@ -40,56 +47,97 @@ class SessionSummary(Struct, frozen=True):
     cursor: int
 
 
+Row = TypeVar("Row", TaskSummary, SessionSummary)
+Listing = AsyncGenerator[Row | int, None]
+"""Rows, and the cursor of each that was passed over, so that a fruitless search can be stopped and taken up again."""
+
+
+async def rows_of(listing: Listing[Row]) -> AsyncGenerator[Row, None]:
+    async for found in listing:
+        if not isinstance(found, int):
+            yield found
+
+
 async def tasks(
     link: Link, team: str | None, session_id: str | None, search: str, before: int | None
-) -> AsyncGenerator[TaskSummary, None]:
+) -> Listing[TaskSummary]:
     store = await link.store()
     async for stored in store.scan_backwards(store.names.sessions, store.names.task(None), before):
         try:
             record = codec.decode(stored.data, TaskRecord)
-        except codec.Undecodable:
+        except Undecodable:
             continue
         text = f"{record.task_id}\n{record.session_id}\n{record.preview}".casefold()
         if team in (None, record.team) and session_id in (None, record.session_id) and search.casefold() in text:
-            status = await TaskHandle(link, record.task_id, (stored.seq, record)).status()
+            status = await _status(link, stored.seq, record)
             yield TaskSummary(
                 record.task_id, record.team, record.session_id, status, record.preview, record.at, stored.seq
             )
+        else:
+            yield stored.seq
 
 
-async def sessions(
-    link: Link, team: str | None, search: str, before: int | None
-) -> AsyncGenerator[SessionSummary, None]:
-    """By their latest entries."""
+async def _status(link: Link, seq: int, record: TaskRecord) -> str:
+    store = await link.store()
+    if final := await Index(store).final_status(record.task_id, seq):
+        return final
+    state = (await load(store, session_key(record.team, record.session_id))).state
+    if state.task and state.task.id == record.task_id:
+        return state.status()
+    # Unless it is queued, it has not been accepted, or its row is still to be written.
+    return (
+        "queued" if state.is_queued(record.task_id) else await TaskHandle(link, record.task_id, (seq, record)).status()
+    )
+
+
+async def sessions(link: Link, team: str | None, search: str, before: int | None) -> Listing[SessionSummary]:
     store, seen, teams = await link.store(), set[str](), dict[str, TeamSpec]()
-    subjects = store.names.log(f"{ALL}.{ALL}" if team is None else team_keys(team))
-    async for stored in store.scan_backwards(store.names.sessions, subjects, before):
-        if stored.subject in seen:
-            continue
-        seen.add(stored.subject)
-        replay = Replay(SessionLog(store, store.names.key_in(stored.subject)))
-        entry = await replay.log.open(stored)
-        if not entry.writer or search.casefold() not in entry.session_id.casefold():
-            continue
-        await replay.catch_up()
-        state = replay.state
-        if state.exists and not (before and replay.seq >= before):  # Or it was on an earlier page.
-            if entry.team not in teams:
-                teams[entry.team] = await link.team(entry.team)
-            status = "awaiting_approval" if state.approvals() else "running" if state.task else "idle"
-            active = state.active(teams[entry.team]).name
-            yield SessionSummary(
-                entry.session_id, entry.team, active, status, state.memory.banned, entry.at, stored.seq
+    names, keys = store.names, f"{ALL}.{ALL}" if team is None else team_keys(team)
+    indexed = await Index(store).is_built()  # It is not in a store that no coordinator of this format has served.
+    where = (names.index, names.session_row(keys)) if indexed else (names.sessions, names.log(keys))
+    async for stored in store.scan_backwards(*where, before):
+        if (key := ".".join(stored.subject.split(".")[-2:])) not in seen:
+            seen.add(key)
+            row: SessionRow = (
+                await unpack(store, stored.data, SessionRow) if indexed else (await load(store, key)).row()
             )
+            on_earlier_page = not indexed and before and row.seq >= before
+            is_wanted = search.casefold() in row.session_id.casefold() and not on_earlier_page
+            if is_wanted and (row := await _checked(store, key, row)).status != "absent":
+                spec = teams[row.team] = teams.get(row.team) or await link.team(row.team)
+                active = (spec.member(row.agent_id) or spec.default).name
+                yield SessionSummary(row.session_id, row.team, active, row.status, row.banned, row.at, stored.seq)
+                continue
+        yield stored.seq
+
+
+async def approvals(store: Store, team: str | None) -> list[Approval]:
+    index, found = Index(store), list[Approval]()
+    for name, session_id in await index.waiting_sessions():
+        if team in (None, name):
+            key = session_key(name, session_id)
+            found += (await _checked(store, key, (await index.session(key))[1])).approvals
+    return sorted(found, key=lambda approval: approval.requested_at)
+
+
+async def _checked(store: Store, key: str, row: SessionRow | None) -> SessionRow:
+    """A row is written after the entry that it sums up. If the log has moved on, its latest snapshot is loaded."""
+    last = await store.last(store.names.sessions, store.names.log(key))
+    return row if row and last and row.seq == last.seq else (await load(store, key)).row()
 
 
 async def events(link: Link, team: str, *, follow: bool) -> AsyncGenerator[Event, None]:
     await link.check_team(team)
-    store, keys, after, news = await link.store(patient=follow), team_keys(team), 0, asyncio.Event()
-    with store.bus.subscribed(store.names.feed(keys), lambda notice: news.set() if notice.headers else None):
+    store, keys, after, news = await link.store(patient=follow), team_keys(team), 0, anyio.Event()
+
+    async def noticed(notice: Msg) -> None:
+        if notice.headers:
+            news.set()
+
+    async with store.bus.subscribed(store.names.feed(keys), noticed):
         while True:
-            news.clear()
-            async for after, entry in SessionLog(store, keys).read(after):  # noqa: B020
+            news = anyio.Event()
+            async for after, entry in SessionLog(store, keys, whole=True).read(after):  # noqa: B020
                 for event in events_of(after, entry):
                     yield event
             if not follow:

@@ -3,9 +3,9 @@
 import time
 from typing import Any
 
-from teambus_protocol.changes import Entry, TurnEnded
-from teambus_protocol.events import Event
-from teambus_protocol.turns import Progress
+from teambus_protocol.schema.changes import Entry, TurnEnded
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.turns import Progress
 
 
 def live_event(type: str, team: str, session_id: str, task_id: str | None, **fields: Any) -> Event:

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
-from teambus_protocol.errors import BusUnavailable
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import BusUnavailable
 
 DATA_VARIABLE = "TEAMBUS_DATA"
 DEFAULT_FOLDER = Path(".teambus")

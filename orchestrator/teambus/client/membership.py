@@ -1,12 +1,17 @@
 """Changing who is in a running team."""
 
-from teambus_protocol import presence
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.ids import agent_id
-from teambus_protocol.names import service_queue
-from teambus_protocol.registry import Registry, describe
-from teambus_protocol.store import Store
-from teambus_protocol.teams import Member
+from typing import TYPE_CHECKING
+
+from teambus.client.link import Link
+from teambus.client.locate import find_bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput
+from teambus_protocol.schema.ids import agent_id, service_queue
+from teambus_protocol.schema.teams import AgentInfo, Member
+from teambus_protocol.storage.registry import Registry, describe, fetch_info
+
+if TYPE_CHECKING:
+    from teambus.teams.agents import RemoteDefinition
 
 
 async def add_service(store: Store, team: str, service_id: str) -> Member:
@@ -31,7 +36,7 @@ async def remove_member(store: Store, team: str, name: str) -> Member:
 
 
 async def remote_member(store: Store, service_id: str) -> Member:
-    info = await presence.fetch_info(store, service_id)
+    info = await fetch_info(store, service_id)
     return Member(
         info.name,
         agent_id(info.name),
@@ -41,3 +46,18 @@ async def remote_member(store: Store, service_id: str) -> Member:
         service_id,
         examples=tuple(info.examples),
     )
+
+
+async def meet(agent: "RemoteDefinition") -> AgentInfo:
+    """Asks the bus about a remote agent, and gives it the name that its worker has."""
+    if (settings := find_bus()) is None:
+        raise AgentUnavailable(
+            f"No worker serves {agent.service_id!r}, since no bus is up. Set NATS_URL to the bus that it is on."
+        )
+    link = Link(settings)
+    try:
+        info = await fetch_info(await link.store(), agent.service_id)
+    finally:
+        await link.close()
+    agent.name = info.name
+    return info

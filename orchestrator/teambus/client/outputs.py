@@ -1,13 +1,14 @@
 """Handing a session's outputs to those who wait for them, one each and in order."""
 
-import asyncio
 from collections import deque
 
+import anyio
+
 from teambus.client.feed import Feed
-from teambus_protocol import changes as c
-from teambus_protocol.errors import TaskFailed
-from teambus_protocol.results import Result
-from teambus_protocol.store import Store
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.errors import TaskFailed
+from teambus_protocol.schema.results import Result
 
 
 class Outputs:
@@ -15,14 +16,14 @@ class Outputs:
         self.cursor: int | None = None
         self._unread: deque[tuple[int, str | Result | None]] = deque()
         """None stands for a cancellation."""
-        self.line = asyncio.Lock()
+        self.line = anyio.Lock()
 
     async def next(self, store: Store, key: str) -> str:
         """Call this holding `line`."""
         last = await store.last(store.names.sessions, store.names.log(key))
         began = last.seq if last else 0
         self.cursor = began if self.cursor is None else self.cursor
-        with Feed(store, key, self.cursor) as feed:
+        async with Feed(store, key, self.cursor).listening() as feed:
             while True:
                 while self._unread:
                     seq, output = self._unread.popleft()

@@ -2,14 +2,17 @@
 
 from collections.abc import AsyncIterator
 
+import msgspec
 from msgspec.structs import replace
 
-from teambus.coordinator.state import ROOT, State, apply
-from teambus_protocol import changes as c
-from teambus_protocol.commands import Begin
-from teambus_protocol.errors import NotFound
-from teambus_protocol.messages import AssistantMessage, Message
-from teambus_protocol.session_log import SessionLog
+from teambus.core.history import excerpts_of
+from teambus.core.state import ROOT, State, apply
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.commands import Begin, Past
+from teambus_protocol.schema.errors import NotFound
+from teambus_protocol.schema.messages import AssistantMessage, Message
+from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.session_log import SessionLog
 
 
 async def history(log: SessionLog) -> list[Message]:
@@ -32,22 +35,24 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
         elif (isinstance(change, c.SessionBegun) and task_id is None) or (
             isinstance(change, c.TaskFinished) and task_id in (None, change.result.task_id)
         ):
-            found, count = state.memory, len(conversation)
+            found, count = state, len(conversation)
     if found is None:
         which = "no finished task" if task_id is None else f"no finished task {task_id!r}"
         raise NotFound(f"The session {session_id!r} has {which} to fork from. `teambus tasks` lists its tasks.")
     shown = tuple(conversation[:count])
-    found = replace(found, banned=found.banned or state.memory.banned)  # A fork is no way round a ban.
-    return Begin(found, None if shown == found.history else shown, forked=True)
+    history = tuple(await HistoryReader(log.store).read(log.key, excerpts_of(found.history)))
+    memory = replace(found.memory, banned=found.memory.banned or state.memory.banned)  # A fork is no way round a ban.
+    return Begin(
+        Past(**msgspec.structs.asdict(memory), history=history), None if shown == history else shown, forked=True
+    )
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:
     """Each change, the state after it, and what clients may see of the tasks finished so far."""
     state, shown = State(), list[Message]()
-    async for _, entry in log.read():
-        deleted = c.SessionDeleted() in entry.changes
-        for change in (c.SessionDeleted(),) if deleted else entry.changes:
-            if deleted:
+    async for seq, entry in log.read():
+        for position, change in enumerate(entry.changes):
+            if isinstance(change, c.SessionDeleted):
                 shown = []
             elif isinstance(change, c.SessionBegun):
                 shown = list(change.past.memory.history if change.past.shown is None else change.past.shown)
@@ -55,5 +60,5 @@ async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[
                 messages, result = state.task.threads[ROOT].messages, change.result
                 checked = [AssistantMessage(result.content, agent_name=result.agent_name)] if result.content else []
                 shown += [messages[0], *checked] if state.task.guarded else messages
-            state = apply(state, change)
+            state = apply(state, change, seq, position)
             yield change, state, shown

@@ -13,30 +13,29 @@ from teambus.client.link import Link
 from teambus.client.live import LiveFilter
 from teambus.client.membership import remote_member
 from teambus.client.outputs import Outputs
-from teambus.coordinator.replay import Replay
-from teambus.coordinator.state import State
-from teambus_protocol import commands as do
-from teambus_protocol import presence
-from teambus_protocol.changes import AgentChanged, Approval, Entry
-from teambus_protocol.errors import InvalidInput, NotFound
-from teambus_protocol.events import Event, events_of
-from teambus_protocol.ids import new_id
-from teambus_protocol.limits import check_id, check_message
-from teambus_protocol.messages import Json, Message
-from teambus_protocol.names import session_key
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.teams import AgentInfo, Member
-from teambus_protocol.turns import Progress
+from teambus.coordinator.replay import load
+from teambus.core.state import State
+from teambus_protocol.schema import commands as do
+from teambus_protocol.schema.changes import AgentChanged, Approval, Entry
+from teambus_protocol.schema.errors import InvalidInput, NotFound
+from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.ids import new_id, session_key
+from teambus_protocol.schema.limits import check_id, check_message
+from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.teams import AgentInfo, Member
+from teambus_protocol.schema.turns import Progress
+from teambus_protocol.storage.registry import agent_info
+from teambus_protocol.storage.session_log import SessionLog
 
 if TYPE_CHECKING:
-    from teambus.agents import AnyAgent
+    from teambus.teams.agents import AnyAgent
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class Host:
-    """Where a session's calls run. This one is a `Client`'s; a team has its own."""
+class SessionBackend:
+    """Makes a session's calls. This one uses a `Client`'s connection; a team in a script has one of its own."""
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -52,21 +51,21 @@ class Host:
 
     async def serve(self, agent: "AnyAgent") -> Member:
         """Makes sure that a worker serves the agent."""
-        from teambus.agents import RemoteAgent
+        from teambus.teams.agents import RemoteDefinition
 
-        if not isinstance(agent, RemoteAgent):
+        if not isinstance(agent, RemoteDefinition):
             raise InvalidInput("A Client cannot run an agent. Serve it with `teambus worker`, and pass a RemoteAgent.")
         member = await remote_member(await (await self.link()).store(), agent.service_id)
         agent.name = member.name
         return member
 
 
-def hosted(
+def through_backend(
     method: Callable[Concatenate["Session", P], Coroutine[Any, Any, T]],
 ) -> Callable[Concatenate["Session", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(session: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await session._host.run(method(session, *args, **kwargs))
+        return await session._backend.run(method(session, *args, **kwargs))
 
     return call
 
@@ -74,9 +73,9 @@ def hosted(
 class Session:
     """Made by `team.session` and `Client.session`."""
 
-    def __init__(self, host: Host, team: str, session_id: str, *, create: bool) -> None:
+    def __init__(self, backend: SessionBackend, team: str, session_id: str, *, create: bool) -> None:
         self.team, self.id = check_id("team's name", team), check_id("session id", session_id)
-        self._host, self._create, self._key = host, create, session_key(team, session_id)
+        self._backend, self._create, self._key = backend, create, session_key(team, session_id)
         self._outputs = Outputs()
         self._waits: set[anyio.CancelScope] = set()
         self._disposals = 0
@@ -88,126 +87,120 @@ class Session:
     def session_id(self) -> str:
         return self.id
 
-    @hosted
+    @through_backend
     async def get_agent_name(self) -> str:
         link, state = await self._load()
         return state.active(await link.team(self.team)).name
 
-    @hosted
+    @through_backend
     async def get_agent(self) -> AgentInfo:
         link, state = await self._load()
         team = await link.team(self.team)
         member = state.served_by(team, state.active(team))
-        info = await presence.agent_info(await link.store(), member.queue)
+        info = await agent_info(await link.store(), member.queue)
         return info or AgentInfo(name=member.name, role=member.role, tools=list(member.tools))
 
-    @hosted
+    @through_backend
     async def get_navigation_stack(self) -> list[str]:
         """The agents that were made active, oldest first."""
         link, state = await self._load()
         team = await link.team(self.team)
         return [member.name for id in state.memory.stack if (member := team.member(id))]
 
-    @hosted
+    @through_backend
     async def get_context(self) -> Json:
         """The JSON that tools see as `ToolContext.context`."""
         return (await self._load())[1].memory.context
 
-    @hosted
+    @through_backend
     async def is_banned(self) -> bool:
         return (await self._load())[1].memory.banned
 
-    @hosted
+    @through_backend
     async def approvals(self) -> list[Approval]:
-        return (await self._load())[1].approvals()
+        return [wait.approval for wait in (await self._load())[1].waits()]
 
-    @hosted
+    @through_backend
     async def history(self) -> list[Message]:
         """Each message has `role` and `content`. Of a task under an output policy, only its request and its result."""
         link, _ = await self._load()
-        return await past.history(SessionLog(await link.store(), self._key))
+        return await past.history(SessionLog(await link.store(), self._key, whole=True))
 
     def events(self, *, follow: bool = True) -> AsyncGenerator[Event, None]:
         """The stored events, and then, if `follow`, new ones and live text until `dispose`."""
-        return self._host.iterate(self._events(follow))
+        return self._backend.iterate(self._events(follow))
 
-    @hosted
+    @through_backend
     async def set_agent_name(self, name: str) -> None:
         await self._command(do.Switch(check_id("agent's name", name)))
 
-    @hosted
+    @through_backend
     async def navigation_pop(self) -> str:
         """Goes back to the previous agent, or to the default one, and returns its name."""
         entry = await self._command(do.GoBack())
         names = [change.to_agent for change in entry.changes if isinstance(change, AgentChanged)] if entry else []
         return names[0] if names else await self.get_agent_name()
 
-    @hosted
+    @through_backend
     async def set_agent_ref(self, name: str, agent: "AnyAgent") -> None:
         """Has `agent` do that member's work in this session, the turn under way included."""
         link, _ = await self._load()
         (await link.team(self.team)).named(name)
-        await self._command(do.Repoint(name, await self._host.serve(agent)))
+        await self._command(do.Repoint(name, await self._backend.serve(agent)))
 
-    @hosted
+    @through_backend
     async def wait_for_output(self) -> str:
         """The next answer or emitted message; `""` if the wait is cancelled. Raises `TaskFailed` for a failed task."""
         with self._until_disposed():
             async with self._outputs.line:
-                link = await self._host.link()
+                link = await self._backend.link()
                 await link.check_team(self.team)
                 return await self._outputs.next(await link.store(), self._key)
         return ""
 
-    @hosted
+    @through_backend
     async def cancel_output(self) -> None:
         await self._command(do.Cancel(), can_wait=True, waited_on=bool(self._waits))
 
-    @hosted
+    @through_backend
     async def emit(self, message: str) -> None:
         await self._command(do.Emit(check_message(message)))
 
-    @hosted
+    @through_backend
     async def ban(self) -> None:
         """Refuses every task that has not yet started, until `unban`."""
         await self._command(do.SetBan(True))
 
-    @hosted
+    @through_backend
     async def unban(self) -> None:
         await self._command(do.SetBan(False))
 
-    @hosted
+    @through_backend
     async def fork(self, at: str | None = None, *, session_id: str | None = None) -> "Session":
         """A new session that goes on from the end of task `at`, by default the last finished one."""
         link, _ = await self._load(must_exist=True)
-        fork = Session(self._host, self.team, new_id() if session_id is None else session_id, create=True)
-        await fork._command(await past.as_of(SessionLog(await link.store(), self._key), self.id, at))
+        fork = Session(self._backend, self.team, new_id() if session_id is None else session_id, create=True)
+        await fork._command(await past.as_of(SessionLog(await link.store(), self._key, whole=True), self.id, at))
         return fork
 
-    @hosted
+    @through_backend
     async def dispose(self) -> None:
         """Ends this object's waits, with `""`, and its event iterators. The stored session stays."""
         self._disposals += 1
         for wait in self._waits:
             wait.cancel()
 
-    @hosted
+    @through_backend
     async def delete(self) -> None:
         """Cancels the session's tasks, erases all that is stored of it, and frees its task ids."""
         link, _ = await self._load(must_exist=True)
-        entry = await link.command(self.team, self.id, do.Delete())
-        store = await link.store()
-        # The coordinator erases after it has answered. If it dies first, another will.
-        with anyio.move_on_after(60):
-            while entry and entry.previous and await store.get(store.names.sessions, entry.previous):
-                await anyio.sleep(0.01)
+        await link.command(self.team, self.id, do.Delete())
 
     async def _load(self, *, must_exist: bool = False) -> tuple[Link, State]:
-        link = await self._host.link()
+        link = await self._backend.link()
         await link.check_team(self.team)
         store = await link.store()
-        replay = Replay(SessionLog(store, self._key))
-        await replay.catch_up()
+        replay = await load(store, self._key)
         if self._outputs.cursor is None:
             self._outputs.cursor = replay.seq
         if not replay.state.exists and (must_exist or not self._create):
@@ -220,21 +213,21 @@ class Session:
         return link, replay.state
 
     async def _command(self, action: do.Action, *, can_wait: bool = False, waited_on: bool = False) -> Entry | None:
-        link = await self._host.link() if waited_on else (await self._load())[0]
+        link = await self._backend.link() if waited_on else (await self._load())[0]
         return await link.command(self.team, self.id, action, can_wait=can_wait)
 
     async def _events(self, follow: bool) -> AsyncGenerator[Event, None]:
-        disposals, link = self._disposals, await self._host.link()
+        disposals, link = self._disposals, await self._backend.link()
         store = await link.store()
         if not follow:
             await self._load()
-            async for seq, entry in SessionLog(store, self._key).read():
+            async for seq, entry in SessionLog(store, self._key, whole=True).read():
                 for event in events_of(seq, entry):
                     yield event
             return
         await link.check_team(self.team)
         live = LiveFilter(self.team, self.id)
-        with Feed(store, self._key, progress=True) as feed:
+        async with Feed(store, self._key, detailed=True).listening() as feed:
             while disposals == self._disposals:
                 found = None
                 with self._until_disposed():

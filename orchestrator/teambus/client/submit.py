@@ -8,16 +8,15 @@ from typing import Any
 from teambus.client.feed import Feed
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
-from teambus_protocol import codec
-from teambus_protocol.commands import Submit, TaskRecord
-from teambus_protocol.errors import TaskConflict
-from teambus_protocol.events import Event
-from teambus_protocol.ids import digest, new_id
-from teambus_protocol.limits import check_id, check_json, check_message
-from teambus_protocol.messages import Json
-from teambus_protocol.names import session_key
-from teambus_protocol.store import Conflict
-from teambus_protocol.tracing import callers_trace
+from teambus_protocol.bus.jetstream import Conflict
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.errors import TaskConflict
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import digest, new_id, session_key
+from teambus_protocol.schema.limits import check_id, check_json, check_message
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.telemetry.tracing import callers_trace
 
 PREVIEW_CHARS = 120
 
@@ -41,7 +40,7 @@ class Submission:
         self.context = {} if context is None else check_json("context", context)
         self.trace = callers_trace()
         if params:
-            from teambus_worker.models.choice import check_params
+            from teambus_worker.models.params import check_params
 
             check_params(params)
         self.params = params and check_json("model parameters", params)
@@ -56,7 +55,7 @@ class Submission:
         handle, new = await self._claim(link)
         seq, record = await handle._record()
         key = session_key(record.team, record.session_id)
-        with Feed(await link.store(), key, seq, progress=detailed) as feed:
+        async with Feed(await link.store(), key, seq, detailed=detailed).listening() as feed:
             feed.behind = not new
             await self._enqueue(link, handle, new)
             async with contextlib.aclosing(handle._follow(feed, detailed=detailed, timeout=timeout)) as events:
@@ -89,7 +88,7 @@ class Submission:
 
     async def _enqueue(self, link: Link, handle: TaskHandle, new: bool) -> None:
         """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
-        if new or not (await handle._standing()).accepted:
+        if new or not (await handle._tracked()).accepted:
             seq, record = await handle._record()
             await link.enqueue(
                 self.team,

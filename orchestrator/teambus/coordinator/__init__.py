@@ -1,1 +1,1 @@
-"""The coordinator: a pure core (state, decide, tasks, outcomes, briefing) in a thin shell that does the I/O."""
+"""The shell round the core: load a session, decide, append to its log, and send what follows."""

@@ -1,52 +1,49 @@
-"""Serving one team: taking commands and reports, and waking sessions whose turns are overdue."""
+"""Serving one team: taking commands, reports and wake-ups, and ending turns that are overdue."""
 
-import asyncio
 import contextlib
+import functools
 import math
 import time
+from collections.abc import AsyncIterator
 
 import anyio
 from anyio.abc import TaskStatus
+from nats.aio.msg import Msg
 
 from teambus.coordinator.cache import SessionCache
-from teambus.coordinator.checks import Checks
+from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
-from teambus_protocol import codec
-from teambus_protocol.errors import TeamUnavailable
-from teambus_protocol.ids import token
-from teambus_protocol.logs import log
-from teambus_protocol.messages import Wire
-from teambus_protocol.mirror import Mirror
-from teambus_protocol.names import ALL, team_keys
-from teambus_protocol.queue import Delivery, Queue, Slots
-from teambus_protocol.reader import Msg
-from teambus_protocol.registry import Registry
-from teambus_protocol.store import Store, Stored
-from teambus_protocol.teams import TeamSpec
-from teambus_protocol.turns import Report, Stopped
+from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.bus.queue import Delivery, Queue
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.codec import Damaged, TooNew
+from teambus_protocol.schema.commands import WakeUp
+from teambus_protocol.schema.errors import TeamUnavailable
+from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.turns import Report, Stopped, Turn
+from teambus_protocol.storage.content import unpack
+from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.registry import Registry
+from teambus_protocol.telemetry.logs import log
 
-WAKE_UPS_AT_ONCE = 256
-
-
-class _Due(Wire, frozen=True):
-    """The one field of a turn that the watch on deadlines reads."""
-
-    deadline: float
+SESSIONS_AT_ONCE = 256
+LONGEST_SLEEP = 3600
 
 
 class Coordinator:
-    def __init__(self, store: Store, team: TeamSpec, checks: Checks) -> None:
-        self._store, self._bus, self._names = store, store.bus, store.names
-        self._checks = checks
-        self._team, self._team_is_stale, self._reloading = checks.enforced_on(team), True, asyncio.Lock()
-        self._keys = team_keys(team.name)
-        self._sessions = SessionCache(lambda key: SessionWriter(store, checks, key))
-        slots, inboxes = Slots(WAKE_UPS_AT_ONCE), store.names.inbox(self._keys)
-        self._mirror = Mirror(store, store.names.inboxes)
-        self._inbox = Queue(
-            store, store.names.inboxes, token(team.name), inboxes, slots, private=team.private, mirror=self._mirror
-        )
+    def __init__(self, store: Store, team: TeamSpec, code: TeamCode) -> None:
+        self._store, self._bus, self._names = store, store.bus, (names := store.names)
+        self._code = code
+        self._team, self._team_is_stale, self._reloading = code.enforced_on(team), True, anyio.Lock()
+        self._keys = keys = team_keys(team.name)
+        self._history = HistoryReader(store)
+        self._sessions = SessionCache(functools.partial(SessionWriter, store, code, self._history))
+        slots = anyio.CapacityLimiter(SESSIONS_AT_ONCE)
+        queue = functools.partial(Queue, store, names.inboxes, slots=slots, private=team.private)
+        self._inbox = queue(names.consumer(token(team.name)), names.inbox(keys))
+        self._wake_ups = queue(names.wake_up_consumer(team.name), names.wake_up(keys))
 
     def stop(self) -> None:
         self._inbox.stop()
@@ -54,72 +51,85 @@ class Coordinator:
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         bus, names = self._bus, self._names
         log().info("coordinating", team=self._team.name)  # The first line loads structlog, which no task should await.
-        bus.on_reconnect.add(self._team_changed)
+        bus.on_reconnect |= {self._team_changed, self._history.clear}
         async with anyio.create_task_group() as chores:
-            async with asyncio.TaskGroup() as handlers:
 
-                def reported(message: Msg) -> None:
-                    handlers.create_task(self._take_report(message))
+            async def reported(message: Msg) -> None:
+                reports.start_soon(self._take_report, message)
 
-                with (
-                    bus.subscribed(names.registry_changed(), lambda _: self._team_changed()),
-                    bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
-                    bus.subscribed(names.reports(self._keys, bus.instance), reported),
-                    bus.subscribed(names.coordinators(self._team.name), lambda ask: self._reply(ask, hurry=True)),
-                ):
-                    chores.start_soon(self._watch_deadlines)
-                    chores.start_soon(self._doubt_team)
-                    chores.start_soon(keep_up, self._store, self._team.name)
-                    await self._inbox.run(self._wake, task_status=task_status)
-            chores.cancel_scope.cancel()
+            async def introduce(ask: Msg) -> None:
+                await self._reply(ask, b"%d" % codec.VERSION)
 
-    async def _wake(self, delivery: Delivery) -> None:
-        """A delivery only says that the inbox holds something, since redeliveries and replicas scramble order."""
-        async with self._sessions.borrow(self._names.key_in(delivery.message.subject)) as session:
-            team = await self._current_team()
-            delivery.vacate()  # A slow validator must not keep other sessions from their commands.
-            # Later commands are taken before any turn is sent, so that a task which is already cancelled never starts.
-            reached = await session.take_commands(team, self._mirror)
+            async def changed(_: Msg) -> None:
+                self._team_changed()
+
+            async with (
+                anyio.create_task_group() as reports,
+                bus.subscribed(names.registry_changed(), changed),
+                bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
+                bus.subscribed(names.reports(self._keys, bus.instance), reported),
+                bus.subscribed(names.coordinators(self._team.name), introduce),
+            ):
+                await chores.start(self._wake_ups.run, self._take_wake_up)
+                chores.start_soon(self._watch_deadlines)
+                chores.start_soon(self._doubt_team)
+                chores.start_soon(keep_up, self._store, self._team.name)
+                await self._inbox.run(self._take_commands, task_status=task_status)
+            chores.cancel()
+
+    @contextlib.asynccontextmanager
+    async def _session(self, key: str) -> AsyncIterator[tuple[SessionWriter, TeamSpec]]:
+        """Whatever the block stores is then acted on."""
+        async with self._sessions.borrow(key) as session:
+            yield session, (team := await self._current_team())
             await session.send(team)
+
+    async def _take_commands(self, delivery: Delivery) -> None:
+        """A delivery only says that the inbox holds something, since redeliveries and replicas scramble order."""
+        async with self._session(self._names.key_in(delivery.message.subject)) as (session, team):
+            delivery.free_slot()  # A slow validator must not keep other sessions from their commands.
+            # Later commands are taken before any turn is sent, so that a task which is already cancelled never starts.
+            reached = await session.take_commands(team)
         if reached >= delivery.message.seq:
-            delivery.ack()
+            await delivery.ack()
+
+    async def _take_wake_up(self, delivery: Delivery) -> None:
+        """One that is early goes back to the server, which keeps its time through a restart."""
+        if (early := codec.decode(delivery.message.data, WakeUp).at - time.time()) > 0:
+            await delivery.give_back(delay=min(early, LONGEST_SLEEP))
+            return
+        async with self._session(self._names.key_in(delivery.message.subject)) as (session, team):
+            await session.take_commands(team)  # A decision that came in time may still be in the inbox.
+            await session.take(team, None)
+        await delivery.ack()
 
     async def _take_report(self, message: Msg) -> None:
+        """Its worker sends it again until we reply, so one that we cannot read may yet find a replica that can."""
         try:
-            try:
-                report: Report = await codec.unpack(self._store, message.data, Report)
-            except codec.UnknownVersion:
-                raise  # The worker holds on to it, and a newer replica may take it.
-            except codec.Undecodable as error:
-                await codec.set_aside(self._store, self._names.turns, Stored(message.subject, 0, message.data), error)
-                return
-            async with self._sessions.borrow(report.key) as session:
-                team = await self._current_team()
+            report: Report = await unpack(self._store, message.data, Report)
+            async with self._session(report.key) as (session, team):
                 if isinstance(report.outcome, Stopped):  # What stopped it may be a cancel that is still in the inbox.
                     await session.take_commands(team)
                 await session.take(team, report)
-                await session.send(team)
-                # A deposed stream leader can serve a log that ends before the turn began.
-                settled = session.replay.seq >= report.seq
-            if settled:
-                self._reply(message, hurry=False)
+            if session.replay.seq >= report.seq:  # A deposed stream leader can serve a log that ends before the turn.
+                await self._reply(message, b"ok")
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
 
-    def _reply(self, message: Msg, *, hurry: bool) -> None:
+    async def _reply(self, message: Msg, data: bytes) -> None:
         if message.reply:
-            self._bus.publish(message.reply, b"ok", hurry=hurry)
+            await self._bus.publish(message.reply, data)
 
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.
 
         Workers enforce the deadlines of the turns that they hold. This catches the turns that nobody takes.
         """
-        turns, subjects = self._names.turns, self._names.turn(ALL, self._keys, ALL)
+        turns, subjects = self._names.turns, self._names.turns_of(key=self._keys)
         while True:
             next_look = time.time() + min(max(_shortest_wait(self._team) / 10, 0.25), 60)
-            info = await self._store.api(f"STREAM.INFO.{turns}")
-            async for stored in self._store.scan(turns, subjects, until=info.state["last_seq"] if info else 0):
+            info = await self._store.info(turns)
+            async for stored in self._store.scan(turns, subjects, until=info.state["last_seq"]):
                 try:
                     next_look = min(next_look, await self._expire(stored))
                 except Exception:
@@ -128,20 +138,20 @@ class Coordinator:
 
     async def _expire(self, stored: Stored) -> float:
         """Ends the turn if it is overdue. Otherwise says when it will be."""
-        with contextlib.suppress(codec.Undecodable):
-            due: _Due = await codec.unpack(self._store, stored.data, _Due)
-            if due.deadline > time.time():
-                return due.deadline
+        try:
+            if (deadline := (await unpack(self._store, stored.data, Turn)).deadline) > time.time():
+                return float(deadline)
+        except TooNew:
+            return math.inf
+        except Damaged:
+            pass
         key, number = self._names.turn_in(stored.subject)
-        async with self._sessions.borrow(key) as session:
-            team = await self._current_team()
+        async with self._session(key) as (session, team):
             await session.take(team, None)
-            await session.send(team)
-            state = session.replay.state
-            if number <= state.turns_opened and not any(
-                t.turn and t.turn.number == number for t in state.threads().values()
-            ):
-                await self._store.delete(self._names.turns, stored.seq)
+        state = session.replay.state
+        is_open = any(thread.turn and thread.turn.number == number for thread in state.threads().values())
+        if number <= state.turns_opened and not is_open:
+            await self._store.delete(self._names.turns, stored.seq)
         return math.inf
 
     def _team_changed(self) -> None:
@@ -160,7 +170,7 @@ class Coordinator:
                 if self._team_is_stale:
                     self._team_is_stale = False
                     try:
-                        self._team = self._checks.enforced_on(await Registry(self._store).team(self._team.name))
+                        self._team = self._code.enforced_on(await Registry(self._store).team(self._team.name))
                     except (TeamUnavailable, codec.Undecodable) as error:
                         log().warning("keeping the team as it was", error=str(error))
         return self._team

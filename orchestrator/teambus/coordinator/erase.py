@@ -1,37 +1,84 @@
-"""Erasing what a deleted session left in the store."""
+"""Erasing what a deleted session, or an unnamed team that has ended, left in the store.
+
+A log is the list of everything else, so it goes last: a run that is cut short can be done again.
+"""
 
 import time
 
 from teambus.coordinator.replay import Replay
-from teambus_protocol import changes as c
-from teambus_protocol.journal import Journal
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.streams import NANOSECONDS
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.bus.streams import NANOSECONDS
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.registry import Roster
+from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.storage.upgrade import delete_consumers
 
 
 async def erase_deleted(log: SessionLog, count: int) -> None:
-    """Removes all before the last of the session's `count` deletions, whose entry stays to fence stale writers.
-
-    The log goes last, since it is the list of everything else: a run that is cut short can be done again.
-    """
-    store, names = log.store, log.store.names
+    """Removes all before the last of the session's `count` deletions, whose entry stays to fence stale writers."""
+    store, names, key = log.store, log.store.names, log.key
+    # Nothing of the session's next life is sent until its log is erased, so these bounds are read before the log is.
+    journals, set_aside = await store.info(names.journals), await store.info(names.set_aside)
     oldest = Replay(log)
-    if first := await store.next(names.sessions, names.log(log.key), 0):
+    if first := await store.next(names.sessions, names.log(key), 0):
         oldest.take(first.seq, await log.open(first))
     if oldest.state.deletions >= count and oldest.base:
         return
-    deletions = [seq async for seq, entry in log.read() if c.SessionDeleted() in entry.changes]
-    journals = await store.api(f"STREAM.INFO.{names.journals}")
-    if not deletions or journals is None:
+    deletions = [(seq, entry) async for seq, entry in log.read() if c.SessionDeleted() in entry.changes]
+    if not deletions:
         return
+    last, deletion = deletions[-1]
     expired = time.time() - journals.config["max_age"] / NANOSECONDS
-    async for _, entry in log.read(until=deletions[-1] - 1):
+    async for _, entry in log.read(until=last - 1):
+        await _erase_records(store, entry)
         for change in entry.changes:
-            match change:
-                case c.TaskAccepted(task):
-                    await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
-                case c.ApprovalRequested(approval=approval):
-                    await store.purge(names.sessions, names.approval(approval.id))
-                case c.TurnOpened(turn=turn) if turn.deadline > expired:
-                    await Journal(store, log.key, turn.number).erase()
-    await log.erase(before=deletions[-1])
+            if isinstance(change, c.TurnOpened) and change.turn.deadline > expired:
+                await Journal(store, key, change.turn.number).erase()
+    oldest.take(last, deletion)
+    async for turn in store.scan(names.turns, names.turns_of(key=key)):
+        if names.turn_in(turn.subject)[1] <= oldest.state.turns_opened:
+            await store.delete(names.turns, turn.seq)
+    async for command in store.scan(names.inboxes, names.inbox(key), until=deletion.admitted - 1):
+        await store.delete(names.inboxes, command.seq)
+    await store.purge(names.journals, names.content(names.journals, key), journals.state["last_seq"] + 1)
+    await store.purge(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
+    await Index(store).put_session(key, oldest.row())
+    for subject in (names.content(names.sessions, key), names.log(key)):
+        await store.purge(names.sessions, subject, last)
+
+
+async def erase_team(store: Store, roster: Roster) -> None:
+    """Removes an unnamed team, which nothing can ever serve again, with all its sessions."""
+    names, team = store.names, roster.current()
+    keys = team_keys(team.name)
+    async for _, entry in SessionLog(store, keys).read():
+        await _erase_records(store, entry)
+    await store.purge(names.index, names.session_row(keys))
+    for subject in (names.log(keys), names.content(names.sessions, keys)):
+        await store.purge(names.sessions, subject)
+    for subject in (names.inbox(keys), names.wake_up(keys)):
+        await store.purge(names.inboxes, subject)
+    await store.purge(names.turns, names.turns_of(key=keys))
+    await delete_consumers(store, names.inboxes, [names.consumer(token(team.name)), names.wake_up_consumer(team.name)])
+    members = [*team.agents(), *team.former]
+    for queue in {*team.guests, *(member.queue for member in members if member.queue and not member.service_id)}:
+        await delete_consumers(store, names.turns, [names.consumer(queue)])
+        await store.purge(names.registry, names.agent(queue))
+    await store.purge(names.registry, names.team(team.name))
+
+
+async def _erase_records(store: Store, entry: c.Entry) -> None:
+    """What leads to this entry from an id."""
+    names = store.names
+    for change in entry.changes:
+        match change:
+            case c.TaskAccepted(task):
+                await store.purge(names.index, names.task_row(task.task_id))
+                await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
+            case c.WaitBegan(wait=wait):
+                await store.purge(names.sessions, names.approval(wait.id))
+                await Index(store).end_wait(wait.id)

@@ -3,22 +3,23 @@
 import msgspec
 from msgspec.structs import replace
 
-from teambus.coordinator.state import State, apply
-from teambus_protocol.bus import Bus
-from teambus_protocol.changes import Entry, TaskFinished, TurnEnded
-from teambus_protocol.events import Event, events_of
-from teambus_protocol.logs import log
-from teambus_protocol.tracing import Traced, spans
+from teambus.core.state import UNSTORED, State, apply
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
+from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.telemetry.logs import log
+from teambus_protocol.telemetry.trace_ids import Traced
+from teambus_protocol.telemetry.tracing import spans
 
 _LOGGED = {"task_finished", "transfer", "delegation", "agent_changed", "approval_requested", "recovery"}
 _encode = msgspec.json.Encoder().encode
 
 
-def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
+async def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
     limit, subjects = bus.max_payload, bus.names.event(key, "")
     for event in events_of(seq, entry):
         if len(data := _encode(event)) <= limit or len(data := _encode(_without_bodies(event))) <= limit:
-            bus.publish(subjects + event.type, data, hurry=False)
+            await bus.publish(subjects + event.type, data)
         if event.type in _LOGGED:
             _log(event)
 
@@ -28,12 +29,12 @@ def trace(key: str, state: State, entry: Entry) -> None:
     if tracer := spans():
         for change in entry.changes:
             if task := state.task:
-                traced = Traced(state.life_of(key), entry.session_id, task.id, task.trace)
+                traced = Traced(state.incarnation(key), entry.session_id, task.id, task.trace)
                 if isinstance(change, TurnEnded) and (turn := task.threads[change.thread].turn):
                     tracer.turn(traced, turn.number, turn.agent_name, change.recoveries, turn.opened, entry.at)
                 elif isinstance(change, TaskFinished) and change.result.task_id == task.id:
                     tracer.task(traced, entry.team, change.result, task.started, entry.at)
-            state = apply(state, change)
+            state = apply(state, change, UNSTORED, 0)
 
 
 def _without_bodies(event: Event) -> Event:

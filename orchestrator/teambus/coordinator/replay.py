@@ -1,11 +1,15 @@
 """Loading a session's state from its log, starting at the latest snapshot."""
 
+from collections.abc import Sequence
+
 import msgspec
 
-from teambus.coordinator.state import State, apply
-from teambus_protocol.changes import NO_SNAPSHOT, Entry
-from teambus_protocol.codec import Undecodable
-from teambus_protocol.session_log import SessionLog
+from teambus.core.state import ROOT, State, apply
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.changes import NO_SNAPSHOT, Change, Entry, SessionDeleted
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.storage.index import SessionRow
+from teambus_protocol.storage.session_log import SessionLog
 
 SNAPSHOT_EVERY = 24
 
@@ -21,7 +25,8 @@ class Replay:
     def __init__(self, log: SessionLog) -> None:
         self.log = log
         self.state = State()
-        self.session_id = ""
+        self.team = self.session_id = ""
+        self.at = 0.0
         self.seq = 0
         self.admitted = 0
         """The inbox sequence of the last command taken."""
@@ -45,24 +50,46 @@ class Replay:
             broken_at = seq
         return self.seq > start
 
-    def take(self, seq: int, entry: Entry, state: State | None = None) -> bool:
-        """Moves on by one entry, unless one is missing before it. Its writer passes the state that it already has."""
-        if state is None and entry.snapshot:
+    def take(self, seq: int, entry: Entry) -> bool:
+        """Moves on by one entry, unless one is missing before it."""
+        if entry.snapshot:
             snapshot = msgspec.json.decode(entry.snapshot, type=Snapshot)
-            state, self.admitted = snapshot.state, snapshot.admitted
-        elif state is None:
-            if entry.writer and entry.previous != self.seq:
-                return False
-            state = self.state
-            for change in entry.changes:
-                state = apply(state, change)
-        self.state, self.seq, self.admitted = state, seq, max(self.admitted, entry.admitted)
-        self.session_id = entry.session_id or self.session_id
+            self.state, self.admitted = snapshot.state, snapshot.admitted
+        elif entry.writer and entry.previous != self.seq:
+            return False
+        for position, change in enumerate(entry.changes):
+            self.state = apply(self.state, change, seq, position)
+        self.seq, self.admitted = seq, max(self.admitted, entry.admitted)
+        if entry.writer:
+            self.team, self.session_id, self.at = entry.team, entry.session_id, entry.at
         self.base, self.since_base = (seq, 0) if entry.snapshot else (self.base, self.since_base + 1)
         return True
 
-    def snapshot_of(self, state: State, admitted: int) -> msgspec.Raw:
-        """Empty unless one is due. A long queue makes snapshots larger, so it also makes them rarer."""
-        if self.since_base < SNAPSHOT_EVERY + len(state.queue) and state.deletions == self.state.deletions:
+    def snapshot_before(self, changes: Sequence[Change]) -> msgspec.Raw:
+        """Empty unless one is due. It waits for a task's end, so that it holds no copy of a conversation."""
+        state = self.state
+        in_a_task = state.task and (state.task.threads_opened > 1 or state.task.threads[ROOT].turns_taken)
+        if SessionDeleted() in changes:  # This entry is all that will be left.
+            state = State(turns_opened=state.turns_opened, deletions=state.deletions)
+        elif in_a_task or self.since_base < SNAPSHOT_EVERY + len(state.queue):  # A long queue makes one large.
             return NO_SNAPSHOT
-        return msgspec.Raw(msgspec.json.encode(Snapshot(state, max(admitted, self.admitted))))
+        return msgspec.Raw(msgspec.json.encode(Snapshot(state, self.admitted)))
+
+    def row(self) -> SessionRow:
+        """The session as the index sums it up."""
+        state = self.state
+        return SessionRow(
+            team=self.team,
+            session_id=self.session_id,
+            seq=self.seq,
+            at=self.at,
+            status=state.status() if state.exists else "absent",
+            agent_id=state.memory.stack[-1] if state.memory.stack else "",
+            banned=state.memory.banned,
+            approvals=tuple(wait.approval for wait in state.waits()),
+        )
+
+
+async def load(store: Store, key: str) -> Replay:
+    await (replay := Replay(SessionLog(store, key))).catch_up()
+    return replay

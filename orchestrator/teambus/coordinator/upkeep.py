@@ -4,16 +4,16 @@ import time
 
 import anyio
 
-from teambus_protocol import codec
-from teambus_protocol.changes import ApprovalRequested, SessionDeleted, TaskAccepted
-from teambus_protocol.commands import Command, Delete
-from teambus_protocol.ids import token
-from teambus_protocol.logs import log
-from teambus_protocol.names import ALL, team_keys
-from teambus_protocol.queue import PRIVATE_QUEUE_SECONDS
-from teambus_protocol.registry import Registry, Roster
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.store import Store
+from teambus.coordinator.erase import erase_team
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.queue import PRIVATE_QUEUE_SECONDS
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import SessionDeleted
+from teambus_protocol.schema.commands import Command, Delete
+from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.storage.registry import Registry
+from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.telemetry.logs import log
 
 
 async def keep_up(store: Store, team: str) -> None:
@@ -53,27 +53,4 @@ async def _forget_abandoned(store: Store) -> None:
         if roster.defined.private and roster.started < time.time() - PRIVATE_QUEUE_SECONDS:
             consumer = store.names.consumer(token(roster.defined.name))
             if await store.api(f"CONSUMER.INFO.{store.names.inboxes}.{consumer}") is None:
-                await forget_team(store, roster)
-
-
-async def forget_team(store: Store, roster: Roster) -> None:
-    """Removes an unnamed team, which nothing can ever serve again, with all its sessions."""
-    names, team = store.names, roster.current()
-    keys = team_keys(team.name)
-    async for stored in store.scan(names.sessions, names.log(keys)):
-        for change in (await SessionLog(store, names.key_in(stored.subject)).open(stored)).changes:
-            if isinstance(change, TaskAccepted):
-                await store.delete(names.sessions, change.task.record)
-            elif isinstance(change, ApprovalRequested):
-                await store.purge(names.sessions, names.approval(change.approval.id))
-                await store.purge(names.registry, names.parked(change.approval.id))
-    for subject in (names.log(keys), names.parts(names.sessions, keys)):
-        await store.purge(names.sessions, subject)
-    await store.purge(names.inboxes, names.inbox(keys))
-    await store.purge(names.turns, names.turn(ALL, keys, ALL))
-    await store.api(f"CONSUMER.DELETE.{names.inboxes}.{names.consumer(token(team.name))}")
-    members = [*team.agents(), *team.former]
-    for queue in {*team.guests, *(member.queue for member in members if member.queue and not member.service_id)}:
-        await store.api(f"CONSUMER.DELETE.{names.turns}.{names.consumer(queue)}")
-        await store.purge(names.registry, names.agent(queue))
-    await store.purge(names.registry, names.team(team.name))
+                await erase_team(store, roster)

@@ -1,57 +1,63 @@
 """One session in a coordinator: load, decide, store, then send."""
 
-import asyncio
 import time
-from typing import Any, assert_never
+from collections import deque
+from typing import Any
 
-import msgspec
+import anyio
 
-from teambus.coordinator.briefing import turn_for
-from teambus.coordinator.checks import Checks
-from teambus.coordinator.decide import Input, decide
-from teambus.coordinator.decision import Close, Parse, Question, Screen, Seen, Unanswered
 from teambus.coordinator.erase import erase_deleted
 from teambus.coordinator.publish import publish_events, trace
 from teambus.coordinator.replay import Replay
-from teambus.coordinator.state import State
-from teambus_protocol import codec
-from teambus_protocol.changes import Entry, TaskAccepted
-from teambus_protocol.commands import Command, Delete, SessionRef
-from teambus_protocol.journal import Journal
-from teambus_protocol.mirror import Mirror
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.store import Conflict, Store
-from teambus_protocol.teams import TeamSpec
-from teambus_protocol.turns import Step
+from teambus.coordinator.team_code import TeamCode
+from teambus.core.briefing import turn_for
+from teambus.core.decide import Input, decide
+from teambus.core.decision import Close, Decision, Parse, Question, Read, Recall, Seen, Unanswered, Validate
+from teambus.core.state import State
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import Entry, TaskAccepted
+from teambus_protocol.schema.codec import Damaged, TooNew
+from teambus_protocol.schema.commands import Command, Delete, SessionRef, Submit, WakeUp
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.turns import Step
+from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
+from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.index import Index, SessionRow
+from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.telemetry.logs import log
 
 
 class SessionWriter:
     """All of this is a cache. Any coordinator may take any input, and the log's compare-and-set keeps them in line."""
 
-    def __init__(self, store: Store, checks: Checks, key: str) -> None:
-        self._store, self._names, self._checks, self._key = store, store.names, checks, key
+    def __init__(self, store: Store, code: TeamCode, history: HistoryReader, key: str) -> None:
+        self._store, self._names, self._code, self._history, self._key = store, store.names, code, history, key
+        self._index = Index(store)
         self.replay = Replay(SessionLog(store, key))
-        self.lock = asyncio.Lock()
-        self.users = 0
+        self.lock = anyio.Lock(fast_acquire=True)
         self._sent: set[int | str] = set()
-        """The open turns and approvals that we know to have gone out. Another replica's, we send again."""
-        self._untold: list[tuple[State, int, Entry, State]] = []
-        """Entries that we stored and have yet to publish, each between the states before and after it."""
-        self._deletions_erased = 0
+        """The open turns and waits that we know to have gone out. Another replica's, we send again."""
+        self._unpublished: deque[tuple[State, int, Entry]] = deque()
+        """Entries that we have stored, each with the state before it."""
+        self._row: SessionRow | None = None
+        self._row_place = self._deletions_erased = 0
 
-    async def take_commands(self, team: TeamSpec, mirror: Mirror | None = None) -> int:
+    async def take_commands(self, team: TeamSpec) -> int:
         """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
-        reached = self.replay.admitted
-        inboxes, subject = self._names.inboxes, self._names.inbox(self._key)
-        while stored := await (
-            mirror.next(subject, reached) if mirror else self._store.next(inboxes, subject, reached)
-        ):
+        store, inboxes, reached = self._store, self._names.inboxes, self.replay.admitted
+        while stored := await store.next(inboxes, self._names.inbox(self._key), reached):
             try:
-                command: Command = await codec.unpack(self._store, stored.data, Command)
-            except codec.Undecodable as error:
-                if await self._store.get(inboxes, stored.seq):  # The mirror keeps it until its own delivery is done.
-                    await codec.set_aside(self._store, inboxes, stored, error)
-                    await self._store.delete(inboxes, stored.seq)
+                command: Command = await unpack(store, stored.data, Command)
+                if isinstance(command.action, Submit):  # A task whose parts are gone would block its session.
+                    await text_of(store, command.action.request)
+            except TooNew as error:  # Those behind it wait too, to keep their order.
+                log().warning("leaving a command for a newer teambus", subject=stored.subject, cause=str(error))
+                break
+            except Damaged as error:
+                await set_aside(store, inboxes, self._key, stored, error)
+                await store.delete(inboxes, stored.seq)
             else:
                 await self.take(team, command.action, command, stored.seq)
             reached = max(stored.seq, self.replay.admitted)
@@ -60,13 +66,14 @@ class SessionWriter:
     async def take(self, team: TeamSpec, cause: Input, command: Command | None = None, inbox_seq: int = 0) -> None:
         """Decides and stores. A command always leaves an entry, which its sender takes as the reply."""
         replay = self.replay
-        answers: dict[Question, Any] = {}
+        answers: dict[Question[Any], Any] = {}
         while not command or inbox_seq > replay.admitted:
-            session_id, now = command.session_id if command else replay.session_id, time.time()
+            session_id = command.session_id if command else replay.session_id
+            decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers)
             # A session that was used after it was found idle has been reprieved.
             reprieved = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
             try:
-                decision = decide(team, session_id, replay.state, None if reprieved else cause, now, answers)
+                decide(decision, None if reprieved else cause)
             except Unanswered as asked:
                 # Answers cost time, or close journals, so they are not sought for a stale state.
                 if not await replay.catch_up():
@@ -80,12 +87,12 @@ class SessionWriter:
             entry = Entry(
                 team=team.name,
                 session_id=session_id,
-                at=now,
+                at=decision.now,
                 writer=self._store.bus.instance,
                 previous=replay.seq,
                 admitted=inbox_seq,
                 changes=tuple(decision.changes),
-                snapshot=replay.snapshot_of(decision.state, inbox_seq),
+                snapshot=replay.snapshot_before(decision.changes),
                 base=replay.base,
             )
             try:
@@ -93,50 +100,56 @@ class SessionWriter:
             except Conflict:
                 await replay.catch_up()
                 continue
-            self._untold.append((replay.state, seq, entry, decision.state))
-            replay.take(seq, entry, decision.state)
+            self._unpublished.append((replay.state, seq, entry))
+            replay.take(seq, entry)
             return
 
     async def send(self, team: TeamSpec) -> None:
         """Does whatever the state calls for. After a crash, the input that comes again leads here again."""
-        replay, store, sent = self.replay, self._store, set[int | str]()
-        for at, thread in replay.state.threads().items():
-            if thread.turn:
-                if thread.turn.number not in self._sent:
-                    turn = turn_for(team, replay.session_id, replay.state, at, replay.seq, store.bus.instance)
-                    subject = self._names.turn(thread.turn.queue, self._key, turn.number)
-                    await store.append(subject, await codec.pack(store, turn, self._key))
-                sent.add(thread.turn.number)
-            for approval in thread.approvals:
-                if approval.id not in self._sent:
-                    pointer = codec.encode(SessionRef(team.name, replay.session_id, replay.seq))
-                    await store.append(self._names.approval(approval.id), pointer)
-                    await store.append(self._names.parked(approval.id), pointer)
-                sent.add(approval.id)
-        self._sent = sent
-        # Only now, so that publishing does not hold up the next turn.
-        untold, self._untold = self._untold, []
-        for before, seq, entry, after in untold:
-            publish_events(store.bus, self._key, seq, entry)
-            trace(self._key, before, entry)
-            for approval in before.approvals():
-                if approval not in after.approvals():
-                    await store.purge(self._names.registry, self._names.parked(approval.id))
+        replay = self.replay
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
             self._deletions_erased = replay.state.deletions
+        await self._send_turns_and_waits(team)
+        while self._unpublished:
+            before, seq, entry = self._unpublished.popleft()
+            await publish_events(self._store.bus, self._key, seq, entry)
+            trace(self._key, before, entry)
+            if before.deletions == replay.state.deletions:
+                await self._index.put_tasks(seq, entry)
+            for wait in before.waits():
+                if wait not in replay.state.waits():
+                    await self._index.end_wait(wait.id)
+        # A running session's row would be out of date again at once, so it is written only when it begins to run.
+        row, known = replay.row(), self._row
+        if row.team and row != known and not (known and known.status == row.status == "running"):
+            self._row_place, self._row = await self._index.put_session(self._key, row, self._row_place), row
 
-    def weight(self) -> int:
-        """Roughly how many bytes the cached state holds."""
-        memory = self.replay.state.memory
-        return sum(len(message.content) for message in memory.history) + len(msgspec.json.encode(memory.context))
+    async def _send_turns_and_waits(self, team: TeamSpec) -> None:
+        replay, store, state = self.replay, self._store, self.replay.state
+        turns = {at: thread.turn for at, thread in state.threads().items() if thread.turn}
+        for at, opened in turns.items():
+            if opened.number not in self._sent:
+                turn = turn_for(team, self._code.kinds, replay.session_id, state, at, replay.seq, store.bus.instance)
+                subject = self._names.turn(opened.queue, self._key, opened.number)
+                await store.append(subject, await pack(store, turn, self._key))
+        for wait in state.waits():
+            if wait.id not in self._sent:
+                await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
+                if wait.until:
+                    await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
+        self._sent = {turn.number for turn in turns.values()} | {wait.id for wait in state.waits()}
 
-    async def _answer(self, question: Question) -> Any:
+    async def _answer(self, question: Question[Any]) -> Any:
         match question:
-            case Screen():
-                return await self._checks.screen(question)
+            case Validate():
+                return await self._code.validate(question)
             case Parse():
-                return await self._checks.parse(question)
+                return await self._code.parse(question)
+            case Recall(excerpts):
+                return await self._history.read(self._key, excerpts)
+            case Read(message):
+                return await text_of(self._store, message)
             case Close(turns):
                 return [await self._close(number) for number in turns]
             case Seen(task_id, record):
@@ -144,13 +157,12 @@ class SessionWriter:
                     if any(isinstance(c, TaskAccepted) and c.task.task_id == task_id for c in entry.changes):
                         return True
                 return False
-            case _:
-                assert_never(question)
+        raise NotImplementedError(question)
 
     async def _close(self, number: int) -> list[Step]:
         """The closed journal is what stops the turn. Telling its holder only makes that quicker."""
         journal = Journal(self._store, self._key, number)
         await journal.close()
         if holder := journal.holder:
-            self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
+            await self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
         return journal.steps

@@ -1,1 +1,1 @@
-"""Running a team on this machine: its processes, and a private bus."""
+"""Processes on this machine: a private bus, and children that serve jobs."""

@@ -1,4 +1,7 @@
-"""The thread in which a script's teams live, so that they last across `asyncio.run` calls and blocking ones."""
+"""The thread in which a script's teams live, so that they last across `asyncio.run` calls and blocking ones.
+
+It bridges two event loops, which takes asyncio itself.
+"""
 
 import asyncio
 import concurrent.futures
@@ -9,7 +12,9 @@ from collections.abc import AsyncGenerator, Coroutine
 from functools import cache
 from typing import Any, TypeVar
 
-from teambus.local.loop import new_loop
+import anyio
+
+from teambus.local import loop
 from teambus_worker.tools.invoke import users_loop
 
 T = TypeVar("T")
@@ -63,7 +68,7 @@ def _submit(call: Coroutine[Any, Any, T]) -> "concurrent.futures.Future[T]":
 @cache
 def _context() -> contextvars.Context:
     context = contextvars.Context()
-    context.run(users_loop.set, lambda: next((loop for loop in _callers if loop.is_running()), None))
+    context.run(users_loop.set, lambda: next((caller for caller in _callers if caller.is_running()), None))
     return context
 
 
@@ -74,6 +79,11 @@ def _loop() -> asyncio.AbstractEventLoop:
 
 @cache
 def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = new_loop()
-    threading.Thread(target=loop.run_forever, name="teambus", daemon=True).start()
-    return loop
+    started = concurrent.futures.Future[asyncio.AbstractEventLoop]()
+
+    async def forever() -> None:
+        started.set_result(asyncio.get_running_loop())
+        await anyio.sleep_forever()
+
+    threading.Thread(target=loop.run, args=[forever()], name="teambus", daemon=True).start()
+    return started.result()

@@ -1,18 +1,19 @@
 """Getting a bus to run teams on. The teams of one process share its private bus, which ends with the last of them."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+import anyio
+
 from teambus.client import locate
 from teambus.local.private_bus import PrivateBus
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.settings import Settings
 
 STOP_SECONDS = 30
 
 _users: dict[PrivateBus, int] = {}
-_changing = asyncio.Lock()
+_changing = anyio.Lock()
 
 
 @contextlib.asynccontextmanager

@@ -10,12 +10,13 @@ from typing import BinaryIO
 from setproctitle import setproctitle
 
 from teambus.client import locate
-from teambus.local import app, jobs, loop
+from teambus.local import jobs, loop
+from teambus.local.importing import importing
 from teambus.local.pickling import load_job
-from teambus_protocol.errors import TeambusError
-from teambus_protocol.logs import log
-from teambus_protocol.settings import Settings
-from teambus_protocol.text import one_line
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import TeambusError
+from teambus_protocol.schema.text import one_line
+from teambus_protocol.telemetry.logs import log
 
 
 def main(parent: socket.socket) -> int:
@@ -46,7 +47,7 @@ def _read(orders: BinaryIO) -> tuple[jobs.Job, Settings]:
     os.environ.clear()
     os.environ.update(environment)
     locate.in_use.append(settings)
-    with app.importing():
+    with importing():
         return load_job(orders), settings
 
 

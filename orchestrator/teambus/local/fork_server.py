@@ -1,4 +1,4 @@
-"""The process that a launcher's children are forked from, so that teambus and its libraries are imported only once.
+"""Workers are forked from this helper process, which has already imported teambus, so each starts quickly.
 
 It runs none of the user's code, and has no thread, event loop or connection for a child to inherit. Each request on its
 stdin is a process group to join, with two descriptors: the child's socket, and a pipe for its id and then its status.
@@ -19,8 +19,7 @@ _NEEDED_BY_CHILDREN = (
     "anyio._backends._asyncio",
     "docstring_parser",
     "teambus.coordinator.coordinator",
-    "teambus.teams.leader",
-    "teambus.teams.swarm",
+    "teambus.serve.agents",
     "teambus_worker.models.choice",
     "teambus_worker.models.openai.connection",
 )

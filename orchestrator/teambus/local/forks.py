@@ -8,6 +8,8 @@ import signal
 import socket
 import sys
 
+import anyio
+
 from teambus.local.process import Process, dismiss, on_our_exit
 
 REQUEST_BYTES = 16
@@ -45,7 +47,7 @@ class Forked:
         self._guard = on_our_exit("kill -KILL 0")
         self._news, theirs = os.pipe()
         self._numbers: list[int] = []
-        self.exited = asyncio.Event()
+        self.exited = anyio.Event()
         with contextlib.suppress(ConnectionError):
             socket.send_fds(forks.start(), [b"%*d" % (REQUEST_BYTES, self._guard.pid)], [parent.fileno(), theirs])
         os.close(theirs)

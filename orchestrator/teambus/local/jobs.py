@@ -1,29 +1,29 @@
 """What a process is to serve, and serving it until told to stop."""
 
 import asyncio
-import contextlib
 import functools
 import gc
 import os
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 import anyio
 from anyio.abc import TaskStatus
 
-from teambus_protocol.bus import Bus
-from teambus_protocol.logs import log
-from teambus_protocol.registry import Registry
-from teambus_protocol.settings import Settings
-from teambus_protocol.store import Store
-from teambus_protocol.tracing import spans
+from teambus.local.loop import first_error
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.storage.registry import Registry
+from teambus_protocol.telemetry.logs import log
+from teambus_protocol.telemetry.tracing import spans
 
 if TYPE_CHECKING:
-    from teambus.coordinator.checks import Checks
-    from teambus_worker.agent import LocalAgent
-    from teambus_worker.worker import Post
+    from teambus.coordinator.team_code import TeamCode
+    from teambus_worker.agent.base import LocalAgent
+    from teambus_worker.runtime.worker import AgentQueue
 
 
 class Service(Protocol):
@@ -42,22 +42,22 @@ class Job(Protocol):
 @dataclass(frozen=True)
 class WorkerJob:
     agent: "LocalAgent"
-    posts: "tuple[Post, ...]"
+    queues: "tuple[AgentQueue, ...]"
 
     @property
     def label(self) -> str:
         return f"worker {self.agent.name}"
 
     async def service(self, store: Store) -> Service:
-        from teambus_worker.worker import Worker
+        from teambus_worker.runtime.worker import Worker
 
-        return Worker(store, self.agent, self.posts)
+        return Worker(store, self.agent, self.queues)
 
 
 @dataclass(frozen=True)
 class CoordinatorJob:
     team: str
-    checks: "Checks"
+    code: "TeamCode"
 
     @property
     def label(self) -> str:
@@ -66,10 +66,10 @@ class CoordinatorJob:
     async def service(self, store: Store) -> Service:
         from teambus.coordinator.coordinator import Coordinator
 
-        return Coordinator(store, await Registry(store).team(self.team), self.checks)
+        return Coordinator(store, await Registry(store).team(self.team), self.code)
 
 
-async def serve(job: Job, settings: Settings, stop: asyncio.Event, ready: Callable[[], object]) -> None:
+async def serve(job: Job, settings: Settings, stop: anyio.Event, ready: Callable[[], object]) -> None:
     """Returns once `stop` is set and the work in hand is finished or handed on."""
     log().debug("starting", process=job.label)
     tracer, bus = spans(), await Bus.open(settings, job.label)
@@ -94,9 +94,9 @@ async def serve(job: Job, settings: Settings, stop: asyncio.Event, ready: Callab
             tracer.flush()
 
 
-def stop_on_signals() -> asyncio.Event:
+def stop_on_signals() -> anyio.Event:
     """The first SIGTERM or Ctrl-C asks for a drain. A second ends the process at once, which loses nothing either."""
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
+    stop, loop = anyio.Event(), asyncio.get_running_loop()
 
     def drain() -> None:
         log().info("stopping when the work in hand is done; signal again to stop at once")
@@ -135,15 +135,3 @@ def settle_memory() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 20, 20)
     gc.enable()
-
-
-@contextlib.contextmanager
-def first_error() -> Iterator[None]:
-    """Raises what went wrong itself, and not the groups that task groups wrap it in."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        error: BaseException = group
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from error.__cause__

@@ -1,10 +1,16 @@
-"""The event loops that users' code runs on."""
+"""The event loop that our processes, and users' code in them, run on."""
 
 import asyncio
-from collections.abc import Coroutine
+import contextlib
+from collections.abc import Coroutine, Iterator
 from typing import Any
 
+import anyio
 import uvloop
+from anyio.abc import TaskGroup
+from anyio.lowlevel import RunVar
+
+from teambus_protocol.telemetry.logs import log
 
 
 class _Loop(uvloop.Loop):
@@ -24,16 +30,43 @@ class _Loop(uvloop.Loop):
                     raise
 
 
-def new_loop() -> asyncio.AbstractEventLoop:
-    return _Loop()
+_background: RunVar[TaskGroup] = RunVar("background")
 
 
 def run(main: Coroutine[Any, Any, None]) -> None:
     loop = _Loop()
 
-    async def marked() -> None:
+    async def root() -> None:
         loop.main = asyncio.current_task()
-        await main
+        with first_error():
+            async with anyio.create_task_group() as background:
+                _background.set(background)
+                await main
+                background.cancel()
 
     with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        runner.run(marked())
+        runner.run(root())
+
+
+def spawn(work: Coroutine[Any, Any, None]) -> anyio.TaskHandle[None]:
+    """For work that outlives the call that starts it. It ends when it is cancelled, or with the loop."""
+
+    async def logged() -> None:
+        try:
+            await work
+        except Exception:
+            log().exception("background work failed")
+
+    return _background.get().create_task(logged())
+
+
+@contextlib.contextmanager
+def first_error() -> Iterator[None]:
+    """Raises what went wrong itself, and not the groups that task groups wrap it in."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException = group
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__

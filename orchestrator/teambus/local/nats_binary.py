@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from teambus_protocol.errors import BusUnavailable
+from teambus_protocol.schema.errors import BusUnavailable
 
 _SBIN = ("/usr/local/sbin", "/usr/sbin", "/sbin")
 _INSTALL = {

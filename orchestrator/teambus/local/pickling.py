@@ -13,16 +13,15 @@ from typing import Any, BinaryIO
 import cloudpickle
 import msgspec
 
-from teambus.local.app import JobInApp
 from teambus.local.jobs import Job
 from teambus.local.uncopyable import culprit
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 
 _CACHED: Any = type(functools.cache(len))
 _STRUCT_OPTIONS = ("frozen", "eq", "order", "tag", "tag_field", "array_like", "omit_defaults", "forbid_unknown_fields")
 
 
-def dump_job(job: Job | JobInApp) -> bytes:
+def dump_job(job: object) -> bytes:
     try:
         return _dumps(job)
     except Exception as error:

@@ -16,10 +16,9 @@ import msgspec
 from teambus.client import locate
 from teambus.local.nats_binary import nats_server
 from teambus.local.process import Process, dismiss, on_our_exit
-from teambus.local.scheduling import unobtrusively
 from teambus.local.supervise import Child, Supervised
-from teambus_protocol.errors import BusUnavailable
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import BusUnavailable
 
 
 class PrivateBus(Supervised):
@@ -61,8 +60,8 @@ class PrivateBus(Supervised):
 
     def _spawn(self) -> Process:
         command = [str(self._binary), "-c", str(self._folder / "nats.conf"), "-js", "-sd", str(self._folder)]
-        with unobtrusively() as environment, open(self._folder / "nats.log", "wb", opener=_private) as log:
-            return Process(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment, umask=0o077)
+        with open(self._folder / "nats.log", "wb", opener=_private) as log:
+            return Process(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, umask=0o077)
 
     async def _until_ready(self, process: Child) -> None:
         while not process.exited.is_set():

@@ -9,6 +9,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
+import anyio
+
 
 def on_our_exit(script: str, *arguments: str) -> "subprocess.Popen[bytes]":
     """Starts a shell that runs `script` once this process has ended, even by kill -9: its input then closes."""
@@ -35,7 +37,7 @@ class Process:
         except BaseException:
             dismiss(self._guard)
             raise
-        self.exited = asyncio.Event()
+        self.exited = anyio.Event()
         threading.Thread(target=self._watch, args=(asyncio.get_running_loop(),), daemon=True).start()
 
     @property

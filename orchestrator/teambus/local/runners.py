@@ -9,20 +9,21 @@ from pathlib import Path
 
 import anyio
 
-from teambus.local.app import JobInApp
 from teambus.local.forks import Forked, Forks
 from teambus.local.jobs import Job, serve
+from teambus.local.loop import spawn
 from teambus.local.pickling import dump_job
 from teambus.local.supervise import Child, Supervised
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.logs import log
-from teambus_protocol.settings import Settings
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.telemetry.logs import log
 
 
 class InChild(Supervised):
     _settings: Settings
 
-    def __init__(self, forks: Forks, job: Job, source: JobInApp | None = None) -> None:
+    def __init__(self, forks: Forks, job: Job, source: object = None) -> None:
+        """`source`, if given, is sent in place of the job, and unpickles as it."""
         super().__init__(job.label)
         self._job = dump_job(source or job)
         self._forks, self._folder = forks, Path.cwd()
@@ -56,28 +57,34 @@ class InProcess:
     """For `processes=False`. It still talks to the others only through the bus."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self._stop = job, asyncio.Event()
-        self._serving: asyncio.Task[None] | None = None
+        self._job, self._stop = job, anyio.Event()
+        self._serving: anyio.TaskHandle[None] | None = None
 
     async def run_on(self, settings: Settings) -> None:
-        ready = asyncio.get_running_loop().create_future()
-        self._serving = asyncio.create_task(serve(self._job, settings, self._stop, lambda: ready.set_result(None)))
-        await asyncio.wait([ready, self._serving], return_when=asyncio.FIRST_COMPLETED)
-        if self._serving.done():
-            self._serving.result()
-        self._serving.add_done_callback(self._ended)
+        started = anyio.Future[None]()
+
+        async def serving() -> None:
+            try:
+                await serve(self._job, settings, self._stop, lambda: setattr(started, "return_value", None))
+            except Exception as error:
+                if started.status is started.Status.PENDING:
+                    started.exception = error
+                else:
+                    log().error("stopped serving", process=self._job.label, error=str(error))
+
+        self._serving = spawn(serving())
+        await started.wait()
+        if started.exception:
+            raise started.exception
 
     async def stop(self, grace: float) -> None:
         self._stop.set()
         if self._serving:
             with anyio.move_on_after(grace):
-                await asyncio.wait([self._serving])
+                await self._serving.wait()
             self._serving.cancel()
-            await asyncio.wait([self._serving], timeout=5)
-
-    def _ended(self, serving: "asyncio.Task[None]") -> None:
-        if not serving.cancelled() and (error := serving.exception()):
-            log().error("stopped serving", process=self._job.label, error=str(error))
+            with anyio.move_on_after(5):
+                await self._serving.wait()
 
 
 Runner = InChild | InProcess

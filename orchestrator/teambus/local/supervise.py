@@ -1,15 +1,15 @@
 """Keeping something running: started once, restarted whenever it dies, and stopped in good order."""
 
-import asyncio
 import time
 from abc import ABC, abstractmethod
 
 import anyio
 
 from teambus.local.forks import Forked
+from teambus.local.loop import spawn
 from teambus.local.process import Process
-from teambus_protocol.errors import TeambusError
-from teambus_protocol.logs import log
+from teambus_protocol.schema.errors import TeambusError
+from teambus_protocol.telemetry.logs import log
 
 Child = Process | Forked
 
@@ -18,7 +18,7 @@ class Supervised(ABC):
     def __init__(self, label: str) -> None:
         self.label = label
         self._process: Child | None = None
-        self._watching: asyncio.Task[None] | None = None
+        self._watching: anyio.TaskHandle[None] | None = None
 
     @abstractmethod
     def _spawn(self) -> Child: ...
@@ -30,8 +30,7 @@ class Supervised(ABC):
     async def start(self) -> None:
         self._process = self._spawn()
         await self._until_ready(self._process)
-        # It outlives the call that started it, and so belongs to no task group. `stop` ends it.
-        self._watching = asyncio.create_task(self._restart_when_dead())
+        self._watching = spawn(self._restart_when_dead())
 
     async def stop(self, grace: float) -> None:
         if self._watching:

@@ -36,7 +36,7 @@ def culprit(job: object, can_copy: Callable[[object], bool]) -> tuple[str, str]:
 
 def _parts(job: object) -> Iterator[tuple[str, Any]]:
     if isinstance(job, CoordinatorJob):
-        yield "The team's policy or output_type", job.checks
+        yield "The team's policy or output_type", job.code
     elif isinstance(job, WorkerJob):
         for tool in getattr(job.agent, "tools", ()):
             yield f"The tool {getattr(tool, '__name__', type(tool).__name__)!r} of {job.agent.name!r}", tool

@@ -1,1 +1,1 @@
-"""Teams as users define them."""
+"""Teams as users define them. Nothing here starts anything."""

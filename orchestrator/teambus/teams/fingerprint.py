@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any
 
-from teambus_protocol.ids import digest
-from teambus_worker.agent import LocalAgent
+from teambus_protocol.schema.ids import digest
+from teambus_worker.agent.base import LocalAgent
 from teambus_worker.tools.layers import layers
 from teambus_worker.tools.options import options_of
 

@@ -4,15 +4,16 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
-from teambus.agents import Agent, AnyAgent
-from teambus.policy import Policy
-from teambus.teams.base import BaseTeam, Joinable, TeamOptions
-from teambus.teams.plan import Plan, label_of
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.ids import agent_id
-from teambus_protocol.limits import check_count, check_seconds
-from teambus_protocol.teams import LEADER, Path, Reasoning, Sharing, TeamSpec
-from teambus_worker.agent import ModelChoice
+from teambus.core.kinds import BUILT_IN
+from teambus.core.kinds.base import Kind
+from teambus.teams.agents import AnyAgent
+from teambus.teams.base import Describe, Joinable, TeamDefinition, TeamOptions, label_of
+from teambus.teams.policy import Policy
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.limits import check_count, check_seconds
+from teambus_protocol.schema.teams import LEADER, Path, Reasoning, Sharing, TeamSpec
+from teambus_worker.agent.model_agent import ModelAgent, ModelChoice
 
 if TYPE_CHECKING:
     from teambus_worker.knowledge import Knowledge
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 Mode = Literal["route", "coordinate", "collaborate"]
 
 
-class Team(BaseTeam):
+class LeaderDefinition(TeamDefinition):
     """A leader, itself an agent in a process of its own, delegates to members: agents, or other teams.
 
     Args:
@@ -94,30 +95,36 @@ class Team(BaseTeam):
     def members(self) -> list[Joinable]:
         return list(self._members)
 
+    @property
+    def _kind(self) -> Kind:  # type: ignore[override]
+        return BUILT_IN[self.mode]
+
     def _check(self, members: list[Joinable]) -> None:
         super()._check(members)
         for member in members:
             if agent_id(label_of(member)) == LEADER:
                 raise InvalidInput(f"A member cannot be called {member.name!r}: that is the leader's name. Rename it.")
-            if isinstance(member, BaseTeam) and member.policy != Policy():
+            if isinstance(member, TeamDefinition) and member.policy != Policy():
                 raise InvalidInput(f"The member {label_of(member)!r} has a policy. Move it to the outermost team.")
 
-    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
+    def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         model = self.model if self.model is not None or os.environ.get("TEAMBUS_MODEL") else _first_model(self)
         searches = self.search_knowledge
-        leader = Agent(
+        leader = ModelAgent(
             LEADER,
             self.instructions,
             model=model,
             knowledge=self.knowledge if searches else None,
             retriever=self.retriever if searches else None,
         )
-        members = tuple(plan.member(member, path) for member in (leader, *self._members))
+        members = tuple(describe(member, path) for member in (leader, *self._members))
         reasoning = None
         if self.reasoning:
-            reasoner = self.reasoning_agent or Agent("reasoner", self.instructions, model=self.reasoning_model or model)
+            reasoner = self.reasoning_agent or ModelAgent(
+                "reasoner", self.instructions, model=self.reasoning_model or model
+            )
             reasoning = Reasoning(
-                plan.member(reasoner, (*path, LEADER)), self.reasoning_min_steps, self.reasoning_max_steps
+                describe(reasoner, (*path, LEADER)), self.reasoning_min_steps, self.reasoning_max_steps
             )
         sharing = Sharing(
             brief=self.enable_agentic_context,
@@ -136,9 +143,9 @@ class Team(BaseTeam):
         )
 
 
-def _first_model(team: BaseTeam) -> ModelChoice:
+def _first_model(team: TeamDefinition) -> ModelChoice:
     for member in team._members:
         model: ModelChoice = getattr(member, "model", None)
-        if model := model or (_first_model(member) if isinstance(member, BaseTeam) else None):
+        if model := model or (_first_model(member) if isinstance(member, TeamDefinition) else None):
             return model
     return None

@@ -5,19 +5,23 @@ from typing import Literal, Unpack
 
 from msgspec.structs import replace
 
-from teambus.agents import AnyAgent
-from teambus.teams.base import BaseTeam, Joinable, TeamOptions, as_list
-from teambus.teams.plan import Plan
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.teams import Path, TeamSpec
+from teambus.core.kinds.base import Kind
+from teambus.core.kinds.hub import Hub
+from teambus.core.kinds.swarm import Swarm
+from teambus.teams.agents import AnyAgent
+from teambus.teams.base import Describe, Joinable, TeamDefinition, TeamOptions, as_list
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.teams import Path, TeamSpec
 
 
-class SwarmTeam(BaseTeam):
+class SwarmDefinition(TeamDefinition):
     """Any agent transfers to any other, through a tool that returns that agent or a `Transfer`.
 
     A new session starts at the first agent, and the last speaker stays active. Also takes `role`, `examples`,
     `output_type`, `limits`, `policy`, `on_agent_changed` and `processes`.
     """
+
+    _kind: Kind = Swarm()
 
     def __init__(self, agents: Iterable[AnyAgent], *, name: str | None = None, **options: Unpack[TeamOptions]) -> None:
         super().__init__(agents, name=name, **options)
@@ -28,14 +32,11 @@ class SwarmTeam(BaseTeam):
 
     def _check(self, members: list[Joinable]) -> None:
         super()._check(members)
-        if any(isinstance(member, BaseTeam) for member in members):
+        if any(isinstance(member, TeamDefinition) for member in members):
             raise InvalidInput("A swarm's members must be agents. To have a team as a member, use Team(members=[...]).")
 
-    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
-        return TeamSpec(self.name, "swarm", tuple(plan.member(member, path) for member in self._members))
 
-
-class SwarmCenterTeam(SwarmTeam):
+class HubDefinition(SwarmDefinition):
     """A triage agent transfers each request to a worker, through tools that the team provides.
 
     Args:
@@ -44,6 +45,8 @@ class SwarmCenterTeam(SwarmTeam):
             and keeps that worker active.
         strict_routing: When triage answers a new request in prose, make it choose a worker.
     """
+
+    _kind = Hub()
 
     def __init__(
         self,
@@ -57,7 +60,7 @@ class SwarmCenterTeam(SwarmTeam):
     ) -> None:
         if after_worker not in ("return", "relay", "stay"):
             raise InvalidInput(f'after_worker must be "return", "relay" or "stay", not {after_worker!r}.')
-        BaseTeam.__init__(self, [triage, *as_list(agents)], name=name, **options)
+        TeamDefinition.__init__(self, [triage, *as_list(agents)], name=name, **options)
         self.after_worker, self.strict_routing = after_worker, strict_routing
 
     @property
@@ -69,10 +72,9 @@ class SwarmCenterTeam(SwarmTeam):
         """The workers."""
         return self._members[1:]
 
-    def _describe(self, plan: Plan, path: Path) -> TeamSpec:
+    def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         return replace(
-            super()._describe(plan, path),
-            kind="hub",
+            super()._describe(describe, path),
             workers_stay=self.after_worker == "stay",
             relays=self.after_worker == "relay",
             strict_routing=self.strict_routing,

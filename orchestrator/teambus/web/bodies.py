@@ -6,11 +6,11 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from teambus_protocol.errors import InvalidInput, NotFound, TaskConflict, TeambusError, Unavailable
-from teambus_protocol.limits import MAX_BODY_BYTES
-from teambus_protocol.logs import log
-from teambus_protocol.messages import Json
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskConflict, TeambusError, Unavailable
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.text import encodable
+from teambus_protocol.telemetry.logs import log
 
 T = TypeVar("T")
 

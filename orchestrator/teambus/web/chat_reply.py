@@ -10,9 +10,9 @@ from collections.abc import AsyncGenerator
 
 from teambus.web.bodies import Problem
 from teambus.web.sse import EventStream
-from teambus_protocol.events import Event
-from teambus_protocol.messages import Json
-from teambus_protocol.results import Result
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Result
 
 CHUNK_CHARS = 4096
 """Some clients cannot read a long line."""

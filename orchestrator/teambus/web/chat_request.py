@@ -5,12 +5,12 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from teambus.coordinator.state import bounded
+from teambus.core.history import bounded
 from teambus.web.bodies import Problem
-from teambus_protocol.ids import digest
-from teambus_protocol.limits import check_json
-from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, UserMessage
-from teambus_protocol.teams import TeamSpec
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.teams import TeamSpec
 
 SYSTEM_PREFACE = "Instructions for this conversation:"
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from teambus.web.survey import MemberView, TeamView
-from teambus_protocol.events import Event
+from teambus_protocol.schema.events import Event
 
 MAX_TEAMS = 100
 MAX_AGENTS = 500

@@ -16,14 +16,14 @@ from teambus.web.bodies import Problem, as_json, read_body
 from teambus.web.chat_reply import ChatReply
 from teambus.web.chat_request import ChatRequest
 from teambus.web.sse import EventStream
-from teambus_protocol.commands import Begin, Memory
-from teambus_protocol.errors import InvalidInput, NotFound, TaskError, TeambusError, TeamUnavailable
-from teambus_protocol.ids import digest, new_id
-from teambus_protocol.limits import check_id
-from teambus_protocol.logs import log
-from teambus_protocol.messages import Json, Message
-from teambus_protocol.registry import Registry, Roster
-from teambus_protocol.teams import TeamSpec
+from teambus_protocol.schema.commands import Begin, Past
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskError, TeambusError, TeamUnavailable
+from teambus_protocol.schema.ids import digest, new_id
+from teambus_protocol.schema.limits import check_id
+from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.storage.registry import Registry, Roster
+from teambus_protocol.telemetry.logs import log
 
 SESSION_HEADER = "X-Teambus-Session"
 TASK_HEADER = "X-Teambus-Task"
@@ -120,7 +120,7 @@ class OpenAiApi:
             await self._client.session(team.name, session_id).get_agent_name()
         except NotFound:
             try:
-                await self._link.command(team.name, session_id, Begin(Memory(history=past)))
+                await self._link.command(team.name, session_id, Begin(Past(history=past)))
             except InvalidInput as refusal:
                 # If the session is there after all, a request like this one has just begun it.
                 with contextlib.suppress(NotFound):

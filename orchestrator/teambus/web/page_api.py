@@ -16,11 +16,10 @@ from teambus.web.paging import page_of
 from teambus.web.sse import EventStream
 from teambus.web.survey import Shared, TeamView
 from teambus.web.tap import Tap
-from teambus_protocol.bus import Bus
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.events import Event
-from teambus_protocol.limits import check_id
-from teambus_protocol.messages import ToolMessage, UserMessage
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.limits import check_id
+from teambus_protocol.schema.messages import ToolMessage, UserMessage
 
 APPROVALS_SHOWN = 100
 
@@ -44,8 +43,8 @@ class Decision(Struct, frozen=True):
 
 
 class PageApi:
-    def __init__(self, client: Client, bus: Bus, tap: Tap, teams: Shared[list[TeamView]]) -> None:
-        self._client, self._bus, self._tap, self._teams = client, bus, tap, teams
+    def __init__(self, client: Client, tap: Tap, teams: Shared[list[TeamView]]) -> None:
+        self._client, self._tap, self._teams = client, tap, teams
         self._approvals = Shared(client.approvals)
         self._streams: set[anyio.CancelScope] = set()
 
@@ -81,11 +80,11 @@ class PageApi:
     async def _tasks(self, request: web.Request) -> web.Response:
         team, session_id, search = request.query.get("team"), request.query.get("session"), request.query.get("q", "")
         before = _number(request, "before")
-        return as_json(await page_of(self._bus, lambda link: listing.tasks(link, team, session_id, search, before)))
+        return as_json(await page_of(listing.tasks(self._client._link, team, session_id, search, before)))
 
     async def _sessions(self, request: web.Request) -> web.Response:
         team, search, before = request.query.get("team"), request.query.get("q", ""), _number(request, "before")
-        return as_json(await page_of(self._bus, lambda link: listing.sessions(link, team, search, before)))
+        return as_json(await page_of(listing.sessions(self._client._link, team, search, before)))
 
     async def _past(self, request: web.Request) -> web.Response:
         """What a forked or seeded session began with: its history, less one request onwards for each of its tasks."""

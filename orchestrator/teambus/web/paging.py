@@ -2,14 +2,10 @@
 
 import contextlib
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable
 
 from msgspec import Struct
 
-from teambus.client.link import Link
-from teambus.client.listing import SessionSummary, TaskSummary
-from teambus_protocol.bus import Bus
-from teambus_protocol.store import CLIENT_PATIENCE, Store, Stored
+from teambus.client.listing import Listing, SessionSummary, TaskSummary
 
 PAGE_ROWS = 25
 SCAN_SECONDS = 2.0
@@ -24,33 +20,14 @@ class Page(Struct, frozen=True):
     timed_out: bool = False
 
 
-class _TimedStore(Store):
-    """A listing yields only what matches, so only its scan can tell how far a fruitless search has got."""
-
-    def __init__(self, bus: Bus) -> None:
-        super().__init__(bus, CLIENT_PATIENCE)
-        self.stopped_at: int | None = None
-
-    async def scan_backwards(self, stream: str, subject: str, before: int | None = None) -> AsyncIterator[Stored]:
-        give_up = time.monotonic() + SCAN_SECONDS
-        async for stored in super().scan_backwards(stream, subject, before):
-            yield stored
+async def page_of(listing: Listing[TaskSummary] | Listing[SessionSummary]) -> Page:
+    rows, give_up = list[Row](), time.monotonic() + SCAN_SECONDS
+    async with contextlib.aclosing(listing):
+        async for found in listing:
+            if not isinstance(found, int):
+                if len(rows) == PAGE_ROWS:
+                    return Page(rows, rows[-1].cursor)
+                rows.append(found)
             if time.monotonic() > give_up:
-                self.stopped_at = stored.seq
-                return
-
-
-class _LinkTo(Link):
-    def __init__(self, store: Store) -> None:
-        super().__init__(store.bus.settings)
-        self._store = store
-
-
-async def page_of(bus: Bus, listing: Callable[[Link], AsyncGenerator[Row, None]]) -> Page:
-    store, rows = _TimedStore(bus), list[Row]()
-    async with contextlib.aclosing(listing(_LinkTo(store))) as found:
-        async for row in found:
-            if len(rows) == PAGE_ROWS:
-                return Page(rows, rows[-1].cursor)
-            rows.append(row)
-    return Page(rows, store.stopped_at, timed_out=store.stopped_at is not None)
+                return Page(rows, found if isinstance(found, int) else found.cursor, timed_out=True)
+    return Page(rows, None)

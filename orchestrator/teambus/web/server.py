@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from teambus.client.client import Client
+from teambus.local.loop import first_error
 from teambus.web import assets
 from teambus.web.bodies import Problem, as_json, explaining
 from teambus.web.guard import HEADERS, Guard
@@ -20,10 +21,10 @@ from teambus.web.openai_api import OpenAiApi
 from teambus.web.page_api import PageApi
 from teambus.web.survey import Shared, survey
 from teambus.web.tap import Tap
-from teambus_protocol.bus import Bus
-from teambus_protocol.errors import InvalidInput, Unavailable
-from teambus_protocol.limits import MAX_BODY_BYTES
-from teambus_protocol.store import Store
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.errors import InvalidInput, Unavailable
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
 
 DRAIN_SECONDS = 5.0
 SCRAPE_SECONDS = 5.0
@@ -38,7 +39,7 @@ async def serve(
     token: str | None,
     allowed_hosts: Sequence[str],
     url: str | None,
-    stop: asyncio.Event,
+    stop: anyio.Event,
     ready: Callable[[str], object],
 ) -> None:
     """Serves until `stop` is set. `ready` is given the server's address once it answers there."""
@@ -47,7 +48,7 @@ async def serve(
         listener = stack.enter_context(_listen(host, port))
         client = await stack.enter_async_context(Client(url))
         store = await client._link.store()
-        stack.enter_context((tap := Tap(store.bus)).open())
+        await stack.enter_async_context((tap := Tap(store.bus)).open())
         runner = web.AppRunner(
             _application(guard, client, store, tap),
             access_log=None,
@@ -59,12 +60,16 @@ async def serve(
         stack.push_async_callback(runner.cleanup)
         await web.SockSite(runner, listener, backlog=1024).start()
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        await _until(stop, store.bus)
+        with first_error():
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(store.bus.fail_when_closed)  # Nothing could be served after that.
+                await stop.wait()
+                watching.cancel()
 
 
 def _application(guard: Guard, client: Client, store: Store, tap: Tap) -> web.Application:
     bus, metrics, teams = store.bus, Metrics(), Shared(functools.partial(survey, store))
-    page, openai = PageApi(client, bus, tap, teams), OpenAiApi(client, client._link)
+    page, openai = PageApi(client, tap, teams), OpenAiApi(client, client._link)
     tap.listeners.add(metrics.note)
     bus.on_reconnect.add(page.end_streams)
 
@@ -125,13 +130,3 @@ def _listen(host: str, port: int) -> socket.socket:
                 f"Port {port} of {host} is in use. Choose another with --port, or let --port 0 pick one."
             ) from None
         raise InvalidInput(f"Cannot listen on port {port} of {host!r}: {error}. Check --host and --port.") from None
-
-
-async def _until(stop: asyncio.Event, bus: Bus) -> None:
-    """Raises if the bus closes our connection for good, since nothing could be served after that."""
-    waits = [asyncio.ensure_future(stop.wait()), asyncio.ensure_future(bus.fail_when_closed())]
-    try:
-        await next(asyncio.as_completed(waits))
-    finally:
-        for wait in waits:
-            wait.cancel()

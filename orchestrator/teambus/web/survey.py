@@ -1,19 +1,19 @@
 """How things stand now: each team's members, who is alive, and what waits in the queues."""
 
-import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
+import anyio
 from msgspec import Struct
 
-from teambus_protocol import presence
-from teambus_protocol.ids import token
-from teambus_protocol.names import ALL, team_keys
-from teambus_protocol.registry import Registry
-from teambus_protocol.store import Store
-from teambus_protocol.teams import Member, TeamSpec
+from teambus.local.loop import first_error
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.storage.registry import Registry
 
 T = TypeVar("T")
 
@@ -51,7 +51,7 @@ class Shared(Generic[T]):
     """One reading serves every tab and scraper for a while. A slow one lasts longer, so it cannot hog the bus."""
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
-        self._read, self._lock = read, asyncio.Lock()
+        self._read, self._lock = read, anyio.Lock()
         self._good_until = -math.inf
         self._value: T
 
@@ -89,7 +89,7 @@ async def survey(store: Store) -> list[TeamView]:
             remote=member.service_id is not None,
             replicas=len(serving),
             load=sum(worker.load for worker in serving),
-            queue=await depth(names.turns, member.queue, names.turn(member.queue, f"{ALL}.{ALL}", ALL)),
+            queue=await depth(names.turns, member.queue, names.turns_of(member.queue)),
         )
 
     async def team_view(stored: TeamSpec) -> TeamView | None:
@@ -103,5 +103,6 @@ async def survey(store: Store) -> list[TeamView]:
             name=team.name, kind=team.kind, private=team.private, served=served, inbox=inbox, members=members
         )
 
-    views = await asyncio.gather(*(team_view(roster.defined) for roster in await registry.rosters()))
+    with first_error():
+        views = await anyio.amap(team_view, [roster.defined for roster in await registry.rosters()])
     return sorted(filter(None, views), key=lambda team: (team.private, team.name))

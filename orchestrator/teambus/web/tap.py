@@ -1,16 +1,16 @@
 """One subscription to the public event subjects, shared by the metrics and every open page."""
 
-import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Callable
 
+import anyio
 import msgspec
 from msgspec.structs import replace
+from nats.aio.msg import Msg
 
-from teambus_protocol.bus import Bus
-from teambus_protocol.events import Event
-from teambus_protocol.names import ALL
-from teambus_protocol.reader import Msg
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema.events import Event
 
 BACKLOG = 500
 _decode = msgspec.json.Decoder(Event).decode
@@ -21,7 +21,7 @@ class Tap:
         self._bus = bus
         self.listeners: set[Callable[[Event], None]] = set()
 
-    def open(self) -> contextlib.AbstractContextManager[None]:
+    def open(self) -> contextlib.AbstractAsyncContextManager[None]:
         return self._bus.subscribed(self._bus.names.event(f"{ALL}.{ALL}", ALL), self._heard)
 
     async def activity(self, team: str) -> AsyncGenerator[Event, None]:
@@ -29,21 +29,22 @@ class Tap:
 
         These have no ids, since they cannot be resumed from: a reader that falls behind misses some.
         """
-        waiting: asyncio.Queue[Event] = asyncio.Queue(BACKLOG)
+        send, waiting = anyio.create_memory_object_stream[Event](BACKLOG)
 
         def keep(event: Event) -> None:
-            if event.team == team and not waiting.full():
+            if event.team == team and send.statistics().current_buffer_used < BACKLOG:
                 result = event.result and replace(event.result, content="", output=None, member_responses=[])
-                waiting.put_nowait(replace(event, id="", content=None, arguments=None, reason=None, result=result))
+                send.send_nowait(replace(event, id="", content=None, arguments=None, reason=None, result=result))
 
         self.listeners.add(keep)
         try:
-            while True:
-                yield await waiting.get()
+            with send, waiting:
+                async for event in waiting:
+                    yield event
         finally:
             self.listeners.discard(keep)
 
-    def _heard(self, message: Msg) -> None:
+    async def _heard(self, message: Msg) -> None:
         try:
             event = _decode(message.data)
         except (ValueError, RecursionError):

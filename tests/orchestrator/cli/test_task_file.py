@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from teambus.cli.task_file import Row, check_file, read_rows
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 
 TABLE = 'Orders, March\n\n ID ,Note,MESSAGE,Session ID\n007,x,"Café, ""hot""\nand fresh",s\n,,,\n,,Tea\n'
 

@@ -5,23 +5,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from teambus.coordinator.checks import Checks
 from teambus.coordinator.replay import Replay
-from teambus.coordinator.state import State, apply
+from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.writer import SessionWriter
-from teambus_protocol import changes as c
-from teambus_protocol import codec
-from teambus_protocol import commands as do
-from teambus_protocol import turns as t
-from teambus_protocol.journal import Journal
-from teambus_protocol.limits import Limits
-from teambus_protocol.messages import AssistantMessage, ToolCall, ToolMessage, unanswered
-from teambus_protocol.names import Names
-from teambus_protocol.results import Failure
-from teambus_protocol.session_log import SessionLog
-from teambus_protocol.settings import Settings
-from teambus_protocol.store import Conflict, Store, Stored
-from teambus_protocol.teams import Member, TeamSpec
+from teambus.core.history import excerpts_of
+from teambus.core.state import State, apply
+from teambus_protocol.bus.jetstream import Conflict, Store, Stored
+from teambus_protocol.bus.names import Names
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import codec
+from teambus_protocol.schema import commands as do
+from teambus_protocol.schema import turns as t
+from teambus_protocol.schema.limits import Limits
+from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, unanswered
+from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.session_log import SessionLog
 
 KEY = "team.s"
 HUB = TeamSpec("team", "hub", tuple(Member(name, name, name) for name in ("triage", "a", "b")))
@@ -48,10 +51,10 @@ class MemoryStore(Store):
             if self.fuse < 0:
                 raise Crash
 
-    def _publish(self, *_, hurry=True):
+    async def _publish(self, *_):
         pass
 
-    async def append(self, subject, data, header=""):
+    async def append(self, subject, data, headers=None):
         self._moment()
         self.seq += 1
         self.messages[self.seq] = Stored(subject, self.seq, data)
@@ -66,6 +69,9 @@ class MemoryStore(Store):
 
     async def purge(self, stream, subject, before=0):
         self._moment()
+
+    async def get(self, stream, seq):
+        return self.messages.get(seq)
 
     async def last(self, stream, subject):
         return next((stored for stored in reversed(self.messages.values()) if stored.subject == subject), None)
@@ -88,7 +94,7 @@ class World:
         self.submitted, self.reports = [], {}
 
     def new_writer(self):
-        return SessionWriter(self.store, Checks(), KEY)
+        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), KEY)
 
     async def state(self):
         replay = Replay(SessionLog(self.store, KEY))
@@ -101,7 +107,7 @@ class World:
     async def act_as_a_client(self):
         record = await self.store.append("teambus.test.task.any", b"")
         fresh = do.Submit(f"task{record}", record, "hello")
-        verdicts = [do.Decide(approval.id, t.Verdict(True)) for approval in (await self.state()).approvals()]
+        verdicts = [do.Decide(wait.id, t.Verdict(True)) for wait in (await self.state()).waits()]
         action = self.rng.choice(
             [fresh, fresh, *self.submitted[-2:], *verdicts, do.Cancel(), do.Switch("a"), do.GoBack()]
         )
@@ -130,21 +136,22 @@ class World:
 
     async def work_on(self, message):
         turn = codec.decode(message.data, t.Turn)
-        assert_calls_are_whole(turn.messages, except_last=bool(turn.verdicts))
+        messages = await HistoryReader(self.store).read(KEY, turn.history)
+        assert_calls_are_whole(messages, except_last=bool(turn.verdicts))
         await (journal := Journal(self.store, KEY, turn.number)).read()
         if journal.closed or not turn.allowance:
             return t.Report(key=KEY, number=turn.number, outcome=t.Stopped())
-        return self.reports.setdefault(turn.number, self.invent(turn))
+        return self.reports.setdefault(turn.number, self.invent(turn, messages))
 
-    def invent(self, turn):
-        steps = tuple(t.ToolStep(ToolMessage(call.id, call.name, "ran")) for call in unanswered(turn.messages))
+    def invent(self, turn, messages):
+        steps = tuple(t.ToolStep(ToolMessage(call.id, call.name, "ran")) for call in unanswered(messages))
         calls = tuple(ToolCall(f"{turn.number}.{n}", "tool") for n in range(2))
         reply, roll = t.ModelStep(AssistantMessage(calls=calls)), self.rng.random()
         tool = self.rng.choice(turn.team_tools) if turn.team_tools else None
         if roll < 0.1:
             outcome = t.Failed(Failure("model", "broken"))
         elif roll < 0.25:
-            steps, outcome = (*steps, reply), t.AwaitingApproval(calls)
+            steps, outcome = (*steps, reply), t.Waiting(tuple((call, None) for call in calls))
         elif roll < 0.7 and tool and tool.effect == "transfer":
             results = (t.ToolStep(ToolMessage(call.id, "tool", "ok"), transfer="x") for call in calls)
             steps, outcome = (*steps, reply, *results), t.Transferred(tool.members[0])
@@ -180,19 +187,20 @@ async def test_every_task_gets_exactly_one_result_in_order(seed):
             await world.deliver(world.rng.choice(queued), faults=True)
 
     # Now only what the queues hold, and people's approvals, may move the session on.
-    while (queued := world.store.queued()) or (await world.state()).approvals():
+    while (queued := world.store.queued()) or (await world.state()).waits():
         if queued:
             await world.deliver(world.rng.choice(queued), faults=False)
         else:
-            await world.send(do.Decide((await world.state()).approvals()[0].id, t.Verdict(False)))
+            await world.send(do.Decide((await world.state()).waits()[0].id, t.Verdict(False)))
 
-    state, results = State(), []
-    async for _, entry in SessionLog(world.store, KEY).read():
-        for change in entry.changes:
-            state = apply(state, change)
-            assert_calls_are_whole(state.memory.history)
+    state, results, reader = State(), [], HistoryReader(world.store)
+    async for seq, entry in SessionLog(world.store, KEY).read():
+        for position, change in enumerate(entry.changes):
+            state = apply(state, change, seq, position)
+            assert_calls_are_whole(history := await reader.read(KEY, excerpts_of(state.history)))
             assert state.task is None or (state.task.model_calls <= 12 and state.task.moves <= 8)
             results += [change.result] if isinstance(change, c.TaskFinished) else []
     assert [result.task_id for result in results] == [task.task_id for task in world.submitted]
     assert all(result.content == result.task_id for result in results if result.status == "done")
-    assert state == await world.state() and len(state.memory.history) <= 20
+    assert state == await world.state() and len(history) <= 20
+    assert (await Index(world.store).session(KEY))[1].status == "idle"

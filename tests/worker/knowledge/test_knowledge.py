@@ -8,9 +8,9 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ModelError
-from teambus_worker.embeddings import Embedder
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_worker.knowledge import Knowledge, index, search_toolset, sources, toolset
+from teambus_worker.models.embeddings import Embedder
 from tests.worker.knowledge.documents import pdf
 from tests.worker.toolsets.calling import opened
 

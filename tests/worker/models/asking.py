@@ -1,6 +1,6 @@
 """Putting one request to a model, and watching its text arrive."""
 
-from teambus_protocol.messages import ToolSpec, UserMessage
+from teambus_protocol.schema.messages import ToolSpec, UserMessage
 from teambus_worker.models.base import ModelRequest
 from teambus_worker.models.openai.model import OpenAIChat
 from tests.support.model_server import ModelServer, in_turn

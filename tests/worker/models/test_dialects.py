@@ -5,7 +5,7 @@ import json
 import pytest
 
 from teambus import ModelError, OpenAIChat, Usage
-from teambus_protocol.messages import AssistantMessage, ToolMessage, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, ToolMessage, UserMessage
 from teambus_worker.models.failures import Overflow, refusal
 from teambus_worker.models.repair.completion import CUT_OFF
 from tests.support.chat_providers import DONE, JSON, Gemini, Mistral, OpenAI, OpenRouter

@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from teambus_protocol.errors import MissingExtra, ModelError
-from teambus_worker import embeddings
-from teambus_worker.embeddings import Embedder
+from teambus_protocol.schema.errors import MissingExtra, ModelError
+from teambus_worker.models import embeddings
+from teambus_worker.models.embeddings import Embedder
 
 
 def python(code, **environment):

@@ -8,11 +8,11 @@ from email.utils import formatdate
 
 import pytest
 
-from teambus_protocol.errors import ModelError
+from teambus_protocol.schema.errors import ModelError
 from teambus_worker.models import served
 from teambus_worker.models.failures import refusal
 from teambus_worker.models.fallback import Fallback
-from teambus_worker.models.gate import Gate
+from teambus_worker.models.limiter import RequestLimiter
 from teambus_worker.models.openai.model import OpenAIChat
 from tests.support.model_server import Deltas, ModelServer, Raw, Slow, chunk, failure, in_turn
 from tests.worker.models.asking import Sink, answered, ask
@@ -187,16 +187,16 @@ async def test_models_and_event_loops_share_an_endpoints_limit():
 
 @pytest.mark.parametrize("admitted", [False, True])
 async def test_a_cancelled_waiter_keeps_no_slot(admitted):
-    gate = Gate()
-    gate.add_limit(1)
-    async with gate:
-        waiter = asyncio.create_task(gate.__aenter__())
+    limiter = RequestLimiter()
+    limiter.add_limit(1)
+    async with limiter:
+        waiter = asyncio.create_task(limiter.__aenter__())
         await asyncio.sleep(0)
         if not admitted:
             waiter.cancel()
             await asyncio.wait([waiter])
     waiter.cancel()
-    async with asyncio.timeout(30), gate:
+    async with asyncio.timeout(30), limiter:
         assert waiter.cancelled()
 
 

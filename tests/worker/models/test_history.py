@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from teambus_protocol.errors import ModelError
-from teambus_protocol.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from teambus_worker.models import served
 from teambus_worker.models.base import Note
 from teambus_worker.models.compaction import NOTE, compacted

@@ -12,7 +12,7 @@ import zlib
 import pytest
 import trustme
 
-from teambus_protocol.errors import ModelError
+from teambus_protocol.schema.errors import ModelError
 from teambus_worker.models.openai import connection
 from teambus_worker.models.openai.model import OpenAIChat
 from tests.support.model_server import chunk

@@ -8,7 +8,7 @@ import traceback
 import pytest
 
 from teambus import InvalidInput, MissingExtra, ModelError, OpenAIChat, ProviderModel
-from teambus_protocol.messages import AssistantMessage, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, UserMessage
 from teambus_worker.models.choice import resolve_model
 from teambus_worker.models.provider.catalogue import PROVIDERS
 from tests.support.model_server import Calls, ModelServer, Raw, in_turn

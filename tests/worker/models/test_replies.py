@@ -3,8 +3,8 @@ import json
 import msgspec
 import pytest
 
-from teambus_protocol.errors import ModelError
-from teambus_protocol.results import Usage
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.results import Usage
 from teambus_worker.models.repair.completion import CUT_OFF
 from tests.support.model_server import Calls, Deltas, Raw, Slow, chunk
 from tests.worker.models.asking import Sink, answered, calls_of

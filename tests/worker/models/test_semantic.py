@@ -2,11 +2,11 @@ import pickle
 
 import pytest
 
-from teambus_protocol.errors import InvalidInput, ModelError
-from teambus_protocol.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.errors import InvalidInput, ModelError
+from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
+from teambus_worker.agent.strict_routing import as_choice
 from teambus_worker.models.base import Route
 from teambus_worker.models.semantic import SemanticRouter
-from teambus_worker.strict_routing import as_choice
 from tests.worker.models.asking import Sink, ask, calls_of, request
 
 ROUTES = (

@@ -5,9 +5,10 @@ import traceback
 
 import pytest
 
-from teambus_protocol.errors import InvalidInput, ModelError
-from teambus_worker.models.choice import check_params, resolve_model
+from teambus_protocol.schema.errors import InvalidInput, ModelError
+from teambus_worker.models.choice import resolve_model
 from teambus_worker.models.openai.model import OpenAIChat
+from teambus_worker.models.params import check_params
 from tests.support.model_server import ModelServer, Raw, failure, in_turn
 from tests.worker.models.asking import ask
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_worker.toolsets.addresses import AddressRule
 
 PUBLIC = "8.8.8.8 172.32.0.1 2606:4700::1111 ::ffff:8.8.8.8 64:ff9b::808:808"

@@ -3,7 +3,7 @@ import os
 import anyio
 import pytest
 
-from teambus_protocol.errors import InvalidInput, ToolError
+from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_worker.toolsets import files
 from teambus_worker.toolsets.files import FileManagerToolSet
 from tests.worker.toolsets.calling import opened

@@ -13,8 +13,8 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from teambus import Agent, SwarmTeam, testing
-from teambus_protocol.errors import InvalidInput, MissingExtra, ToolError, Unavailable
-from teambus_protocol.ids import tool_name
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError, Unavailable
+from teambus_protocol.schema.ids import tool_name
 from teambus_worker.toolsets.mcp import MCPToolSet
 from tests.worker.tools.using import refusals_of
 from tests.worker.toolsets.calling import Caller, opened, running, until, written

@@ -6,7 +6,7 @@ import pytest
 from aiohttp import web
 from ddgs.engines.duckduckgo import Duckduckgo
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ToolError
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError
 from teambus_worker.toolsets.web import DuckDuckGo, WebToolSet
 from tests.worker.knowledge.documents import pdf
 from tests.worker.toolsets.calling import opened

@@ -6,11 +6,11 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from teambus_protocol.errors import InvalidInput, MissingExtra
-from teambus_protocol.logs import log
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra
+from teambus_protocol.telemetry.logs import log
+from teambus_worker.documents.readers import SUFFIXES, Section, Unreadable, sections
 from teambus_worker.knowledge.chunks import chunks
 from teambus_worker.knowledge.index import Index, Version
-from teambus_worker.knowledge.readers import SUFFIXES, Section, Unreadable, sections
 
 _PDF_READING = "2 "  # Change this when PDFs are read differently, and an existing index reads them again.
 _MAX_FILE_BYTES = 200 * 1024 * 1024

@@ -4,7 +4,7 @@ import itertools
 import re
 import unicodedata
 
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.text import encodable
 
 _MAX_QUERY_CHARS = 2000
 _MAX_PHRASES = 32

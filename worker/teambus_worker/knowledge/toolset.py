@@ -12,16 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ModelError
-from teambus_protocol.ids import digest
-from teambus_protocol.limits import check_count
-from teambus_protocol.logs import log
-from teambus_worker.embeddings import available
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.limits import check_count
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.knowledge.index import FORMAT, Index, Passage
 from teambus_worker.knowledge.sources import synchronise
+from teambus_worker.models.embeddings import available
 from teambus_worker.tools.invoke import invoke
 from teambus_worker.tools.options import needs_approval, tool
-from teambus_worker.toolsets.base import ToolSet
+from teambus_worker.tools.toolset import ToolSet
 
 if TYPE_CHECKING:
     from teambus_worker.knowledge.vectors import Vectors

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from teambus_worker.embeddings import Embedder
 from teambus_worker.knowledge.index import Index
+from teambus_worker.models.embeddings import Embedder
 
 _BATCH = 128
 _MIN_SIMILARITY = 0.2  # Below this the default model's neighbours are unrelated, and would only mislead.

@@ -7,14 +7,14 @@ from typing import Protocol, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.ids import new_call_id
-from teambus_protocol.limits import check_json
-from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolSpec, UserMessage
-from teambus_protocol.results import Usage
-from teambus_protocol.text import encodable
-from teambus_protocol.turns import Remit
-from teambus_worker.models.repair.arguments import parse_arguments
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import new_call_id
+from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolSpec, UserMessage
+from teambus_protocol.schema.results import Usage
+from teambus_protocol.schema.text import encodable
+from teambus_protocol.schema.turns import Remit
+from teambus_worker.models.arguments import parse_arguments
 
 
 class Note(UserMessage, frozen=True):

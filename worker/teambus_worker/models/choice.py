@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_worker.models.base import Model
 from teambus_worker.models.custom import Custom
 from teambus_worker.models.fallback import Fallback

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from teambus_protocol.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from teambus_protocol.text import cut
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from teambus_protocol.schema.text import cut
 from teambus_worker.models.base import Note
 from teambus_worker.models.history import Group
-from teambus_worker.models.repair.lenient import encode
+from teambus_worker.models.lenient_json import encode
 
 NOTE = Note("[Some earlier messages were left out to fit the context window.]")
 _BYTES_PER_TOKEN = 3.5  # A little under what English takes. For denser text, the server's refusal corrects it.

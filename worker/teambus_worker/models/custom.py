@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from teambus_protocol.errors import ModelError
-from teambus_protocol.logs import log
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.text import encodable
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.params import applicable
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from urllib.parse import SplitResult, parse_qsl, unquote, urlsplit
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.text import encodable, one_line, without_credentials
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.text import encodable, one_line, without_credentials
 
 OPENAI_URL = "https://api.openai.com/v1"
 CHAT_PATH = "/chat/completions"

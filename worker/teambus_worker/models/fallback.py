@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
-from teambus_protocol.errors import InvalidInput, ModelError
-from teambus_protocol.logs import log
+from teambus_protocol.schema.errors import InvalidInput, ModelError
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 
 

@@ -9,9 +9,9 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from teambus_protocol.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from teambus_worker.models.base import Note
-from teambus_worker.models.repair.lenient import encode
+from teambus_worker.models.lenient_json import encode
 
 Group = tuple[Message, ...]
 """A message, with the results of its calls if it made any. A group is sent whole or not at all."""

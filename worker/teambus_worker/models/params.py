@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.messages import Json
 from teambus_worker.models.base import ModelRequest
 
 TOOL_PARAMS = ("parallel_tool_calls", "tool_choice")

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from teambus_protocol.errors import InvalidInput, ModelError
-from teambus_protocol.messages import ToolCall
-from teambus_protocol.results import Usage
+from teambus_protocol.schema.errors import InvalidInput, ModelError
+from teambus_protocol.schema.messages import ToolCall
+from teambus_protocol.schema.results import Usage
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 
 Reply = str | ToolCall | Sequence[str | ToolCall]

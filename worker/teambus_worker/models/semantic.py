@@ -1,12 +1,13 @@
 """A router that needs no language model: it compares what a request means with what each colleague is for."""
 
-import asyncio
 import threading
 from typing import TYPE_CHECKING
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ModelError
-from teambus_protocol.messages import AssistantMessage, Message, ToolMessage, UserMessage, current_request
-from teambus_worker import embeddings
+import anyio
+
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage, current_request
+from teambus_worker.models import embeddings
 from teambus_worker.models.base import Completion, Model, ModelRequest, Route, TextSink
 
 if TYPE_CHECKING:
@@ -45,7 +46,7 @@ class SemanticRouter(Model):
     async def open(self) -> None:
         if not embeddings.available():
             raise MissingExtra.of("SemanticRouter", "embeddings")
-        await asyncio.to_thread(self._embedder.embed, [])
+        await anyio.to_thread.run_sync(self._embedder.embed, [])
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         if not request.routes:
@@ -55,7 +56,9 @@ class SemanticRouter(Model):
             )
         content = _colleagues_answer(request)
         if content is None:
-            route, score = await asyncio.to_thread(self._nearest, current_request(request.transcript), request.routes)
+            route, score = await anyio.to_thread.run_sync(
+                self._nearest, current_request(request.transcript), request.routes
+            )
             must_choose = "member_id" in (request.schema or {}).get("properties", ())  # Strict routing asks so.
             usual = _THRESHOLD_WITH_EXAMPLES if route.remit.examples else _THRESHOLD
             if score >= (usual if self.threshold is None else self.threshold) or must_choose:

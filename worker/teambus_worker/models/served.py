@@ -11,18 +11,18 @@ from typing import Protocol
 import anyio
 from msgspec.structs import replace
 
-from teambus_protocol.errors import InvalidInput, ModelError
-from teambus_protocol.limits import check_count, check_seconds
-from teambus_protocol.logs import log
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.errors import InvalidInput, ModelError
+from teambus_protocol.schema.limits import check_count, check_seconds
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.compaction import Window, compacted, size_of
 from teambus_worker.models.endpoint import Endpoint, shown
 from teambus_worker.models.failures import CHECK_PROXY, BadRequest, Failed, Overflow, Slip, Transient, Unreachable
-from teambus_worker.models.gate import gate_of
 from teambus_worker.models.history import Group, calls_told, grouped
+from teambus_worker.models.lenient_json import encode
+from teambus_worker.models.limiter import limiter_of
 from teambus_worker.models.params import applicable
-from teambus_worker.models.repair.lenient import encode
 
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60
@@ -106,7 +106,7 @@ class ServedModel(Model):
             endpoint = self._endpoint()
             self._opened[loop] = _Opened(endpoint, self._transport(endpoint))
             if self._max_concurrency:
-                gate_of(endpoint.shown).add_limit(self._max_concurrency)
+                limiter_of(endpoint.shown).add_limit(self._max_concurrency)
         self._opened[loop].users += 1
 
     async def close(self) -> None:
@@ -116,7 +116,7 @@ class ServedModel(Model):
             if not opened.users:
                 del self._opened[loop]
                 if self._max_concurrency:
-                    gate_of(opened.endpoint.shown).remove_limit(self._max_concurrency)
+                    limiter_of(opened.endpoint.shown).remove_limit(self._max_concurrency)
                 with anyio.CancelScope(shield=True):
                     await opened.transport.close()
 
@@ -180,7 +180,7 @@ class ServedModel(Model):
         started, failures = time.monotonic(), 0
         while True:
             try:
-                async with gate_of(opened.endpoint.shown):
+                async with limiter_of(opened.endpoint.shown):
                     completion = await opened.transport.send(request, history, text)
                 opened.has_answered = True
                 return completion

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from teambus_protocol.messages import Json, ToolSpec
+from teambus_protocol.schema.messages import Json, ToolSpec
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,18 @@ class Transfer:
     agent_name: str
 
 
+class Addressee:
+    """An agent, as something that a tool can return in order to transfer to it."""
+
+    name: str
+
+
 @dataclass(frozen=True)
 class ToolOptions:
     idempotent: bool = False
     approval: bool = False
     timeout: float = 300
+    approval_timeout: float | None = None
 
 
 @dataclass(frozen=True)
@@ -41,5 +48,5 @@ class Tool:
 
     spec: ToolSpec
     bind: Callable[[Json, ToolContext], Callable[[], Any]]
-    """Checks a model's arguments, raising `ToolError`, and gives the call ready to be made. Has no effects."""
+    """TeamCode a model's arguments, raising `ToolError`, and gives the call ready to be made. Has no effects."""
     options: ToolOptions = ToolOptions()

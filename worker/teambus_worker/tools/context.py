@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from teambus_protocol.limits import check_json
-from teambus_protocol.messages import Json
-from teambus_protocol.turns import ContextChange
+from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.turns import ContextChange
 
 
 class Tracked(dict[str, Any]):

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import msgspec
 
-from teambus_protocol.errors import InvalidInput, ToolError
-from teambus_protocol.ids import tool_name
-from teambus_protocol.limits import check_plain
-from teambus_protocol.messages import Json, ToolSpec
+from teambus_protocol.schema.errors import InvalidInput, ToolError
+from teambus_protocol.schema.ids import tool_name
+from teambus_protocol.schema.limits import check_plain
+from teambus_protocol.schema.messages import Json, ToolSpec
 from teambus_worker.tools.annotations import is_context, resolved
 from teambus_worker.tools.base import Tool, ToolContext
 from teambus_worker.tools.docstrings import described

@@ -10,9 +10,9 @@ from typing import Any
 import anyio
 from anyio.lowlevel import RunVar
 
-from teambus_protocol.errors import ToolError
-from teambus_protocol.logs import log
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.errors import ToolError
+from teambus_protocol.schema.text import encodable
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.tools.results import drained
 
 users_loop: ContextVar[Callable[[], asyncio.AbstractEventLoop | None]] = ContextVar("users_loop", default=lambda: None)

@@ -4,10 +4,10 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, TypedDict, TypeVar, Unpack, overload
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.limits import check_flag, check_seconds
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import check_flag, check_seconds
 from teambus_worker.tools.base import ToolOptions
 from teambus_worker.tools.layers import layers, relatives
 
@@ -15,24 +15,33 @@ F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = "__teambus_tool__"
 
 
+class _Options(TypedDict, total=False):
+    idempotent: bool
+    approval: bool
+    timeout: float
+    approval_timeout: float | None
+
+
 @overload
-def tool(fn: F, /) -> F: ...
+def tool(fn: F, /, **options: Unpack[_Options]) -> F: ...
 @overload
-def tool(fn: F, /, *, idempotent: bool = ..., approval: bool = ..., timeout: float = ...) -> F: ...
-@overload
-def tool(*, idempotent: bool = ..., approval: bool = ..., timeout: float = ...) -> Callable[[F], F]: ...
-def tool(fn: Any = ..., /, *, idempotent: Any = ..., approval: Any = ..., timeout: Any = ...) -> Any:
+def tool(**options: Unpack[_Options]) -> Callable[[F], F]: ...
+def tool(
+    fn: Any = ..., /, *, idempotent: Any = ..., approval: Any = ..., timeout: Any = ..., approval_timeout: Any = ...
+) -> Any:
     """Sets a tool's options. The function stays an ordinary function, and keeps those that it already has.
 
     Args:
         idempotent: It is safe to run again, with the same `idempotency_key`, after a crash. False by default.
         approval: A person must approve each call, also through whatever wraps or overrides the function.
         timeout: Seconds after which the model is told that the call timed out. 300 by default.
+        approval_timeout: Seconds after which a call that nobody has decided is denied. By default it waits.
     """
-    options = {"idempotent": idempotent, "approval": approval, "timeout": timeout}
+    options = {"idempotent": idempotent, "approval": approval, "timeout": timeout, "approval_timeout": approval_timeout}
     given = {name: value for name, value in options.items() if value is not ...}
     for name, value in given.items():
-        (check_seconds if name == "timeout" else check_flag)(f"A tool's {name}", value)
+        if (name, value) != ("approval_timeout", None):
+            (check_seconds if name.endswith("timeout") else check_flag)(f"A tool's {name}", value)
     decorator = _Decorator(given)
     return decorator if fn is ... or fn is None else decorator(fn)
 
@@ -50,6 +59,8 @@ class _Decorator:
                 "In a toolset, mark each method."
             )
         options = dataclasses.replace(options_of(fn), **self.given)
+        if options.approval_timeout and not options.approval:
+            raise InvalidInput("approval_timeout is for a tool that needs approval. Add approval=True.")
         is_ours_to_mark = inspect.isfunction(fn) or (inspect.isclass(fn) and "__call__" in dir(fn))
         if not is_ours_to_mark:  # Methods and builtins take no attributes.
             fn = _wrapped(fn)

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.messages import Json
 
 _ANYTHING = {"description": "Any JSON value"}
 _ONLY_LABELS = frozenset({"$schema", "$id", "$comment", "$defs", "definitions", "title", "discriminator"})

@@ -10,8 +10,8 @@ import anyio.from_thread
 import anyio.lowlevel
 import msgspec
 
-from teambus_protocol.limits import MAX_BODY_BYTES
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.text import encodable
 
 _MOST_ITEMS, _MOST_CHARS = 100_000, MAX_BODY_BYTES // 8
 

@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.ids import tool_name
-from teambus_protocol.logs import log
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import tool_name
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.tools.base import Tool, ToolOptions
 from teambus_worker.tools.function import function_tool
 from teambus_worker.tools.options import is_decorator
-from teambus_worker.toolsets.base import ToolSet
+from teambus_worker.tools.toolset import ToolSet
 
 Source = Callable[..., Any] | ToolSet
 Declared = Mapping[tuple[int, str], ToolOptions]

@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.messages import Json
 from teambus_worker.tools.portable import portable
 from teambus_worker.tools.unwrap import unwrapped
 

@@ -4,9 +4,9 @@ import contextlib
 import re
 from typing import Any
 
-from teambus_protocol.messages import Json
-from teambus_worker.models.repair.arguments import repaired
-from teambus_worker.models.repair.lenient import decode, storable
+from teambus_protocol.schema.messages import Json
+from teambus_worker.models.arguments import repaired
+from teambus_worker.models.lenient_json import decode, storable
 
 _KINDS = {
     str: "string",

@@ -8,7 +8,7 @@ import anyio
 from aiohttp.abc import ResolveResult
 from yarl import URL
 
-from teambus_protocol.errors import ToolError
+from teambus_protocol.schema.errors import ToolError
 from teambus_worker.toolsets.addresses import AddressRule
 
 _MAX_REDIRECTS = 10
@@ -19,12 +19,11 @@ _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; teambus)", "Accept": "text/h
 class Download:
     body: bytes
     content_type: str
-    charset: str | None
     whole: bool
 
 
 class _CheckedResolver(aiohttp.ThreadedResolver):
-    """Checks the very addresses that are then connected to, so a name cannot change its answer in between."""
+    """TeamCode the very addresses that are then connected to, so a name cannot change its answer in between."""
 
     def __init__(self, rule: AddressRule) -> None:
         super().__init__()
@@ -71,7 +70,7 @@ async def _follow(session: aiohttp.ClientSession, url: URL, rule: AddressRule, m
             body = bytearray()
             while len(body) <= max_bytes and (data := await response.content.readany()):
                 body += data
-            return Download(bytes(body[:max_bytes]), response.content_type, response.charset, len(body) <= max_bytes)
+            return Download(bytes(body[:max_bytes]), response.content_type, len(body) <= max_bytes)
     raise ToolError(f"Gave up after {_MAX_REDIRECTS} redirects, at {url}. Try another page.")
 
 

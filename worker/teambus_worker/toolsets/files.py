@@ -13,13 +13,13 @@ from typing import TextIO
 
 import anyio
 
-from teambus_protocol.errors import InvalidInput, ToolError
-from teambus_protocol.ids import new_id
-from teambus_protocol.limits import MAX_BODY_BYTES
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.errors import InvalidInput, ToolError
+from teambus_protocol.schema.ids import new_id
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.text import encodable
+from teambus_worker.documents.charsets import encoding_at
 from teambus_worker.tools.options import tool
-from teambus_worker.toolsets.base import ToolSet, check_folder
-from teambus_worker.toolsets.charsets import encoding_at
+from teambus_worker.tools.toolset import ToolSet, check_folder
 from teambus_worker.toolsets.programs import grep, tethered
 from teambus_worker.toolsets.root import Root
 

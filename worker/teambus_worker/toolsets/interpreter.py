@@ -12,7 +12,7 @@ from pathlib import Path
 import anyio
 from anyio.abc import Process
 
-from teambus_protocol.ids import new_id
+from teambus_protocol.schema.ids import new_id
 from teambus_worker.toolsets.programs import FOLDER, tethered
 
 _HEAD_BYTES = 16_000

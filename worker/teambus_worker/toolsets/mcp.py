@@ -13,20 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ToolError, Unavailable
-from teambus_protocol.ids import tool_name
-from teambus_protocol.limits import check_seconds
-from teambus_protocol.messages import Json, ToolSpec
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError, Unavailable
+from teambus_protocol.schema.ids import tool_name
+from teambus_protocol.schema.limits import check_seconds
+from teambus_protocol.schema.messages import Json, ToolSpec
 from teambus_worker.tools.base import Tool, ToolContext, ToolOptions
 from teambus_worker.tools.portable import as_parameters
+from teambus_worker.tools.toolset import ToolSet
 from teambus_worker.tools.unwrap import opened, takes_null, unwrapped
-from teambus_worker.toolsets.base import ToolSet
 from teambus_worker.toolsets.programs import tethered
 
 if TYPE_CHECKING:
     from mcp import Client, types
 
-    from teambus_worker.toolsets.mcp_link import Link
+    from teambus_worker.toolsets.mcp_client import ReconnectingClient
 
 _LISTING_SECONDS = 2
 
@@ -79,20 +79,20 @@ class MCPToolSet(ToolSet):
         self._approval = _names("approval", approval)
         self._prefix = prefix
         self._timeout = timeout
-        self._link: Link | None = None
+        self._link: ReconnectingClient | None = None
         self._listed: list[types.Tool] = []
         self._tools: list[Tool] = []
         self._opens = 0  # Agents that run in one process may share this object.
 
     async def open(self) -> None:
-        from teambus_worker.toolsets.mcp_link import Link
+        from teambus_worker.toolsets.mcp_client import ReconnectingClient
 
         if self._command:
             program = self._command[0]
             if not shutil.which(str(self._cwd / program) if "/" in program else program, path=self._env.get("PATH")):
                 raise InvalidInput(f"The MCP server's command {program!r} was not found. Install it or give its path.")
         self._opens += 1
-        link = self._link = self._link or Link(f"The MCP server {self.name!r}", self._connect)
+        link = self._link = self._link or ReconnectingClient(f"The MCP server {self.name!r}", self._connect)
         try:
             listed = {described.name: described for described in await link.list_tools()}
             if unknown := ((self._include or set()) | self._approval) - listed.keys():
@@ -111,7 +111,7 @@ class MCPToolSet(ToolSet):
                 self._offer(link, await link.list_tools())
         return True
 
-    def _offer(self, link: "Link", listed: list["types.Tool"]) -> None:
+    def _offer(self, link: "ReconnectingClient", listed: list["types.Tool"]) -> None:
         if listed != self._listed:
             self._listed = listed
             self._tools = [self._tool(link, t) for t in listed if self._include is None or t.name in self._include]
@@ -142,7 +142,7 @@ class MCPToolSet(ToolSet):
             async with Client(server) as client:
                 yield client
 
-    def _tool(self, link: "Link", described: "types.Tool") -> Tool:
+    def _tool(self, link: "ReconnectingClient", described: "types.Tool") -> Tool:
         hints = described.annotations
         idempotent = bool(hints and (hints.read_only_hint or hints.idempotent_hint))
         schema = as_parameters(described.input_schema)

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import anyio
 
-from teambus_protocol.limits import check_count, check_seconds
+from teambus_protocol.schema.limits import check_count, check_seconds
 from teambus_worker.tools.base import Tool, ToolContext, ToolOptions
 from teambus_worker.tools.options import tool
-from teambus_worker.toolsets.base import ToolSet, check_folder
+from teambus_worker.tools.toolset import ToolSet, check_folder
 from teambus_worker.toolsets.interpreter import Interpreter
 
 _FENCED = re.compile(r"\s*```\w*[ \t]*\r?\n(.*)```\s*", re.DOTALL)

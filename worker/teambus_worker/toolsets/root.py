@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from teambus_protocol.errors import ToolError
+from teambus_protocol.schema.errors import ToolError
 
 # The local bus keeps its token and its data here or in TEAMBUS_DATA, and by default that is inside the root.
 _BUS_FOLDER = ".teambus"

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from teambus_protocol.errors import InvalidInput, MissingExtra, ToolError
-from teambus_protocol.limits import check_count, check_seconds
-from teambus_protocol.text import one_line
-from teambus_worker.knowledge.readers import Unreadable, decode_html, html_sections, pdf_sections
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError
+from teambus_protocol.schema.limits import check_count, check_seconds
+from teambus_protocol.schema.text import one_line
+from teambus_worker.documents.charsets import decode
+from teambus_worker.documents.readers import Unreadable, html_sections, pdf_sections
 from teambus_worker.tools.options import tool
+from teambus_worker.tools.toolset import ToolSet
 from teambus_worker.toolsets.addresses import AddressRule
-from teambus_worker.toolsets.base import ToolSet
-from teambus_worker.toolsets.charsets import decode
 
 if TYPE_CHECKING:
     from teambus_worker.toolsets.download import Download
@@ -121,7 +121,7 @@ def _readable(page: "Download") -> str:
             raise ToolError("The PDF is over the download limit. Try another source.")
         return "\n\n".join(section.text for section in pdf_sections(page.body))
     is_html = "html" in page.content_type or page.body.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html"))
-    text = decode_html(page.body, page.charset) if is_html else decode(page.body, page.charset)
+    text = decode(page.body)
     if text is None:
         raise ToolError(f"That is {page.content_type}, not text. Only pages, text and PDF can be read.")
     if not is_html:

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from teambus_protocol.ids import new_call_id
-from teambus_protocol.messages import Json, ToolCall, ToolSpec
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.ids import new_call_id
+from teambus_protocol.schema.messages import Json, ToolCall, ToolSpec
+from teambus_protocol.schema.text import encodable
+from teambus_worker.models.arguments import parse_arguments
+from teambus_worker.models.lenient_json import encode, storable
 from teambus_worker.models.openai.prompt import REPLAYED
-from teambus_worker.models.repair.arguments import parse_arguments
-from teambus_worker.models.repair.lenient import encode, storable
 
 
 @dataclass(slots=True)

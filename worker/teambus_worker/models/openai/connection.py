@@ -25,10 +25,10 @@ from teambus_worker.models.failures import (
     silence,
 )
 from teambus_worker.models.history import Group
+from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.openai.events import EventReader
 from teambus_worker.models.openai.reply import Reply
-from teambus_worker.models.repair.lenient import encode
 
 _LINGER_SECONDS = 0.25
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.

@@ -2,12 +2,12 @@
 
 import re
 
-from teambus_protocol.logs import log
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import ModelRequest
 from teambus_worker.models.history import Group, alternating
+from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.openai.prompt import REPLAYED, chat_messages, chat_tools, response_format
-from teambus_worker.models.repair.lenient import encode
 
 _NOT_TAKEN = re.compile(
     r"unsupported|not support|n't support|unavailable|not enabled|unrecogni[sz]ed|unknown (name|param|field|arg)"

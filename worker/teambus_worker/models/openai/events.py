@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from teambus_worker.models.failures import STOPPED_EARLY, Failed, Transient, reported
+from teambus_worker.models.lenient_json import decode
 from teambus_worker.models.openai.reply import Chunk, Reply
-from teambus_worker.models.repair.lenient import decode
 
 _MAX_BYTES = 256 * 1024 * 1024  # Far more than any real reply, envelopes included; it ends an endless one.
 _NOT_CHAT = "Check the base URL, which usually ends in /v1."

@@ -4,9 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.limits import check_json
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import OPENAI_URL, Endpoint, endpoint_at
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.params import check_params

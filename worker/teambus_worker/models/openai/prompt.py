@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Set
 
-from teambus_protocol.ids import tool_name
-from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
-from teambus_worker.models.repair.lenient import encode
+from teambus_protocol.schema.ids import tool_name
+from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
+from teambus_worker.models.lenient_json import encode
 
 REPLAYED = frozenset(
     {

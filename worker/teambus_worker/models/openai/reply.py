@@ -4,15 +4,15 @@ from typing import Any
 
 from msgspec import Struct
 
-from teambus_protocol.messages import Json
-from teambus_protocol.results import Usage
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Usage
+from teambus_protocol.schema.text import encodable
 from teambus_worker.models.base import Completion, ModelRequest, TextSink
 from teambus_worker.models.failures import Slip, Transient, reported
+from teambus_worker.models.lenient_json import storable
 from teambus_worker.models.openai.calls import CallFragments
 from teambus_worker.models.openai.prompt import REPLAYED
 from teambus_worker.models.repair.completion import usable
-from teambus_worker.models.repair.lenient import storable
 from teambus_worker.models.repair.live import LiveText
 from teambus_worker.models.repair.reasoning import REASONING_FIELDS, split_reasoning
 

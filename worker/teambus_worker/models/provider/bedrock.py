@@ -10,7 +10,7 @@ import botocore
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
-from teambus_protocol.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_worker.models.endpoint import Endpoint
 from teambus_worker.models.failures import CONNECT_SECONDS
 

@@ -12,9 +12,9 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
-from teambus_protocol.errors import InvalidInput
-from teambus_protocol.messages import Json
-from teambus_protocol.results import Usage
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Usage
 from teambus_worker.models import failures
 from teambus_worker.models.base import Completion, ModelRequest, TextSink
 from teambus_worker.models.endpoint import Endpoint

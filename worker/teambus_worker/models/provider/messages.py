@@ -9,11 +9,11 @@ from collections.abc import Iterable, Iterator
 
 from pydantic_ai import messages as ai
 
-from teambus_protocol.ids import new_call_id, tool_name
-from teambus_protocol.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
-from teambus_protocol.text import encodable
-from teambus_worker.models.repair.arguments import parse_arguments
-from teambus_worker.models.repair.lenient import encode, storable
+from teambus_protocol.schema.ids import new_call_id, tool_name
+from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
+from teambus_protocol.schema.text import encodable
+from teambus_worker.models.arguments import parse_arguments
+from teambus_worker.models.lenient_json import encode, storable
 
 _RESPONSE = "provider_response"
 

@@ -6,9 +6,9 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import urlsplit
 
-from teambus_protocol.errors import InvalidInput, MissingExtra
-from teambus_protocol.limits import check_json
-from teambus_protocol.messages import Json
+from teambus_protocol.schema.errors import InvalidInput, MissingExtra
+from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import Endpoint, endpoint_at
 from teambus_worker.models.params import check_params
 from teambus_worker.models.provider.catalogue import PROVIDERS, names_a_provider

@@ -1,11 +1,11 @@
 """The last checks on the text and calls that a server sent, whichever API they came through."""
 
-from teambus_protocol.limits import MAX_BODY_BYTES
-from teambus_protocol.logs import log
-from teambus_protocol.messages import ToolCall
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.messages import ToolCall
+from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import ModelRequest
 from teambus_worker.models.failures import REWORD, Failed
-from teambus_worker.models.repair.lenient import encode
+from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.repair.written import written_calls
 
 CUT_OFF = "\n[Cut off: the model reached its token limit.]"

@@ -3,7 +3,7 @@
 import re
 from typing import Literal
 
-from teambus_protocol.text import encodable
+from teambus_protocol.schema.text import encodable
 from teambus_worker.models.base import TextSink
 from teambus_worker.models.repair.reasoning import CLOSING_TAG
 from teambus_worker.models.repair.written import CALL_MARKER

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from teambus_protocol.ids import new_call_id
-from teambus_protocol.messages import ToolCall, ToolSpec
+from teambus_protocol.schema.ids import new_call_id
+from teambus_protocol.schema.messages import ToolCall, ToolSpec
+from teambus_worker.models.arguments import declares_string, parse_arguments, repaired
 from teambus_worker.models.base import ModelRequest
-from teambus_worker.models.repair.arguments import declares_string, parse_arguments, repaired
-from teambus_worker.models.repair.lenient import decode, encode
+from teambus_worker.models.lenient_json import decode, encode
 
 CALL_MARKER = r"<tool_call>|<function=|\[TOOL_CALLS\]|<\|python_tag\|>"
 _MARKER = re.compile(CALL_MARKER)

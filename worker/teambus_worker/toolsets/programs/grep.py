@@ -11,7 +11,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from teambus_worker.toolsets.charsets import encoding_at
+from teambus_worker.documents.charsets import encoding_at
 
 SHOWN_CHARS = 200
 

@@ -1,0 +1,108 @@
+"""Storing a team's definition when it starts."""
+
+import time
+
+import anyio
+from msgspec.structs import replace
+
+from teambus.coordinator.reindex import build_index
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.streams import ensure_streams
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.registry import Registry, Roster, agent_info, fetch_info
+from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
+from teambus_protocol.telemetry.logs import log
+
+
+async def define(store: Store, team: TeamSpec, *, reset: bool) -> list[str]:
+    """The code's definition replaces the stored one. Returns a line for each live change that is applied again."""
+    await ensure_streams(store, team.limits.deadline)
+    old = await old_consumers(store, store.names.inboxes)
+    await old_consumers(store, store.names.turns)  # For its refusal: those are the workers' to replace.
+    if old or not await Index(store).is_built():  # A coordinator of format 1 has kept no index.
+        await build_index(store)
+    await delete_consumers(store, store.names.inboxes, old)
+    served: set[str] = set()
+    stored = await store.last(store.names.registry, store.names.team(team.name))
+    if stored and not reset:
+        earlier = await Registry(store).roster(team.name)
+        if earlier.guests or any(not member.service_id for member in earlier.added):
+            served = {queue for worker in await presence.workers(store.bus) for queue in worker.queues}
+
+    def is_there(member: Member) -> bool:
+        """An agent that a script added is gone when that script is."""
+        return all(
+            agent.service_id or agent.queue in served for agent in (member.team.agents() if member.team else [member])
+        )
+
+    def redefine(before: Roster | None) -> Roster:
+        roster = Roster(team, started=time.time(), format=codec.VERSION)
+        if before is None or reset:
+            return roster
+        defined = {member.queue or member.id for member in team.members[1:]}
+        added = tuple(member for member in before.added if is_there(member) and member.id != team.default.id)
+        removed = tuple(member for member in before.removed if (member.queue or member.id) in defined)
+        return replace(roster, added=added, removed=removed, guests=tuple(filter(served.__contains__, before.guests)))
+
+    roster = await Registry(store).change(team.name, redefine)
+    changes = [f"{member.name} was added" for member in roster.added] + [
+        f"{member.name} was removed" for member in roster.removed
+    ]
+    return [
+        f"{change} while {team.name} ran, and still is. Start with --reset-team to undo that." for change in changes
+    ]
+
+
+def differences(live: TeamSpec, ours: TeamSpec) -> list[str]:
+    """The parts in which two definitions of a team differ, by name."""
+    found = [
+        f"its {field.replace('_', ' ')}"
+        for field in TeamSpec.__struct_fields__
+        if field not in ("members", "former", "guests") and getattr(live, field) != getattr(ours, field)
+    ]
+    # A remote member's name, role and tools are its worker's to say.
+    theirs, mine = ({member.service_id or member.id: member for member in team.members} for team in (live, ours))
+    for id in theirs | mine:
+        first, second = theirs.get(id), mine.get(id)
+        if not (first and second) or bool(first.team) != bool(second.team):
+            found.append(f"the member {id}")
+        elif first.team and second.team:
+            found += (f"{id}: {part}" for part in differences(first.team, second.team))
+        elif not first.service_id and replace(first, tools={}, code=first.code or second.code) != replace(
+            second, tools={}
+        ):
+            found.append(f"the member {id}")
+    return found
+
+
+async def meet_remote_agents(store: Store, team: TeamSpec, *, insist: bool) -> dict[str, str]:
+    """The names of the remote members, by service id.
+
+    Work for one that is down waits for it. One that the bus has never seen is an error if we `insist`.
+    """
+    names: dict[str, str] = {}
+
+    async def meet(service_id: str, queue: str) -> None:
+        info = await agent_info(store, queue)
+        if info is None and insist:
+            info = await fetch_info(store, service_id)
+        if info:
+            names[service_id] = info.name
+        if not (info and info.replicas):
+            log().warning("no worker serves a remote member yet; its work will wait", agent=service_id, team=team.name)
+
+    async with anyio.create_task_group() as group:
+        for member in team.agents():
+            if member.service_id:
+                group.start_soon(meet, member.service_id, member.queue)
+    ids = [agent_id(names.get(member.service_id or "", member.name)) for member in team.members]
+    if twice := next((id for id in ids if ids.count(id) > 1), None):
+        raise InvalidInput(
+            f"A remote member of {team.name!r} is called {twice!r}, and so is another member. Rename one."
+        )
+    return names

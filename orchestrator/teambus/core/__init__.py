@@ -1,0 +1,23 @@
+"""The rules of a session. There is no I/O, clock or randomness here: time is an input.
+
+Invariants:
+- A session's state is a fold of its log, and of nothing else.
+- At most one task runs. Its thread 0 is the conversation with the user, and every other thread has a parent.
+- A thread has an open turn, or open children, or open waits, or is ready for a turn. Never two of these.
+- After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left.
+- A turn's number is never used twice, and a report of a turn that is not open changes nothing.
+- A wait ends once: by a command, by its time, or with its task.
+- Every call in the history has its result.
+- No rule asks which kind of team it has. It asks the `Kind` what to do.
+
+Read in this order:
+    state       what a session is, and how each change alters it
+    decide      the entry point: a state and an input give changes
+    outcomes    what follows each way in which a turn can end
+    schedule    starting tasks, and giving threads their turns
+    endings     how turns, threads and tasks end
+    waits       standing still for a person or a time
+    kinds/      what differs between the kinds of team
+
+`briefing` writes a turn, `history` bounds what it is shown, `budget` counts limits, and `decision` is the notepad.
+"""

@@ -1,0 +1,45 @@
+"""What is left of a task's limits, and of those of each nested team that set its own."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from teambus.core.state import Task, lineage
+from teambus_protocol.schema.limits import Limits
+from teambus_protocol.schema.teams import TeamSpec
+
+_DEFAULTS = Limits()
+
+
+class Budget(NamedTuple):
+    limit: int
+    left: int
+    thread: int
+    """The thread that runs the team whose limit this is."""
+
+
+def tightest(top: TeamSpec, task: Task, at: int, name: str, *, open_turns: bool = True) -> Budget:
+    """Of `model_calls` or `transfers`, for work in thread `at`. `open_turns` counts their allowances as used."""
+    budgets = []
+    for above, limit in own_limits(top, task, at, name):
+        counted = task if task.threads[above].assignment.parent is None else task.threads[above]
+        if name == "transfers":
+            used = counted.moves
+        else:
+            below = [thread.turn for other, thread in task.threads.items() if above in lineage(task.threads, other)]
+            used = counted.model_calls + sum(turn.allowance for turn in below if turn and open_turns)
+        budgets.append(Budget(int(limit), int(limit) - used, above))
+    return min(reversed(budgets), key=lambda budget: budget.left)
+
+
+def own_limits(top: TeamSpec, task: Task, at: int, name: str) -> Iterator[tuple[int, float]]:
+    """One limit of each team around thread `at`, innermost first. A nested team's default defers to the outer teams."""
+    for above in lineage(task.threads, at):
+        work = task.threads[above].assignment
+        if work.part == "team" and (team := top.at(work.path)):
+            limit = getattr(team.limits, name)
+            if limit is not None and (work.parent is None or limit != getattr(_DEFAULTS, name)):
+                yield above, limit
+
+
+def least(top: TeamSpec, task: Task, at: int, name: str) -> int | None:
+    return min((int(limit) for _, limit in own_limits(top, task, at, name)), default=None)

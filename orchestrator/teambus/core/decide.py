@@ -1,0 +1,98 @@
+"""What a command, a worker's report or the passing of time does to a session."""
+
+from typing import Any, assert_never
+
+from teambus.core.decision import Close, Decision, Seen
+from teambus.core.endings import cut_turns, end_task
+from teambus.core.outcomes import take_report
+from teambus.core.schedule import advance
+from teambus.core.waits import end_wait
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import commands as do
+from teambus_protocol.schema.errors import InvalidInput, NotFound
+from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.schema.turns import Report
+
+Input = do.Action | Report | None
+"""None is the clock alone."""
+
+
+def decide(d: Decision, cause: Input) -> None:
+    """Leaves in `d.changes` all that follows from the input."""
+    if isinstance(cause, Report):
+        take_report(d, cause)
+    elif cause is not None:
+        try:
+            _obey(d, cause)
+        except InvalidInput as error:
+            d.record(c.Refused(str(error), isinstance(error, NotFound)))
+    advance(d)
+
+
+def _obey(d: Decision, action: do.Action) -> None:
+    state, team = d.state, d.team
+    match action:
+        case do.Submit(task_id, record):
+            # Records are numbered as they are made, so a task with a higher one than any before is new.
+            if record > state.highest_record or not d.ask(Seen(task_id, record)):
+                d.record(c.TaskAccepted(action))
+        case do.Cancel(task_id):
+            if state.task and task_id in (None, state.task.id):
+                end_task(d, "cancelled")
+            elif task_id is None:
+                d.record(c.OutputCancelled())
+            elif state.is_queued(task_id):
+                d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
+        case do.Decide(wait_id, verdict, given_at):
+            end_wait(d, wait_id, verdict, given_at)
+        case do.Switch(name):
+            member = _agent_named(team, name)
+            d.record(_changed(d, (*state.memory.stack, member.id), member, "switch"))
+        case do.GoBack():
+            stack = state.memory.stack[:-1]
+            while stack and not team.member(stack[-1]):
+                stack = stack[:-1]
+            d.record(_changed(d, stack, team.named(stack[-1]) if stack else team.default, "back"))
+        case do.Repoint(name, target):
+            member = _agent_named(team, name)
+            d.record(c.AgentRepointed(member.id, member.name, target))
+            # The old agent may be gone for good, so its open turns go to the new one.
+            stale = [
+                at
+                for at, thread in state.threads().items()
+                if thread.turn and thread.turn.queue == state.served_by(team, member).queue != target.queue
+            ]
+            cut_turns(d, stale, "the agent was replaced")
+        case do.Emit(message):
+            allowed = not state.memory.banned and d.allows("output", message)
+            d.record(c.Emitted(message if allowed else team.policy.ban_message, state.active(team).name))
+        case do.SetBan(banned):
+            d.record(c.BanSet(banned))
+        case do.Begin():
+            if state.exists:
+                raise InvalidInput(f"The session {d.session_id!r} already exists. Choose another id.")
+            requests = () if action.forked else (m.content for m in action.memory.history if isinstance(m, UserMessage))
+            if not all(d.allows("input", request) for request in requests):
+                raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
+            d.record(c.SessionBegun(action))
+        case do.Delete(idle_since):
+            if idle_since is None or state.task is None:
+                # Their steps are not recorded, since this entry is the one that stays.
+                d.ask(Close(tuple(thread.turn.number for thread in state.threads().values() if thread.turn)))
+                d.record(c.SessionDeleted())
+        case _:
+            assert_never(action)
+
+
+def _agent_named(team: TeamSpec, name: str) -> Member:
+    member = team.named(name)
+    if member.team:
+        raise InvalidInput(f"{member.name!r} is a team, which only its leader can call on. Name an agent.")
+    return member
+
+
+def _changed(d: Decision, stack: tuple[str, ...], to: Member, reason: Any) -> c.AgentChanged:
+    task = d.state.task
+    return c.AgentChanged(stack, d.state.active(d.team).name, to.name, reason, task.id if task else None)

@@ -1,0 +1,125 @@
+"""A decision in the making, and the questions that it may put to the world outside.
+
+A decision does no I/O. When it needs something that only I/O can tell, it raises `Unanswered`; the coordinator finds
+the answer, and makes the decision again from the start.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar, cast
+
+from msgspec import Struct
+
+from teambus.core.history import excerpts_of
+from teambus.core.kinds.base import Kind
+from teambus.core.state import UNSTORED, State, Task, Thread, apply
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
+from teambus_protocol.schema.teams import Path, TeamSpec
+from teambus_protocol.schema.turns import Step
+
+A = TypeVar("A")
+Direction = Literal["input", "output"]
+
+
+class Question(Struct, Generic[A], frozen=True):
+    """Its answer is an `A`."""
+
+
+class Validate(Question[bool | str], frozen=True):
+    """Does the policy allow this text? Any answer but True is a refusal, and text is its reason."""
+
+    direction: Direction
+    text: str
+
+
+class Parsed(Struct, frozen=True):
+    value: Any = None
+    problem: str = ""
+
+
+class Parse(Question[Parsed], frozen=True):
+    """Has this answer the `output_type` of the team at `path`?"""
+
+    path: Path
+    text: str
+
+
+class Close(Question[list[list[Step]]], frozen=True):
+    """Stop these turns for good. Which steps had each one stored?"""
+
+    turns: tuple[int, ...]
+
+
+class Seen(Question[bool], frozen=True):
+    """Has the session ever accepted this task?"""
+
+    task_id: str
+    record: int
+
+
+class Recall(Question[list[Message]], frozen=True):
+    """Which messages do these name?"""
+
+    excerpts: tuple[Excerpt, ...]
+
+
+class Read(Question[str], frozen=True):
+    """What is the whole text of this message, with its parts?"""
+
+    message: UserMessage
+
+
+class Unanswered(Exception):
+    def __init__(self, question: Question[Any]) -> None:
+        self.question = question
+
+
+@dataclass
+class Decision:
+    team: TeamSpec
+    kinds: Mapping[str, Kind]
+    session_id: str
+    state: State
+    now: float
+    answers: Mapping[Question[Any], Any]
+    changes: list[c.Change] = field(default_factory=list)
+
+    def record(self, change: c.Change) -> None:
+        self.state = apply(self.state, change, UNSTORED, len(self.changes))
+        self.changes.append(change)
+
+    def ask(self, question: Question[A]) -> A:
+        if question not in self.answers:
+            raise Unanswered(question)
+        return cast(A, self.answers[question])
+
+    @property
+    def task(self) -> Task:
+        assert self.state.task
+        return self.state.task
+
+    def thread(self, at: int) -> Thread:
+        return self.task.threads[at]
+
+    def team_of(self, at: int) -> TeamSpec | None:
+        """None if it was a nested team, and has been replaced."""
+        return self.team.at(self.thread(at).assignment.path)
+
+    def kind_of(self, team: TeamSpec | None) -> Kind:
+        return self.kinds[team.kind] if team else Kind()
+
+    def text_of(self, message: Message) -> str:
+        return self.ask(Read(message)) if isinstance(message, UserMessage) and message.parts else message.content
+
+    def history(self) -> list[Message]:
+        """The last task may have ended in this very decision."""
+        excerpts = excerpts_of(self.state.history)
+        stored = self.ask(Recall(tuple(excerpt for excerpt in excerpts if excerpt.seq != UNSTORED)))
+        fresh = (e.of(c.messages_in(self.changes[e.change])) for e in excerpts if e.seq == UNSTORED)
+        return [*stored, *itertools.chain(*fresh)]
+
+    def allows(self, direction: Direction, text: str) -> bool:
+        checked = self.team.policy.checks_input if direction == "input" else self.team.policy.checks_output
+        return not checked or self.ask(Validate(direction, text)) is True

@@ -1,0 +1,154 @@
+"""What each outcome of a turn leads to."""
+
+from typing import assert_never
+
+from msgspec.structs import replace
+
+from teambus.core.budget import tightest
+from teambus.core.decision import Decision, Parse
+from teambus.core.endings import close_calls, end_thread, end_turn, overdue, past_limit
+from teambus.core.state import ROOT
+from teambus.core.waits import begin_wait
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import turns as t
+from teambus_protocol.schema import wording
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.teams import Member
+
+
+def take_report(d: Decision, report: t.Report) -> None:
+    """A report of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
+    for at, thread in d.state.threads().items():
+        if thread.turn and thread.turn.number == report.number:
+            _take(d, at, thread.turn, report)
+
+
+def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
+    outcome, steps = report.outcome, report.steps
+    obstacle = _obstacle(d, at, outcome.to) if isinstance(outcome, t.Transferred) else None
+    if obstacle:
+        steps = tuple(
+            _not_made(step, obstacle) if isinstance(step, t.ToolStep) and step.transfer else step for step in steps
+        )
+    end_turn(d, at, steps, report.recoveries)
+    if report.brief is not None:
+        d.record(c.BriefSet(d.task.id, d.thread(at).assignment.path, report.brief))
+
+    match outcome:
+        case t.Answered():
+            _answered(d, at, turn, outcome)
+        case t.Transferred(to):
+            if not obstacle:
+                _transfer(d, at, turn, to.id, to.name)
+            elif not (at == ROOT and d.task.redirected) and steps and isinstance(steps[-1], t.FunctionStep):
+                end_thread(
+                    d, at, turn.agent_name, error=Failure("agent", f"{turn.agent_name} cannot transfer: {obstacle}.")
+                )
+        case t.Delegated(delegations):
+            _delegate(d, at, turn, delegations)
+        case t.Waiting(calls):
+            for call, seconds in calls:
+                begin_wait(d, at, turn.agent_name, call, seconds)
+        case t.Failed(error) if error.code == "deadline":
+            close_calls(d, at, "time ran out")
+            overdue(d, at, turn, error.message)
+        case t.Failed(error):
+            end_thread(d, at, turn.agent_name, error=error)
+        case t.Stopped():
+            close_calls(d, at, "the turn was stopped")
+            if (budget := tightest(d.team, d.task, at, "model_calls", open_turns=False)).left <= 0:
+                past_limit(d, at, turn.agent_name, "model_calls", budget)
+        case _:
+            assert_never(outcome)
+
+
+def _obstacle(d: Decision, at: int, to: t.Colleague) -> str | None:
+    team = d.team_of(at)
+    if at == ROOT and d.task.redirected:
+        return f"the conversation was moved to {d.state.active(d.team).name} meanwhile"
+    return None if team and team.member(to.id) else f"{to.name} has left the team"
+
+
+def _not_made(step: t.ToolStep, why: str) -> t.ToolStep:
+    return replace(step, transfer=None, message=replace(step.message, content=wording.not_transferred(why)))
+
+
+def _transfer(d: Decision, at: int, turn: c.OpenTurn, to_id: str, to_name: str) -> None:
+    if (budget := tightest(d.team, d.task, at, "transfers")).left <= 0:
+        past_limit(d, at, turn.agent_name, "transfers", budget)
+    else:
+        d.record(c.TransferMade(d.task.id, at, turn.agent_name, to_name, to_id))
+
+
+def _answered(d: Decision, at: int, turn: c.OpenTurn, answer: t.Answered) -> None:
+    thread, output = d.thread(at), answer.output
+    kind = d.kind_of(team := d.team_of(at))
+    if team and thread.assignment.part == "team" and (successor := kind.after_answer(team, thread.agent_id)):
+        redirected = at == ROOT and d.task.redirected
+        to = d.state.active(team) if redirected else successor
+        if to.id != turn.agent_id:
+            # Stored as the call that the agent might have made, so that the history reads the same either way.
+            # The message names no model, and so no model is ever shown it.
+            call = ToolCall(digest(d.task.id, str(turn.number), length=9), kind.transfer_tool(team, to))
+            result = ToolMessage(call.id, call.name, wording.transferred(to.name))
+            d.record(c.MessagesAdded(d.task.id, at, (AssistantMessage("", (call,), turn.agent_name), result)))
+            if not redirected:
+                _transfer(d, at, turn, to.id, to.name)
+            return
+    if thread.assignment.typed_by is not None:
+        parsed = d.ask(Parse(thread.assignment.typed_by, answer.content))
+        if parsed.problem:
+            d.record(c.AnswerRefused(d.task.id, at, parsed.problem))
+            if thread.refusals >= wording.OUTPUT_RETRIES:
+                problem = "" if d.task.guarded else parsed.problem
+                end_thread(
+                    d, at, turn.agent_name, error=Failure("model", wording.never_well_formed(turn.agent_name, problem))
+                )
+            return
+        output = parsed.value
+    end_thread(d, at, turn.agent_name, answer.content, output)
+
+
+def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Delegation, ...]) -> None:
+    budget = tightest(d.team, d.task, at, "transfers")
+    if sum(len(delegation.members) for delegation in delegations) > budget.left:
+        return past_limit(d, at, turn.agent_name, "transfers", budget)
+    leader = d.thread(at).assignment
+    forwards = d.kind_of(team := d.team_of(at)).forwards
+    for delegation in delegations:
+        for colleague in delegation.members:
+            # One who has just left gets a thread all the same, which fails when its first turn is due.
+            member = (team and team.member(colleague.id)) or Member(colleague.name, colleague.id)
+            path = (*leader.path, member.id) if member.team else leader.path
+            own_type = path if member.team and member.team.output_schema else None
+            assignment = c.Assignment(
+                part="team" if member.team else "member",
+                path=path,
+                parent=at,
+                call_id=delegation.call_id,
+                member_id=member.id,
+                label=member.name,
+                request=delegation.request,
+                final=forwards and leader.final,
+                typed_by=leader.typed_by if forwards and leader.typed_by is not None else own_type,
+            )
+            messages = (*_own_past(d, leader.path, member), UserMessage(delegation.request))
+            agent = member.team.default if member.team else member
+            d.record(
+                c.ThreadOpened(
+                    d.task.id, d.task.threads_opened, assignment, turn.agent_name, agent.id, messages, d.task.guarded
+                )
+            )
+    return None
+
+
+def _own_past(d: Decision, path: tuple[str, ...], member: Member) -> list[Message]:
+    """A member remembers what it was asked in this session, and what it answered."""
+    past: list[Message] = []
+    speaker = member.team.default if member.team else member
+    for earlier in d.state.memory.interactions:
+        if (earlier.path, earlier.member_id) == (path, member.id):
+            past += UserMessage(earlier.request), AssistantMessage(earlier.content, agent_name=speaker.name)
+    return past

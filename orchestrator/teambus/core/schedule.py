@@ -1,0 +1,147 @@
+"""What happens next: starting the oldest task, enforcing deadlines, and giving each ready thread a turn."""
+
+from teambus.core.briefing import reasoning_prompt
+from teambus.core.budget import own_limits, tightest
+from teambus.core.decision import Decision, Validate
+from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, past_deadline, refusal
+from teambus.core.state import ROOT, Task, lineage
+from teambus.core.waits import expire_waits
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.results import Failure, Result
+from teambus_protocol.schema.teams import Member
+
+
+def advance(d: Decision) -> None:
+    """Runs after every input, until there is nothing more to do without one."""
+    expire_waits(d)
+    while _step(d):
+        pass
+
+
+def _step(d: Decision) -> bool:
+    task = d.state.task
+    if task is None:
+        return _start_next(d)
+
+    ready, turns = _ready(task), {at: thread.turn for at, thread in task.threads.items() if thread.turn}
+    # The clock stands still while waits are all that holds the task up.
+    if task.paused_at is None and not ready and not turns:
+        d.record(c.ClockSet(task.id, task.deadline, d.now))
+        return False
+    if task.paused_at is not None:
+        if ready:
+            d.record(c.ClockSet(task.id, task.deadline + max(d.now - task.paused_at, 0)))
+        return bool(ready)
+
+    if d.now >= task.deadline:
+        past_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
+        return True
+    for at, turn in turns.items():
+        if d.now >= turn.deadline:
+            cut_turns(d, [at], "time ran out")
+            overdue(d, at, turn, turn.agent_name)
+            return True
+
+    # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
+    for at in ready:
+        _, left, owner = tightest(d.team, task, at, "model_calls")
+        if left > 0 or not any(owner in lineage(task.threads, other) for other in turns):
+            _give_turn(d, at, max(left // len(ready), min(left, 1), 0))
+            return True
+    return False
+
+
+def _ready(task: Task) -> list[int]:
+    leaders = {thread.assignment.parent for thread in task.threads.values()}
+    return [at for at, thread in task.threads.items() if not (thread.turn or thread.waits or at in leaders)]
+
+
+def _start_next(d: Decision) -> bool:
+    if not d.state.queue:
+        return False
+    team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
+    request = d.text_of(submit.request) if team.policy.checks_input else ""
+    if banned or not d.allows("input", request):
+        result = Result(
+            status="failed",
+            content=team.policy.ban_message,
+            agent_name=d.state.active(team).name,
+            task_id=submit.task_id,
+            session_id=d.session_id,
+            error=Failure("policy", "The session is banned.") if banned else refusal(d, Validate("input", request)),
+        )
+        d.record(c.TaskFinished(result))
+    else:
+        assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
+        deadline = d.now + team.limits.deadline
+        d.record(
+            c.TaskStarted(submit.task_id, assignment, d.now, deadline, team.limits.history, team.policy.checks_output)
+        )
+    return True
+
+
+def _give_turn(d: Decision, at: int, allowance: int) -> None:
+    thread = d.thread(at)
+    work, team = thread.assignment, d.team_of(at)
+    member = _whose_turn(d, at)
+    if team is None or member is None:
+        end_thread(d, at, work.label, error=Failure("agent", f"{work.label} has left the team."))
+    elif team.reasoning and work.part == "team" and member is team.default and not thread.planned:
+        assignment = c.Assignment(part="reasoner", path=work.path, parent=at, label=team.reasoning.member.name)
+        request = d.text_of([message for message in thread.messages if isinstance(message, UserMessage)][-1])
+        messages = reasoning_prompt(team, d.history() if at == ROOT else [], request, thread.thoughts)
+        d.record(
+            c.ThreadOpened(
+                d.task.id, d.task.threads_opened, assignment, member.name, team.reasoning.member.id, messages
+            )
+        )
+    else:
+        if member.id != thread.agent_id:
+            close_calls(d, at, "its agent has left the team")
+        queue = (member if work.path or work.part == "reasoner" else d.state.served_by(team, member)).queue
+        turn = c.OpenTurn(
+            number=d.state.turns_opened + 1,
+            agent_id=member.id,
+            agent_name=member.name,
+            queue=queue,
+            allowance=allowance,
+            opened=d.now,
+            deadline=_deadline(d, at),
+        )
+        d.record(c.TurnOpened(d.task.id, at, turn))
+
+
+def _whose_turn(d: Decision, at: int) -> Member | None:
+    thread = d.thread(at)
+    work, team = thread.assignment, d.team_of(at)
+    if team is None:
+        return None
+    if work.part == "reasoner":
+        return team.reasoning.member if team.reasoning else None
+    if thread.verdicts and (asker := team.anyone(thread.agent_id)):
+        return asker  # Only the agent that asked has the tool, so it goes on even if it was removed meanwhile.
+    if at != ROOT:
+        return team.member(thread.agent_id) or (team.default if work.part == "team" else None)
+    stack = d.state.memory.stack
+    if stack and not team.member(stack[-1]):
+        gone = team.anyone(stack[-1])
+        d.record(
+            c.AgentChanged(
+                (*stack[:-1], team.default.id),
+                gone.name if gone else stack[-1],
+                team.default.name,
+                "fallback",
+                d.task.id,
+            )
+        )
+    return d.state.active(team)
+
+
+def _deadline(d: Decision, at: int) -> float:
+    """The task's deadline, or sooner if a team around this thread limits the time of each turn."""
+    work = d.thread(at).assignment
+    above = (d.team.at(work.path[:depth]) for depth in range(len(work.path) + (work.part == "member")))
+    seconds = [team.member_timeout for team in above if team and team.member_timeout]
+    seconds += (limit for owner, limit in own_limits(d.team, d.task, at, "deadline") if owner != ROOT)
+    return min([d.task.deadline, *(d.now + limit for limit in seconds)])

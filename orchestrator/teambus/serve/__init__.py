@@ -1,0 +1,1 @@
+"""Running a team from a script or a command."""

@@ -1,0 +1,91 @@
+"""Turning a team's objects into the data that is stored, and the jobs that run."""
+
+from collections.abc import Callable
+from typing import Any
+
+from msgspec.structs import replace
+
+from teambus.coordinator.team_code import TeamCode
+from teambus.local.jobs import CoordinatorJob, WorkerJob
+from teambus.teams.agents import RemoteDefinition
+from teambus.teams.base import Joinable, TeamDefinition, label_of
+from teambus.teams.fingerprint import fingerprint
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import agent_id, member_queue, service_queue
+from teambus_protocol.schema.limits import Limits
+from teambus_protocol.schema.teams import Member, Path, PolicySpec, TeamSpec
+from teambus_protocol.storage.registry import describe
+from teambus_worker.agent.base import LocalAgent
+from teambus_worker.agent.output import OutputType
+from teambus_worker.models.choice import is_scripted
+from teambus_worker.runtime.worker import AgentQueue
+
+
+class Plan:
+    def __init__(self, team: TeamDefinition) -> None:
+        self._name, self._private = team.name, not team._named
+        self.processes = team.processes
+        self.on_agent_changed: Callable[[Event], Any] | None = team.on_agent_changed
+        self._places: dict[str, tuple[LocalAgent, AgentQueue]] = {}
+        self._remote: list[RemoteDefinition] = []
+        policy = team.policy
+        self._code = TeamCode(policy.validate_input, policy.validate_output)
+        checks = PolicySpec(
+            policy.ban_message, policy.validate_input is not None, policy.validate_output is not None, policy.auto_ban
+        )
+        self.spec = replace(self._team(team, ()), policy=checks, limits=_plain(team.limits), private=self._private)
+        self.coordinator = CoordinatorJob(team.name, self._code)
+        # An agent that stands in several places of the tree has one process for them all.
+        jobs = {
+            id(agent): WorkerJob(agent, tuple(queue for other, queue in self._places.values() if other is agent))
+            for agent, _ in self._places.values()
+        }
+        self.workers = list(jobs.values())
+        self.scripted = any(is_scripted(getattr(job.agent, "model", None)) for job in self.workers)
+        self.by_path = {path: jobs[id(agent)] for path, (agent, _) in self._places.items()}
+
+    def member(self, member: Joinable, path: Path) -> Member:
+        id = agent_id(label := label_of(member))
+        if isinstance(member, RemoteDefinition):
+            self._remote.append(member)
+            return Member(label, id, service_queue(member.service_id), service_id=member.service_id)
+        if isinstance(member, LocalAgent):
+            info, served = member.info(), self.queue(*path, id)
+            self._places["/".join((*path, id))] = member, served
+            return Member(
+                label,
+                id,
+                served.name,
+                describe(info),
+                info.tool_descriptions,
+                examples=member.examples,
+                code=fingerprint(member),
+            )
+        team = replace(self._team(member, (*path, id)), name=label, limits=_plain(member.limits))
+        return Member(label, id, role=member.role or f"A team of {_listed(team)}.", team=team, examples=member.examples)
+
+    def queue(self, *path: str) -> AgentQueue:
+        return AgentQueue(member_queue(self._name, *path), self._name, self._private)
+
+    def name_remote_agents(self, names: dict[str, str]) -> None:
+        for agent in self._remote:
+            agent.name = names.get(agent.service_id, agent.name)
+
+    def _team(self, team: TeamDefinition, path: Path) -> TeamSpec:
+        team._check(team._members)  # A member may have been given a policy since the team was made.
+        self._code.kinds[team._kind.name] = team._kind
+        spec = replace(team._describe(self.member, path), has_leader=team._kind.has_leader)
+        if team.output_type is None:
+            return spec
+        self._code.output_types[path] = team.output_type
+        return replace(spec, output_schema=OutputType(team.output_type).schema)
+
+
+def _plain(limits: Limits) -> Limits:
+    """A subclass may set a limit as a class attribute, which would not be stored."""
+    return Limits(**{name: getattr(limits, name) for name in Limits.__struct_fields__})
+
+
+def _listed(team: TeamSpec) -> str:
+    members = team.members[1:] if team.has_leader else team.members
+    return ", ".join(member.name + (f" ({member.role})" if member.role else "") for member in members)

@@ -1,0 +1,203 @@
+"""The public classes of team: a definition, and the means to run it from a script."""
+
+import contextlib
+import functools
+from collections.abc import AsyncGenerator
+from typing import Any, Self
+
+from msgspec.structs import replace
+
+from teambus.client import approvals, listing
+from teambus.client.client import raising
+from teambus.client.handle import result_of
+from teambus.client.membership import meet
+from teambus.client.session import Session
+from teambus.client.submit import Submission
+from teambus.local import background
+from teambus.serve.launch import Options
+from teambus.serve.local_team import LocalTeam
+from teambus.serve.plan import Plan
+from teambus.teams.agents import RemoteDefinition
+from teambus.teams.base import Joinable, TeamDefinition, label_of
+from teambus.teams.leader import LeaderDefinition
+from teambus.teams.swarm import HubDefinition, SwarmDefinition
+from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Result
+from teambus_protocol.storage.registry import Roster
+from teambus_worker.agent.output import OutputType
+
+
+class RunnableTeam(TeamDefinition):
+    async def run(
+        self,
+        msg: str,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        timeout: float | None = None,
+        **model_params: Any,
+    ) -> Result:
+        """Runs one task, in a new session unless one is named.
+
+        Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
+        """
+        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
+
+    def stream(
+        self,
+        msg: str,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        timeout: float | None = None,
+        **model_params: Any,
+    ) -> AsyncGenerator[Event, None]:
+        """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
+        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        return background.iterate(raising(self._follow(task, True, timeout)))
+
+    def print_response(
+        self,
+        msg: str,
+        stream: bool = True,
+        *,
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        timeout: float | None = None,
+        **model_params: Any,
+    ) -> Result:
+        """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
+        from teambus.client.terminal import print_answer, show
+
+        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        events = self._follow(task, stream, timeout)
+        result = background.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
+        print_answer(result)
+        return result
+
+    def session(self, id: str) -> Session:
+        """As with `run`, an id that is not yet in use is a new, empty session."""
+        return Session(self._local, self.name, id, create=True)
+
+    async def approvals(self) -> list[Approval]:
+        """The team's tool calls that wait for a decision, oldest first."""
+
+        async def pending() -> list[Approval]:
+            return await listing.approvals(await (await self._local.link()).store(), self.name)
+
+        return await background.run(pending())
+
+    async def approve(self, approval_id: str) -> None:
+        await background.run(self._decide(approval_id, True, ""))
+
+    async def deny(self, approval_id: str, reason: str = "") -> None:
+        """The model is shown the reason."""
+        await background.run(self._decide(approval_id, False, reason))
+
+    async def add_agent(self, agent: Joinable) -> None:
+        """Adds a member, to a running team too. One that has a member's name takes its place."""
+        await background.run(self._add(agent))
+
+    async def remove_agent(self, agent: "Joinable | str") -> None:
+        """Work that the member was given finishes. Sessions in which it was active fall back to the default agent."""
+        await background.run(self._remove(agent if isinstance(agent, str) else label_of(agent)))
+
+    async def async_setup(self, *, reset_team: bool = False) -> None:
+        """Starts the team, which its first use also does. `reset_team` forgets changes that were made to it live."""
+        await background.run(self._local.start(Options(reset=reset_team)))
+
+    async def close(self) -> None:
+        await background.run(self._local.stop())
+
+    async def __aenter__(self) -> Self:
+        await self.async_setup()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        """A guard that would have no effect is an error."""
+        if name in ("limits", "policy") and self._local.launch:
+            raise InvalidInput(f"The team is running, and would not use its new {name}. Close it first.")
+        super().__setattr__(name, value)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_local"}
+
+    @functools.cached_property
+    def _local(self) -> LocalTeam:
+        return LocalTeam(self)
+
+    async def _follow(self, task: Submission, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
+        async with contextlib.aclosing(
+            task.follow(await self._local.link(), detailed=detailed, timeout=timeout)
+        ) as events:
+            async for event in events:
+                typed = event.result and event.result.output is not None
+                yield replace(event, result=self._typed(event.result)) if typed and event.result else event
+
+    def _typed(self, result: Result) -> Result:
+        """`output` crosses the bus as JSON. Here, where the type is known, it becomes a value of it again."""
+        for output_type in self._output_types(result.agent_name):
+            with contextlib.suppress(ValueError):
+                return replace(result, output=OutputType(output_type).parse(result.content))
+        return result
+
+    def _output_types(self, agent_name: str) -> list[Any]:
+        found = [self.output_type]
+        for member in self._members:
+            if isinstance(member, RunnableTeam):
+                found += member._output_types(agent_name)
+            elif member.name == agent_name:
+                found.insert(1, getattr(member, "output_type", None))
+        return [output_type for output_type in found if output_type is not None]
+
+    async def _decide(self, approval_id: str, approved: bool, reason: str) -> None:
+        await approvals.decide(await self._local.link(), approval_id, approved, reason)
+
+    async def _add(self, agent: Joinable) -> None:
+        self._check([agent])
+        if isinstance(agent, RemoteDefinition):
+            await meet(agent)
+        async with self._local.changing:
+            before, id = self._members, agent_id(label_of(agent))
+            members = list(({agent_id(label_of(member)): member for member in before} | {id: agent}).values())
+            self._check(members)
+            self._members = members
+            try:
+                if self._local.launch:
+                    plan = Plan(self)
+                    await self._local.launch.add(plan, plan.spec.named(id))
+            except BaseException:
+                self._members = before
+                raise
+
+    async def _remove(self, name: str) -> None:
+        async with self._local.changing:
+            if self._local.launch:
+                member = await self._local.launch.remove(name)
+            else:
+                roster = Roster(Plan(self).spec)
+                roster.removing(member := roster.defined.named(name))
+            self._members = [other for other in self._members if agent_id(label_of(other)) != member.id]
+
+
+class Team(LeaderDefinition, RunnableTeam):
+    __doc__ = LeaderDefinition.__doc__
+
+
+class SwarmTeam(SwarmDefinition, RunnableTeam):
+    __doc__ = SwarmDefinition.__doc__
+
+
+class SwarmCenterTeam(HubDefinition, SwarmTeam):
+    __doc__ = HubDefinition.__doc__

@@ -1,0 +1,1 @@
+"""NATS: the connection, the names of subjects, streams, leased queues and presence."""

@@ -1,0 +1,176 @@
+"""One process's connection to NATS. nats-py is written for asyncio, so this is where anyio meets it."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import cast
+
+import anyio
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from teambus_protocol.bus.connect import connect
+from teambus_protocol.bus.names import Names
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import BusUnavailable
+from teambus_protocol.schema.ids import new_id
+
+TICK_SECONDS = 0.05
+"""How often requests are checked for their timeouts. A timer for each would cost as much as sending it."""
+
+Headers = dict[str, str] | None
+
+
+class NoReply(Exception):
+    """A request got no reply. It may or may not have arrived."""
+
+
+class NobodyListens(NoReply):
+    """The server knows of no subscriber, so the request certainly did not arrive."""
+
+
+class Bus:
+    _nats: Client
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.names = Names(settings.namespace)
+        self.instance = new_id()
+        self.on_reconnect: set[Callable[[], object]] = set()
+        self._replies = f"_INBOX.{self.instance}.r."
+        self._numbers = itertools.count()
+        self._waiting: dict[str, tuple[asyncio.Future[bytes], str, float]] = {}
+        """By reply subject: the reply to come, the subject that was asked, and when to give up."""
+        self._loop = asyncio.get_running_loop()
+        self._ticking = False
+        self._closed = anyio.Event()
+
+    @classmethod
+    async def open(cls, settings: Settings, name: str) -> "Bus":
+        bus = cls(settings)
+        bus._nats = await connect(
+            settings, f"teambus {name}", reconnected=bus._reconnected, closed=bus._on_closed, denied=bus._denied
+        )
+        await bus._nats.subscribe(bus._replies + "*", cb=bus._on_reply)
+        return bus
+
+    async def close(self) -> None:
+        with anyio.move_on_after(2, shield=True), contextlib.suppress(OSError):
+            await self._nats.close()
+
+    async def fail_when_closed(self) -> None:
+        """The server ends a connection for good when, say, its credentials are revoked."""
+        await self._closed.wait()
+        raise self._gone()
+
+    @property
+    def connected(self) -> bool:
+        return self._nats.is_connected
+
+    @property
+    def max_payload(self) -> int:
+        return self._nats.max_payload
+
+    @property
+    def server_version(self) -> tuple[int, int, int]:
+        version = self._nats.connected_server_version
+        return version.major, version.minor, version.patch
+
+    def new_inbox(self) -> str:
+        return f"_INBOX.{self.instance}.{next(self._numbers)}"
+
+    async def publish(self, subject: str, data: bytes = b"", reply: str = "", headers: Headers = None) -> None:
+        """Sends at most once. Nothing is kept for later while the bus is away: senders that care try again."""
+        if self._nats.is_connected:
+            await self._nats.publish(subject, data, reply, headers)
+        elif self._nats.is_closed:
+            raise self._gone()
+
+    async def request(self, subject: str, data: bytes, timeout: float, headers: Headers = None) -> bytes:
+        """Raises `NoReply`. Unlike nats-py's own, it does so at once when the connection is replaced."""
+        reply, future = f"{self._replies}{next(self._numbers)}", self._loop.create_future()
+        self._waiting[reply] = future, subject, time.monotonic() + timeout
+        if not self._ticking:
+            self._tick()
+        try:
+            await self.publish(subject, data, reply, headers)
+            return cast(bytes, await future)
+        finally:
+            del self._waiting[reply]
+
+    async def gather(self, subject: str, seconds: float) -> list[bytes]:
+        """Asks everyone who listens on `subject`, and collects their replies for a while."""
+        replies: list[bytes] = []
+        with anyio.move_on_after(seconds) as scope:
+
+            async def collect(message: Msg) -> None:
+                if status_of(message) == "503":
+                    scope.cancel()
+                else:
+                    replies.append(message.data)
+
+            async with self.subscribed(inbox := self.new_inbox(), collect):
+                await self.publish(subject, reply=inbox)
+                await anyio.sleep_forever()
+        return replies
+
+    @contextlib.asynccontextmanager
+    async def subscribed(
+        self, subject: str, handle: Callable[[Msg], Awaitable[None]], group: str = ""
+    ) -> AsyncIterator[None]:
+        """nats-py calls `handle` for one message at a time, so it must not wait for anything slow."""
+        if self._nats.is_closed:
+            raise self._gone()
+        subscription = await self._nats.subscribe(subject, group, handle)
+        try:
+            yield
+        finally:
+            if not self._nats.is_closed:
+                await subscription.unsubscribe()
+
+    async def _on_reply(self, message: Msg) -> None:
+        if status_of(message) == "503":
+            self._fail(message.subject, NobodyListens())
+        elif (waiting := self._waiting.get(message.subject)) and not waiting[0].done():
+            waiting[0].set_result(message.data)
+
+    def _fail(self, reply: str, error: Exception) -> None:
+        if (waiting := self._waiting.get(reply)) and not waiting[0].done():
+            waiting[0].set_exception(error)
+
+    def _tick(self) -> None:
+        now = time.monotonic()
+        for reply in [reply for reply, (_, _, give_up) in self._waiting.items() if give_up < now]:
+            self._fail(reply, NoReply())
+        self._ticking = bool(self._waiting)
+        if self._ticking:
+            self._loop.call_later(TICK_SECONDS, self._tick)
+
+    def _denied(self, subject: str) -> bool:
+        """The server drops such a request, so to send it again would only wait for ever."""
+        doomed = {reply: asked for reply, (_, asked, _) in self._waiting.items() if asked.lower() == subject}
+        remedy = "Log in as a user of this role, or allow that subject, and check TEAMBUS_NAMESPACE."
+        for reply, asked in doomed.items():
+            self._fail(reply, BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
+        return bool(doomed)
+
+    async def _reconnected(self) -> None:
+        for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
+            self._fail(reply, NoReply())
+        for callback in list(self.on_reconnect):
+            callback()
+
+    async def _on_closed(self) -> None:
+        self._closed.set()
+        await self._reconnected()
+
+    def _gone(self) -> BusUnavailable:
+        cause = f" ({self._nats.last_error})" if self._nats.last_error else ""
+        return BusUnavailable(f"The connection to the bus is closed{cause}. Connect again.")
+
+
+def status_of(message: Msg) -> str | None:
+    """The code of a message that is only a status from the server."""
+    return message.headers.get("Status") if message.headers else None

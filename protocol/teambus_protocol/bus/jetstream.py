@@ -1,0 +1,181 @@
+"""JetStream as a store: appending with compare-and-set, reading by subject, and riding out outages."""
+
+import functools
+import math
+import time
+from collections.abc import AsyncIterator, Sequence
+
+import anyio
+import msgspec
+
+from teambus_protocol.bus.connection import Bus, Headers, NobodyListens, NoReply
+from teambus_protocol.schema.errors import BusUnavailable, StoreFull
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.telemetry.logs import log
+
+CLIENT_PATIENCE = 30.0
+
+# JetStream's error codes.
+_WRONG_LAST_SEQUENCE = 10071
+_ABSENT = {10014, 10037, 10043, 10057, 10059}  # No such consumer, message, sequence or stream.
+_FULL = {10002, 10023, 10028, 10047}
+_STORE_FAILED = 10077
+
+
+class Conflict(Exception):
+    """Someone else appended to the subject first."""
+
+
+class Rejected(BusUnavailable):
+    """The server understood, and said no."""
+
+    def __init__(self, message: str, code: int = 0) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Stored(msgspec.Struct, frozen=True, gc=False):
+    subject: str
+    seq: int
+    data: bytes = b""
+
+
+class _Problem(msgspec.Struct):
+    code: int = 0
+    err_code: int = 0
+    description: str = ""
+
+
+class Reply(msgspec.Struct, gc=False):
+    """The fields that we read of any reply from JetStream."""
+
+    error: _Problem | None = None
+    seq: int = 0
+    message: Stored | None = None
+    config: Json = {}
+    state: Json = {}
+    cluster: Json = {}
+    consumers: list[str] | None = None
+    num_pending: int = 0
+    num_ack_pending: int = 0
+
+
+_decode_reply = msgspec.json.Decoder(Reply).decode
+
+
+class Store:
+    """Each call is repeated until it is answered: by a client for a while, by a serving process forever."""
+
+    def __init__(self, bus: Bus, patience: float = math.inf) -> None:
+        self.bus = bus
+        self.names = bus.names
+        self._patience = patience
+
+    async def append(self, subject: str, data: bytes, headers: Headers = None) -> int:
+        """Stores the message at least once."""
+        reply, _ = await self._ask(subject, data, headers)
+        _raise_if_error(reply)
+        return reply.seq
+
+    async def append_after(self, stream: str, subject: str, data: bytes, expected: int) -> int:
+        """Stores the message exactly once if `expected` is the subject's last sequence, or raises `Conflict`.
+
+        No two writes may have the same bytes, even from one process: by them we know a write whose reply was lost. A
+        message id would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
+        """
+        reply, repeated = await self._ask(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(expected)})
+        if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:
+            if repeated and (winner := await self.next(stream, subject, expected)) and winner.data == data:
+                return winner.seq
+            raise Conflict
+        _raise_if_error(reply)
+        return reply.seq
+
+    # Reads go to the stream's leader. A direct get is quicker, but a stale follower may answer it.
+
+    async def get(self, stream: str, seq: int) -> Stored | None:
+        return await self._read(stream, {"seq": seq})
+
+    async def get_many(self, stream: str, seqs: Sequence[int]) -> list[Stored | None]:
+        return await anyio.amap(functools.partial(self.get, stream), seqs)
+
+    async def last(self, stream: str, subject: str) -> Stored | None:
+        return await self._read(stream, {"last_by_subj": subject})
+
+    async def next(self, stream: str, subject: str, after: int) -> Stored | None:
+        return await self._read(stream, {"seq": after + 1, "next_by_subj": subject})
+
+    async def scan(self, stream: str, subject: str, after: int = 0, until: float = math.inf) -> AsyncIterator[Stored]:
+        while after < until and (stored := await self.next(stream, subject, after)) and stored.seq <= until:
+            yield stored
+            after = stored.seq
+
+    async def scan_backwards(self, stream: str, subject: str, before: int | None = None) -> AsyncIterator[Stored]:
+        """Newest first. JetStream reads only forwards, so this reads windows, wider where they are sparse."""
+        info = await self.info(stream)
+        until, width = before - 1 if before else info.state["last_seq"], 128
+        while until >= max(info.state["first_seq"], 1):
+            after = max(until - width, 0)
+            window = [stored async for stored in self.scan(stream, subject, after, until)]
+            for stored in reversed(window):
+                yield stored
+            until, width = after, min(width * 2, 16_384) if len(window) < 64 else max(width // 2, 128)
+
+    async def delete(self, stream: str, seq: int) -> None:
+        await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
+
+    async def purge(self, stream: str, subject: str, before: int = 0) -> None:
+        await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before})
+
+    async def info(self, stream: str) -> Reply:
+        """Of a stream that does not exist, as if it were empty."""
+        return await self.api(f"STREAM.INFO.{stream}") or Reply(state={"first_seq": 0, "last_seq": 0})
+
+    async def api(self, operation: str, body: Json | None = None) -> Reply | None:
+        """Calls JetStream's API. None means that what the call names does not exist."""
+        reply, _ = await self._ask(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")
+        if reply.error and reply.error.err_code in _ABSENT:
+            return None
+        _raise_if_error(reply)
+        return reply
+
+    async def _read(self, stream: str, query: Json) -> Stored | None:
+        reply = await self.api(f"STREAM.MSG.GET.{stream}", query)
+        return reply.message if reply else None
+
+    async def _ask(self, subject: str, data: bytes, headers: Headers = None) -> tuple[Reply, bool]:
+        """The reply, and whether the request was sent more than once."""
+        attempt, started = 0, time.monotonic()
+        while True:
+            try:
+                reply = _decode_reply(await self.bus.request(subject, data, min(1 + attempt, 4), headers))
+                if not (reply.error and (reply.error.code == 503 or _is_full(reply.error))):
+                    return reply, attempt > 0
+                if _is_full(reply.error) and self._patience < math.inf:
+                    raise StoreFull(
+                        f"The bus's store is full ({reply.error.description}), so this was not accepted. "
+                        "Give JetStream more room (max_file_store, or disk), then try again."
+                    )
+                cause = reply.error.description
+            except NobodyListens:
+                cause = "JetStream is not enabled there, or has no leader"
+            except NoReply:
+                cause = "no reply" if self.bus.connected else "disconnected"
+            if time.monotonic() - started > self._patience:
+                raise BusUnavailable(
+                    f"The bus did not answer for {self._patience:g} s ({cause}). Run `teambus doctor`."
+                )
+            attempt += 1
+            if attempt % 30 == 5:
+                log().warning("waiting for the bus", cause=cause, subject=subject)
+            await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 0.5))
+
+
+def _is_full(problem: _Problem) -> bool:
+    no_room = "maximum" in problem.description or "no space" in problem.description
+    return problem.err_code in _FULL or (problem.err_code == _STORE_FAILED and no_room)
+
+
+def _raise_if_error(reply: Reply) -> None:
+    if reply.error:
+        raise Rejected(f"The bus refused a request: {reply.error.description}.", reply.error.err_code)

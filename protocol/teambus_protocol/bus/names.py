@@ -1,0 +1,136 @@
+"""Every subject, stream and consumer name.
+
+A *key* is the two tokens `<team>.<session>`, and a *queue* is the one token that an agent's turns are filed under.
+"""
+
+from teambus_protocol.schema.ids import token
+
+ALL = "*"
+
+
+class Names:
+    def __init__(self, namespace: str) -> None:
+        self.root = f"teambus.{token(namespace)}"
+        prefix = f"teambus_{token(namespace)}"
+        self.sessions = f"{prefix}_sessions"
+        """Session logs and what points into them. Kept until deleted."""
+        self.inboxes = f"{prefix}_inboxes"
+        self.turns = f"{prefix}_turns"
+        self.journals = f"{prefix}_journals"
+        """Kept a little longer than any turn may last."""
+        self.registry = f"{prefix}_registry"
+        self.index = f"{prefix}_index"
+        """What listings read. It can be rebuilt from the logs."""
+        self.set_aside = f"{prefix}_set_aside"
+
+    def subjects_of(self, stream: str) -> list[str]:
+        kinds = {
+            self.sessions: ("log", "task", "approval", "part"),
+            self.inboxes: ("inbox",),
+            self.turns: ("turn",),
+            self.journals: ("journal", "passing"),
+            self.registry: ("team", "agent", "parked"),
+            self.index: ("index",),
+            self.set_aside: ("aside",),
+        }
+        return [f"{self.root}.{kind}.>" for kind in kinds[stream]]
+
+    def log(self, key: str) -> str:
+        return f"{self.root}.log.{key}"
+
+    def task(self, task_id: str | None) -> str:
+        return f"{self.root}.task.{_or_all(task_id)}"
+
+    def approval(self, approval_id: str) -> str:
+        return f"{self.root}.approval.{token(approval_id)}"
+
+    def content(self, stream: str, key: str) -> str:
+        """Where a session's content goes: to last with its log, or to expire with its journals."""
+        return f"{self.root}.{'part' if stream == self.sessions else 'passing'}.{key}"
+
+    def inbox(self, key: str) -> str:
+        return f"{self.root}.inbox.{key}"
+
+    def wake_up(self, key: str) -> str:
+        return f"{self.root}.inbox.{key}.wake"
+
+    def turn(self, queue: str, key: str, number: int) -> str:
+        """The last token hides it from workers of format 1, which would set it aside."""
+        return f"{self.root}.turn.{queue}.{key}.{number}.v2"
+
+    def turns_of(self, queue: str = ALL, key: str = "*.*") -> str:
+        return f"{self.root}.turn.{queue}.{key}.>"
+
+    def journal(self, key: str, number: int | str) -> str:
+        return f"{self.root}.journal.{key}.{number}"
+
+    def team(self, name: str | None) -> str:
+        return f"{self.root}.team.{_or_all(name)}"
+
+    def agent(self, queue: str) -> str:
+        return f"{self.root}.agent.{queue}"
+
+    def parked(self, approval_id: str | None) -> str:
+        return f"{self.root}.parked.{_or_all(approval_id)}"
+
+    def session_row(self, key: str) -> str:
+        return f"{self.root}.index.session.{key}"
+
+    def task_row(self, task_id: str) -> str:
+        return f"{self.root}.index.task.{token(task_id)}"
+
+    def index_built(self) -> str:
+        return f"{self.root}.index.built"
+
+    def aside(self, stream: str, key: str) -> str:
+        return f"{self.root}.aside.{stream}.{key}"
+
+    # The rest are core subjects, which store nothing.
+
+    def event(self, key: str, type: str) -> str:
+        """The only public subject."""
+        return f"{self.root}.events.{key}.{type}"
+
+    def feed(self, key: str) -> str:
+        """The server repeats each stored log entry here, and workers add their progress."""
+        return f"{self.root}.feed.{key}"
+
+    def reports(self, key: str, coordinator: str = "") -> str:
+        """Reaches one of the team's coordinators, or the one named."""
+        return f"{self.root}.report.{key.partition('.')[0]}.{coordinator or 'any'}"
+
+    def coordinators(self, team: str) -> str:
+        return f"{self.root}.coordinators.{token(team)}"
+
+    def workers(self) -> str:
+        return f"{self.root}.workers"
+
+    def holder(self, worker: str, verb: str) -> str:
+        return f"{self.root}.holder.{worker}.{verb}"
+
+    def registry_changed(self) -> str:
+        return f"{self.root}.changed"
+
+    @staticmethod
+    def consumer(queue_or_team: str) -> str:
+        """While it exists, the server refuses format 1's consumer of the same subjects, whose name begins `q_`."""
+        return f"v2_{queue_or_team}"
+
+    @staticmethod
+    def wake_up_consumer(team: str) -> str:
+        return f"wake_{token(team)}"
+
+    @staticmethod
+    def key_in(subject: str) -> str:
+        """The key in a log, feed or inbox subject."""
+        return ".".join(subject.split(".")[3:5])
+
+    @staticmethod
+    def turn_in(subject: str) -> tuple[str, int]:
+        """The key and the number in a turn's subject."""
+        team, session, number = subject.split(".")[4:7]
+        return f"{team}.{session}", int(number) if number.isdecimal() else 0
+
+
+def _or_all(text: str | None) -> str:
+    return ALL if text is None else token(text)

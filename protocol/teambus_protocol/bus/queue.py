@@ -1,0 +1,155 @@
+"""Taking messages from a durable queue, and holding each under a lease until it is acknowledged."""
+
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+
+import anyio
+import msgspec
+from anyio.abc import TaskStatus
+from nats.aio.msg import Msg
+
+from teambus_protocol.bus.connection import Bus, status_of
+from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.bus.streams import NANOSECONDS
+from teambus_protocol.schema.codec import TooNew
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.telemetry.logs import log
+
+PRIVATE_QUEUE_SECONDS = 300
+"""How long the queue of an unnamed team outlasts its last process."""
+
+
+class Delivery:
+    """A message under our lease. Until `free_slot`, it also takes up one of the process's slots."""
+
+    def __init__(self, bus: Bus, slots: anyio.CapacityLimiter, message: Stored, receipt: str) -> None:
+        self.message, self.receipt = message, receipt
+        self.renewed = time.monotonic()
+        self._bus, self._slots, self._has_slot = bus, slots, False
+        with contextlib.suppress(anyio.WouldBlock):  # At once if it can, so that the next pull is sized rightly.
+            slots.acquire_on_behalf_of_nowait(self)
+            self._has_slot = True
+
+    async def take_slot(self) -> None:
+        if not self._has_slot:
+            await self._slots.acquire_on_behalf_of(self)
+            self._has_slot = True
+
+    def free_slot(self) -> None:
+        if self._has_slot:
+            self._has_slot = False
+            self._slots.release_on_behalf_of(self)
+
+    async def ack(self) -> None:
+        await self._bus.publish(self.receipt, b"+ACK")
+
+    async def give_back(self, delay: float = 0) -> None:
+        await self._bus.publish(self.receipt, b'-NAK {"delay":%d}' % (delay * NANOSECONDS) if delay else b"-NAK")
+
+    async def renew(self) -> None:
+        self.renewed = time.monotonic()
+        await self._bus.publish(self.receipt, b"+WPI")
+
+
+Handler = Callable[[Delivery], Awaitable[None]]
+
+
+class Queue:
+    """A message whose handler ends without acknowledging it is delivered again when its lease runs out."""
+
+    def __init__(
+        self, store: Store, stream: str, consumer: str, subjects: str, slots: anyio.CapacityLimiter, private: bool
+    ) -> None:
+        self._store, self._bus, self._stream, self._consumer, self._slots = store, store.bus, stream, consumer, slots
+        self._lease = store.bus.settings.lease
+        self._config: Json = {
+            "durable_name": consumer,
+            "filter_subject": subjects,
+            "ack_policy": "explicit",
+            "ack_wait": int(self._lease * NANOSECONDS),
+            "max_ack_pending": -1,
+            "max_waiting": 4096,
+            "inactive_threshold": PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0,
+        }
+        self._held: dict[int, Delivery] = {}
+        self._owed = 0
+        """How many more messages the standing pull may bring. It stays above 0 if that pull is lost."""
+        self._pulling = anyio.CancelScope()
+        self._intake = anyio.CancelScope()
+
+    def stop(self) -> None:
+        """Ends the intake. `run` returns once the messages in hand are dealt with."""
+        self._intake.cancel()
+
+    async def run(self, handle: Handler, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        await self._create()
+        self._bus.on_reconnect.add(lambda: self._pulling.cancel())
+        async with anyio.create_task_group() as renewing:
+            renewing.start_soon(self._renew_leases)
+            async with anyio.create_task_group() as handlers:
+
+                async def receive(message: Msg) -> None:
+                    if delivery := self._accept(message):
+                        handlers.start_soon(self._handle, handle, delivery)
+
+                async with self._bus.subscribed(inbox := self._bus.new_inbox(), receive):
+                    task_status.started()
+                    with self._intake:
+                        await self._pull(inbox)
+            renewing.cancel()
+
+    async def _create(self) -> None:
+        body = {"stream_name": self._stream, "config": self._config}
+        await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+
+    async def _pull(self, inbox: str) -> None:
+        """Keeps one pull standing, sized to the free slots."""
+        # A pull expires before the lease does, or a frozen process would swallow the redelivery of its own work.
+        seconds = self._lease / 2
+        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        while True:
+            async with self._slots:
+                self._owed = max(int(self._slots.available_tokens), 0) + 1
+            with anyio.move_on_after(seconds + 0.5) as self._pulling:
+                request = {"batch": self._owed, "expires": int(seconds * NANOSECONDS)}
+                await self._bus.publish(subject, msgspec.json.encode(request), inbox)
+                await anyio.sleep_forever()
+            if self._owed:  # The consumer may have gone with a server.
+                await anyio.sleep(0.05)
+                await self._create()
+
+    def _accept(self, message: Msg) -> Delivery | None:
+        if not message.reply.startswith("$JS.ACK."):  # The pull has ended: it expired (408), or the consumer moved.
+            self._owed = int(status_of(message) != "408")
+            self._pulling.cancel()
+            return None
+        self._owed = max(self._owed - 1, 0)
+        if not self._owed:
+            self._pulling.cancel()
+        tokens = message.reply.split(".")  # Its longer form also names a domain and an account.
+        stored = Stored(message.subject, int(tokens[5 if len(tokens) == 9 else 7]), message.data)
+        if held := self._held.get(stored.seq):  # After an outage the server may hand us what we already hold.
+            held.receipt = message.reply
+            return None
+        self._held[stored.seq] = delivery = Delivery(self._bus, self._slots, stored, message.reply)
+        return delivery
+
+    async def _handle(self, handle: Handler, delivery: Delivery) -> None:
+        try:
+            await delivery.take_slot()
+            await handle(delivery)
+        except TooNew as error:
+            log().warning("leaving a message for a newer teambus", subject=delivery.message.subject, cause=str(error))
+        except Exception:
+            log().exception("a message could not be handled, and will be tried again", subject=delivery.message.subject)
+        finally:
+            delivery.free_slot()
+            del self._held[delivery.message.seq]
+
+    async def _renew_leases(self) -> None:
+        while True:
+            await anyio.sleep(self._lease / 5)
+            due = time.monotonic() - self._lease / 6
+            for delivery in [held for held in self._held.values() if held.renewed < due]:
+                await delivery.renew()

@@ -1,0 +1,132 @@
+"""What clients put in a session's inbox. A coordinator takes these in the order stored."""
+
+from teambus_protocol.schema.messages import Content, Json, Message, UserMessage, Wire
+from teambus_protocol.schema.teams import Member, Path
+from teambus_protocol.schema.turns import Verdict
+
+
+class TaskRecord(Wire, frozen=True):
+    """Claims a task id. It shares a stream with the session logs, so all news of the task is stored after it."""
+
+    task_id: str
+    team: str
+    session_id: str
+    digest: str
+    preview: str
+    at: float
+
+
+class SessionRef(Wire, frozen=True):
+    """Leads from an approval's id to its session."""
+
+    team: str
+    session_id: str
+    seq: int
+
+
+class Interaction(Wire, frozen=True):
+    """One delegation and its answer."""
+
+    path: Path
+    task_id: str
+    member_id: str
+    agent_name: str
+    request: str
+    content: str
+
+
+class Memory(Wire, frozen=True):
+    """What a session carries from one task to the next, beside its history."""
+
+    stack: tuple[str, ...] = ()
+    """Member ids. The last is the active agent; with none, the team's default is."""
+    context: Json = {}
+    briefs: dict[str, str] = {}
+    """Each leader's shared context, by its team's path."""
+    interactions: tuple[Interaction, ...] = ()
+    calls_by_queue: dict[str, int] = {}
+    banned: bool = False
+
+
+class Past(Memory, frozen=True):
+    history: tuple[Message, ...] = ()
+
+
+class Submit(Wire, frozen=True, tag="submit"):
+    task_id: str
+    record: int
+    """The stream sequence of the task's record."""
+    message: str
+    context: Json = {}
+    params: Json = {}
+    trace: str = ""
+    parts: tuple[Content, ...] = ()
+
+    @property
+    def request(self) -> UserMessage:
+        return UserMessage(self.message, self.parts)
+
+
+class Cancel(Wire, frozen=True, tag="cancel"):
+    task_id: str | None = None
+    """None means whichever task is running."""
+
+
+class Decide(Wire, frozen=True, tag="decide"):
+    approval_id: str
+    verdict: Verdict
+    at: float = 0
+
+
+class Switch(Wire, frozen=True, tag="switch"):
+    agent_name: str
+
+
+class GoBack(Wire, frozen=True, tag="go_back"):
+    pass
+
+
+class Repoint(Wire, frozen=True, tag="repoint"):
+    agent_name: str
+    target: Member
+
+
+class Emit(Wire, frozen=True, tag="emit"):
+    message: str
+
+
+class SetBan(Wire, frozen=True, tag="set_ban"):
+    banned: bool
+
+
+class Begin(Wire, frozen=True, tag="begin"):
+    """Starts a new session with a past."""
+
+    memory: Past
+    shown: tuple[Message, ...] | None = None
+    """What clients may read of that past, if not all of it."""
+    forked: bool = False
+    """It comes from another session, so the policy has already seen its requests."""
+
+
+class Delete(Wire, frozen=True, tag="delete"):
+    idle_since: int | None = None
+    """If set, delete only a session that is idle, and whose log still ends at this sequence."""
+
+
+Action = Submit | Cancel | Decide | Switch | GoBack | Repoint | Emit | SetBan | Begin | Delete
+
+
+class Command(Wire, frozen=True):
+    session_id: str
+    action: Action
+
+    @property
+    def format_needed(self) -> int:
+        return 2 if isinstance(self.action, Submit) and self.action.parts else 1
+
+
+class WakeUp(Wire, frozen=True):
+    """Has a coordinator look at a session again, once this time has come."""
+
+    at: float

@@ -1,0 +1,156 @@
+"""Events: the public view of a session's log."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.results import Failure, Result, Usage
+from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep
+
+
+class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """Something that happened in a session. `type` says which other fields are set; docs/protocol.md lists them."""
+
+    v: int
+    type: str
+    team: str
+    session_id: str
+    task_id: str | None
+    id: str
+    """Unique in the namespace, for a stored event. Empty for one that is only live."""
+    at: float
+    turn: int | None = None
+    agent_name: str | None = None
+    from_agent: str | None = None
+    to_agent: str | None = None
+    content: str | None = None
+    text: str | None = None
+    final: bool | None = None
+    reason: str | None = None
+    model: str | None = None
+    tool: str | None = None
+    call_id: str | None = None
+    arguments: Json | None = None
+    failed: bool | None = None
+    approval_id: str | None = None
+    approved: bool | None = None
+    usage: Usage | None = None
+    seconds: float | None = None
+    count: int | None = None
+    error: Failure | None = None
+    result: Result | None = None
+    truncated: bool | None = None
+
+
+def events_of(seq: int, entry: c.Entry) -> list[Event]:
+    events: list[Event] = []
+    for change in entry.changes:
+        for fields in _describe(change):
+            fields.setdefault("at", entry.at)
+            fields.setdefault("task_id", getattr(change, "task_id", None))
+            events.append(Event(v=1, team=entry.team, session_id=entry.session_id, id=f"{seq}.{len(events)}", **fields))
+    return events
+
+
+def _describe(change: c.Change) -> Iterator[Json]:
+    def shown(text: str) -> str | None:
+        return None if getattr(change, "guarded", False) else text
+
+    match change:
+        case c.TurnOpened(turn=turn):
+            yield {"type": "turn_started", "agent_name": turn.agent_name, "turn": turn.number}
+        case c.TurnEnded(agent_name=name, number=number):
+            if change.recoveries:
+                yield {"type": "recovery", "agent_name": name, "turn": number, "count": change.recoveries}
+            for fields in _describe_steps(change.steps, change.guarded):
+                yield fields | {"agent_name": name, "turn": number}
+            yield {"type": "turn_finished", "agent_name": name, "turn": number}
+        case c.TransferMade():
+            yield {"type": "transfer", "from_agent": change.from_agent, "to_agent": change.to_agent}
+        case c.TaskAccepted(task):
+            said: Json = {"truncated": True} if task.parts else {"content": task.message}
+            yield {"type": "task_accepted", "task_id": task.task_id, **said}
+        case c.TaskStarted():
+            yield {"type": "task_started"}
+        case c.TaskFinished(result):
+            yield {
+                "type": "task_finished",
+                "task_id": result.task_id,
+                "agent_name": result.agent_name,
+                "result": result,
+            }
+        case c.ThreadOpened(assignment=work) if work.part != "reasoner":
+            yield {
+                "type": "delegation",
+                "from_agent": change.from_agent,
+                "to_agent": work.label,
+                "content": shown(work.request),
+            }
+        case c.MemberReturned(response=response):
+            content = shown(response.content)
+            yield {
+                "type": "member_response",
+                "agent_name": response.agent_name,
+                "content": content,
+                "error": response.error,
+            }
+        case c.Reasoned():
+            yield {"type": "reasoning", "agent_name": change.agent_name, "content": shown(change.content)}
+        case c.WaitBegan(wait=c.Wait(approval=approval)):
+            yield dict(type="approval_requested", **_about(approval), arguments=approval.arguments)
+        case c.WaitEnded(wait=c.Wait(approval=approval), verdict=verdict):
+            yield dict(type="approval_decided", **_about(approval), approved=verdict.approved, reason=verdict.reason)
+        case c.AgentChanged():
+            yield {
+                "type": "agent_changed",
+                "from_agent": change.from_agent,
+                "to_agent": change.to_agent,
+                "reason": change.reason,
+            }
+        case c.AgentRepointed():
+            yield {"type": "agent_ref_changed", "from_agent": change.agent_name, "to_agent": change.target.name}
+        case c.Emitted():
+            yield {"type": "emit", "agent_name": change.agent_name, "content": change.content}
+        case c.OutputCancelled():
+            yield {"type": "output_cancelled"}
+        case c.BanSet(banned):
+            yield {"type": "ban" if banned else "unban"}
+        case c.SessionBegun():
+            yield {"type": "session_begun"}
+        case c.SessionDeleted():
+            yield {"type": "session_deleted"}
+
+
+def _about(approval: c.Approval) -> Json:
+    return {"approval_id": approval.id, "agent_name": approval.agent_name, "tool": approval.tool}
+
+
+def _describe_steps(steps: tuple[Step, ...], guarded: bool) -> Iterator[Json]:
+    arguments: dict[str, Json] = {}
+    for step in steps:
+        fields: Json = {"at": step.started, "seconds": step.seconds}
+        if not guarded:
+            fields["content"] = step.message.content
+        match step:
+            case ModelStep(message):
+                arguments.update((call.id, call.arguments) for call in message.calls if not guarded)
+                yield {
+                    "type": "model_call",
+                    "model": message.model,
+                    "usage": step.usage,
+                    "reason": step.rejected,
+                    **fields,
+                }
+            case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what it brings about.
+                yield {
+                    "type": "tool_call",
+                    "tool": message.name,
+                    "call_id": message.call_id,
+                    "arguments": arguments.get(message.call_id),
+                    "failed": message.error,
+                    **fields,
+                }
+            case FunctionStep():
+                yield {"type": "function_call", "failed": step.error is not None, **fields}

@@ -1,0 +1,119 @@
+"""The limits on a task, and the checks that refuse input past them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import msgspec
+
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.messages import Json
+
+MAX_BODY_BYTES = 16 * 1024 * 1024
+MAX_ID_CHARS = 256
+MAX_NESTING = 100
+
+
+class Limits(msgspec.Struct, frozen=True):
+    """What one task may use, counted over the whole tree of teams."""
+
+    transfers: int = 25
+    """Transfers and delegations."""
+    model_calls: int = 100
+    deadline: float = 3600
+    """Seconds from the task's start, not counting waits for approval."""
+    attempts: int = 5
+    """Attempts at a step that keeps killing its process."""
+    history: int = 400
+    """Messages of earlier tasks that agents are sent. The session's log keeps them all."""
+    repeats: int | None = 5
+    """Identical calls with identical results, in a row, before the model must answer without tools."""
+
+    def __post_init__(self) -> None:
+        for name, least in (("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0)):
+            check_count(f"Limits.{name}", getattr(self, name), least)
+        check_seconds("Limits.deadline", self.deadline)
+        if self.repeats is not None:
+            check_count("Limits.repeats", self.repeats)
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if not isinstance(value, int) or isinstance(value, bool) or value < least:
+        raise InvalidInput(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_seconds(what: str, value: object) -> None:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value <= 10 * 365 * 86400:
+        raise InvalidInput(f"{what} must be a positive number of seconds, ten years at most, not {value!r}.")
+
+
+def check_flag(what: str, value: object) -> None:
+    if not isinstance(value, bool):
+        raise InvalidInput(f"{what} must be True or False, not {value!r}.")
+
+
+def check_id(what: str, value: object) -> str:
+    if not isinstance(value, str) or not 1 <= len(value) <= MAX_ID_CHARS:
+        found = f"{len(value)} characters" if isinstance(value, str) else type(value).__name__
+        raise InvalidInput(f"The {what} must be text of 1 to {MAX_ID_CHARS} characters, not {found}.")
+    _encoded(what, value)
+    return value
+
+
+def check_examples(owner: str, examples: object) -> tuple[str, ...]:
+    if isinstance(examples, Iterable) and not isinstance(examples, str | Mapping):
+        found = tuple(examples)
+        if all(isinstance(example, str) and example.strip() for example in found):
+            check_size(f"list of examples of {owner!r}", len(_encoded("example", "".join(found))))
+            return found
+    raise InvalidInput(f'The examples of {owner!r} must be a list of requests as text: examples=["Where is it?"].')
+
+
+def check_message(message: object) -> str:
+    if not isinstance(message, str):
+        raise InvalidInput(f"The message must be text, not {type(message).__name__}.")
+    if not message or message.isspace():
+        raise InvalidInput("The message is empty. Give the text to send.")
+    check_size("message", len(_encoded("message", message)))
+    return message
+
+
+def check_size(what: str, size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        raise InvalidInput(
+            f"The {what} is {size:,} bytes and the limit is 16 MiB. Put the data in a file and pass its path."
+        )
+
+
+def check_json(what: str, value: object) -> Json:
+    """A copy of `value`, which must be a JSON object within the limits."""
+    if not isinstance(value, dict):
+        raise InvalidInput(f"The {what} must be a dict, not {type(value).__name__}.")
+    check_plain(what, value)
+    try:
+        encoded = msgspec.json.encode(value)
+        check_size(what, len(encoded))
+        return msgspec.json.decode(encoded, type=Json)
+    except (UnicodeError, msgspec.MsgspecError) as error:
+        raise InvalidInput(f"The {what} cannot be stored as JSON: {error}.") from None
+
+
+def check_plain(what: str, value: Any, depth: int = 1) -> None:
+    """Refuses what would not come back from JSON as it went in."""
+    if isinstance(value, dict | list | tuple):
+        if depth > MAX_NESTING:
+            raise InvalidInput(f"The {what} is nested more than {MAX_NESTING} deep. Flatten it.")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise InvalidInput(f"The {what} has a key that is not text. JSON keys must be strings.")
+        for item in value.values() if isinstance(value, dict) else value:
+            check_plain(what, item, depth + 1)
+    elif not (value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
+        found = repr(value) if isinstance(value, float) else f"a {type(value).__name__}"
+        raise InvalidInput(f"The {what} holds {found}, which is not JSON. Convert it to text, a list or a dict.")
+
+
+def _encoded(what: str, text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError as error:
+        raise InvalidInput(f"The {what} is not valid Unicode at character {error.start}. Send UTF-8 text.") from None

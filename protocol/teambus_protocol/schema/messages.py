@@ -1,0 +1,104 @@
+"""A conversation, in a form that belongs to no model provider, and the references that stand for stored parts of it."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from teambus_protocol.schema.text import cut
+
+Json = dict[str, Any]
+MAX_SHOWN_CHARS = 32_000
+
+
+class Wire(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The base of what is sent or stored. New fields need defaults, so that stored data still opens."""
+
+
+class Content(Wire, frozen=True):
+    """Names bytes that are stored once, in chunks."""
+
+    stream: str
+    seqs: tuple[int, ...]
+    size: int = 0
+    media_type: str = "text/plain"
+
+
+class Excerpt(Wire, frozen=True, array_like=True):
+    """Names messages where they are stored: a slice of those in one change of one entry of the session's log."""
+
+    seq: int
+    change: int
+    start: int
+    stop: int
+    shortened: bool = False
+    """They are to be cut to the length that a model is shown."""
+
+    def of(self, stored: "tuple[Message, ...]") -> "tuple[Message, ...]":
+        named = stored[self.start : self.stop]
+        return tuple(replace(m, content=cut(m.content, MAX_SHOWN_CHARS)) for m in named) if self.shortened else named
+
+
+class ToolSpec(Wire, frozen=True):
+    """A tool as a model sees it."""
+
+    name: str
+    description: str
+    parameters: Json
+
+
+class ToolCall(Wire, frozen=True):
+    id: str
+    """Always minted by us (`ids.new_call_id`): providers leave theirs empty, or reuse them."""
+    name: str
+    arguments: Json = {}
+    malformed: str | None = None
+    """The model's own text, when that was no JSON object. `arguments` is then empty."""
+    extra: Json = {}
+    implied: bool = False
+    """teambus made this call on a model's behalf, from a choice that the model gave as text."""
+
+
+class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
+    role: ClassVar[str] = "user"
+    content: str
+    parts: tuple[Content, ...] = ()
+    """What follows `content`, and is stored apart. Text is read in before a model or a client sees the message."""
+
+
+class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
+    role: ClassVar[str] = "assistant"
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    agent_name: str = ""
+    model: str = ""
+    extra: Json = {}
+    """Fields that the provider wants back. These and the calls' `extra` are replayed to `model` alone."""
+
+
+class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
+    role: ClassVar[str] = "tool"
+    call_id: str
+    name: str
+    content: str
+    error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolMessage
+
+
+def unanswered(messages: Sequence[Message]) -> list[ToolCall]:
+    """The calls of the last reply that have no result yet."""
+    answered = set()
+    for message in reversed(messages):
+        if not isinstance(message, ToolMessage):
+            calls = message.calls if isinstance(message, AssistantMessage) else ()
+            return [call for call in calls if call.id not in answered]
+        answered.add(message.call_id)
+    return []
+
+
+def current_request(messages: Sequence[Message]) -> str:
+    """The last thing that the user, or a leader, asked for."""
+    return next((message.content for message in reversed(messages) if isinstance(message, UserMessage)), "")

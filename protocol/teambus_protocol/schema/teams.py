@@ -1,0 +1,128 @@
+"""Teams and agents as data: all that a coordinator or a client knows of them."""
+
+from msgspec import Struct
+
+from teambus_protocol.schema.errors import NotFound
+from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.limits import Limits
+from teambus_protocol.schema.messages import Json, Wire
+
+LEADER = "leader"
+Path = tuple[str, ...]
+"""The member ids that lead from the top team down to a team nested in it."""
+
+
+class AgentInfo(Struct, frozen=True, kw_only=True):
+    """What an agent tells the bus about itself."""
+
+    name: str
+    service_id: str = ""
+    role: str = ""
+    instructions: str = ""
+    model: str = ""
+    tools: list[str] = []
+    tool_descriptions: dict[str, str] = {}
+    replicas: int = 0
+    examples: list[str] = []
+
+
+class Member(Wire, frozen=True):
+    name: str
+    id: str
+    queue: str = ""
+    """Where its turns go. A team has none."""
+    role: str = ""
+    tools: dict[str, str] = {}
+    service_id: str | None = None
+    """Set for an agent that is served to the whole bus."""
+    team: "TeamSpec | None" = None
+    examples: tuple[str, ...] = ()
+    """Requests that this member should get."""
+    code: str = ""
+    """A digest of a local agent's definition."""
+
+    def all_examples(self) -> tuple[str, ...]:
+        """A team that has none of its own stands for its members'."""
+        inner = self.team.members if self.team else ()
+        return self.examples or tuple(example for member in inner for example in member.all_examples())
+
+    def all_tools(self) -> dict[str, str]:
+        agents = self.team.agents() if self.team else [self]
+        return {name: about for agent in agents for name, about in agent.tools.items()}
+
+
+class PolicySpec(Wire, frozen=True):
+    ban_message: str = "This message is not allowed."
+    checks_input: bool = False
+    checks_output: bool = False
+    auto_ban: bool = False
+
+
+class Sharing(Wire, frozen=True):
+    """What a leader and its members are told of each other."""
+
+    brief: bool = False
+    interactions: bool = False
+    information_tool: bool = False
+    member_tools: bool = True
+
+
+class Reasoning(Wire, frozen=True):
+    member: Member
+    min_steps: int
+    max_steps: int
+
+
+class TeamSpec(Wire, frozen=True):
+    name: str
+    kind: str
+    members: tuple[Member, ...]
+    """The first is the default agent: the triage agent, or the leader."""
+    former: tuple[Member, ...] = ()
+    """Removed members, which finish the work that they were given."""
+    guests: tuple[str, ...] = ()
+    """Queues of the agents that the team's script serves for single sessions."""
+    workers_stay: bool = False
+    strict_routing: bool = False
+    sharing: Sharing = Sharing()
+    reasoning: Reasoning | None = None
+    member_timeout: float | None = None
+    output_schema: Json | None = None
+    policy: PolicySpec = PolicySpec()
+    limits: Limits = Limits()
+    private: bool = False
+    relays: bool = False
+    """A worker's answer is final, and the next task starts at triage."""
+    has_leader: bool = False
+    """The first member is the team's own, and cannot do without the others."""
+
+    @property
+    def default(self) -> Member:
+        return self.members[0]
+
+    def member(self, id: str) -> Member | None:
+        return next((member for member in self.members if member.id == id), None)
+
+    def anyone(self, id: str) -> Member | None:
+        """A member, present or former."""
+        return next((member for member in self.members + self.former if member.id == id), None)
+
+    def named(self, name: str) -> Member:
+        found = self.member(agent_id(name)) or next((m for m in self.members if m.service_id == name), None)
+        if found is None:
+            names = ", ".join(member.name for member in self.members)
+            raise NotFound(f"The team {self.name!r} has no member {name!r}. Its members are: {names}.")
+        return found
+
+    def at(self, path: Path) -> "TeamSpec | None":
+        if not path:
+            return self
+        member = self.anyone(path[0])
+        return member.team.at(path[1:]) if member and member.team else None
+
+    def agents(self) -> list[Member]:
+        """Every agent in the tree."""
+        found = [self.reasoning.member] if self.reasoning else []
+        for member in self.members:
+            found += member.team.agents() if member.team else [member]
+        return found

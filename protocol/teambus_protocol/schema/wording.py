@@ -1,0 +1,33 @@
+"""What models are told by both the worker and the coordinator, so that they are told it in the same words."""
+
+import msgspec
+
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.text import cut
+
+OUTPUT_RETRIES = 2
+NOT_TRANSFERRED = "This transfer was not made:"
+
+
+def transferred(name: str) -> str:
+    return f"Transferred to {name}."
+
+
+def forwarded(name: str) -> str:
+    return f"Forwarded to {name}, who answered the user."
+
+
+def not_transferred(why: str) -> str:
+    return f"{NOT_TRANSFERRED} {why}."
+
+
+def answer_format(schema: Json) -> str:
+    return f"Give your final answer as JSON alone, following this schema:\n{msgspec.json.encode(schema).decode()}"
+
+
+def wrong_format(problem: str) -> str:
+    return f"Your answer does not follow the schema: {cut(problem, 2000)}\nAnswer again, with the JSON alone."
+
+
+def never_well_formed(name: str, problem: str) -> str:
+    return f"{name} gave no answer of the output type in {OUTPUT_RETRIES + 1} tries. {cut(problem, 2000)}"

@@ -1,0 +1,57 @@
+"""Content that is too large for one message. It is stored once, under its session, and named by reference."""
+
+from typing import Any
+
+from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.codec import Damaged
+from teambus_protocol.schema.messages import Content, UserMessage
+from teambus_protocol.telemetry.logs import log
+
+HEADROOM = 2048
+"""nats-py leaves headers out of its size check, and the server hangs up on a message that they push over."""
+
+
+def fits(store: Store, data: bytes) -> bool:
+    return len(data) <= store.bus.max_payload - HEADROOM
+
+
+async def put(store: Store, key: str, data: bytes, *, lasting: bool) -> Content:
+    """It lasts as long as the session `key`, or only as long as a journal."""
+    stream = store.names.sessions if lasting else store.names.journals
+    subject, size = store.names.content(stream, key), (store.bus.max_payload - HEADROOM) * 3 // 4  # Read as base64.
+    seqs = [await store.append(subject, data[start : start + size]) for start in range(0, len(data), size)]
+    return Content(stream, tuple(seqs), len(data))
+
+
+async def get(store: Store, content: Content) -> bytes:
+    if content.stream not in (store.names.sessions, store.names.journals):
+        raise Damaged("The message names content that is not ours.")
+    chunks = [await store.get(content.stream, seq) for seq in content.seqs]
+    if None in chunks:
+        raise Damaged("A part of the message has expired or was deleted.")
+    return b"".join(chunk.data for chunk in chunks if chunk)
+
+
+async def text_of(store: Store, message: UserMessage) -> str:
+    return "".join([message.content, *[(await get(store, part)).decode() for part in message.parts]])
+
+
+async def pack(store: Store, body: object, key: str, *, lasting: bool = False) -> bytes:
+    """Encodes a body of any size."""
+    data = codec.encode(body)
+    return data if fits(store, data) else codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
+
+
+async def unpack(store: Store, data: bytes, kind: Any) -> Any:
+    envelope = codec.open_envelope(data, kind)
+    if envelope.body is not None:
+        return envelope.body
+    return codec.decode(await get(store, envelope.parts) if envelope.parts else data, kind)
+
+
+async def set_aside(store: Store, stream: str, key: str, message: Stored, error: Damaged) -> None:
+    """Keeps a damaged message where an operator can look at it, so that its queue can move on."""
+    seq = await store.append(store.names.aside(stream, key), message.data)
+    kept = f"{store.names.set_aside} #{seq}"
+    log().error("set aside a message that cannot be read", subject=message.subject, kept_in=kept, error=str(error))

@@ -1,0 +1,84 @@
+"""The index that listings read. Each row sums up a log as of one entry, so it can be checked, and made again.
+
+- Tasks are in the order of their records. One that has ended has a row with its status.
+- Each session has a row, which moves to the end of the stream whenever it is written.
+- Each open wait has a marker that leads to its session. Any other filter can be such a family of markers.
+"""
+
+from typing import Literal
+
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import Approval, Entry, TaskFinished
+from teambus_protocol.schema.commands import SessionRef
+from teambus_protocol.schema.messages import Wire
+from teambus_protocol.schema.results import Status
+from teambus_protocol.storage.content import pack, unpack
+
+
+class TaskRow(Wire, frozen=True):
+    status: Status
+    seq: int
+
+
+class SessionRow(Wire, frozen=True, kw_only=True):
+    team: str
+    session_id: str
+    seq: int
+    at: float
+    status: Literal["idle", "running", "awaiting_approval", "absent"]
+    agent_id: str = ""
+    banned: bool = False
+    approvals: tuple[Approval, ...] = ()
+
+
+class Index:
+    def __init__(self, store: Store) -> None:
+        self._store, self._names = store, store.names
+
+    async def is_built(self) -> bool:
+        return await self._store.last(self._names.index, self._names.index_built()) is not None
+
+    async def mark_built(self) -> None:
+        await self._store.append(self._names.index_built(), b"")
+
+    async def final_status(self, task_id: str, record: int) -> Status | None:
+        stored = await self._store.last(self._names.index, self._names.task_row(task_id))
+        row = stored and codec.decode(stored.data, TaskRow)
+        return row.status if row and row.seq > record else None  # An older one is of a deleted task with this id.
+
+    async def put_tasks(self, seq: int, entry: Entry) -> None:
+        for change in entry.changes:
+            if isinstance(change, TaskFinished):
+                row = TaskRow(change.result.status, seq)
+                await self._store.append(self._names.task_row(change.result.task_id), codec.encode(row))
+
+    async def session(self, key: str) -> tuple[int, SessionRow | None]:
+        """The row, and its place in the index."""
+        stored = await self._store.last(self._names.index, self._names.session_row(key))
+        return (stored.seq, await unpack(self._store, stored.data, SessionRow)) if stored else (0, None)
+
+    async def put_session(self, key: str, row: SessionRow, place: int = 0) -> int:
+        """Never replaces a later row, so a stale writer cannot undo a deletion. `place` is where we last saw it."""
+        data = await pack(self._store, row, key, lasting=True)
+        while True:
+            try:
+                return await self._store.append_after(self._names.index, self._names.session_row(key), data, place)
+            except Conflict:
+                place, stored = await self.session(key)
+                if stored and stored.seq >= row.seq:
+                    return place
+
+    async def put_wait(self, wait_id: str, session: SessionRef) -> None:
+        """The pointer outlasts the wait, so that a second decision is told of the first."""
+        await self._store.append(self._names.approval(wait_id), codec.encode(session))
+        await self._store.append(self._names.parked(wait_id), codec.encode(session))
+
+    async def end_wait(self, wait_id: str) -> None:
+        await self._store.purge(self._names.registry, self._names.parked(wait_id))
+
+    async def waiting_sessions(self) -> set[tuple[str, str]]:
+        """Each as its team and its id."""
+        markers = self._store.scan(self._names.registry, self._names.parked(None))
+        refs = [codec.decode(marker.data, SessionRef) async for marker in markers]
+        return {(ref.team, ref.session_id) for ref in refs}

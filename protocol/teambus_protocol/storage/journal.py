@@ -1,0 +1,115 @@
+"""A turn's journal: who claimed it, and each step that was finished. It is also the turn's fence.
+
+Workers append with compare-and-set, so any later record, a successor's claim or a coordinator's close, makes the
+holder's next append fail. A journal is never deleted, because an empty subject would accept a first claim again; it
+expires after its turn's deadline.
+"""
+
+import itertools
+import time
+
+import anyio
+
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.codec import Damaged
+from teambus_protocol.schema.messages import Wire
+from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep
+from teambus_protocol.storage.content import pack, unpack
+
+
+class Claimed(Wire, frozen=True, tag="claimed"):
+    worker: str
+    message: int
+    """The turn's sequence in its queue. Any other message for this turn is a spare copy."""
+    alone: bool = False
+    number: int = 0
+    """Among its worker's claims. A write is known by its bytes, and a worker may claim one turn twice."""
+
+
+class Released(Wire, frozen=True, tag="released"):
+    """The holder stopped between two steps, with nothing under way."""
+
+    worker: str
+
+
+class Closed(Wire, frozen=True, tag="closed"):
+    pass
+
+
+Record = Claimed | Released | Closed | ModelStep | ToolStep | FunctionStep
+
+_claim_numbers = itertools.count(1)
+
+
+class Journal:
+    def __init__(self, store: Store, key: str, number: int) -> None:
+        self._store, self._key = store, key
+        self._subject = store.names.journal(key, number)
+        self._seq = 0
+        self._appending = anyio.Lock(fast_acquire=True)
+        self.steps: list[Step] = []
+        self.claims: list[Claimed] = []
+        self.holder: Claimed | None = None
+        """The last claim, unless it was released."""
+        self.interrupted = False
+        """The last claim took over from a holder that never let go."""
+        self.closed = False
+        self.unreleased = 0
+        """How many holders never let go."""
+        self.unreleased_since_progress = 0
+        """Progress is a tool that ran to its end."""
+
+    async def claim(self, message: int, *, alone: bool) -> None:
+        """Raises `Conflict` unless we have read all that the journal holds."""
+        await self.append(Claimed(self._store.bus.instance, message, alone, next(_claim_numbers)))
+
+    async def append(self, record: Record) -> None:
+        """Raises `Conflict` when we are fenced."""
+        data = await pack(self._store, record, self._key)
+        async with self._appending:
+            stream, sent = self._store.names.journals, time.monotonic()
+            self._seq = await self._store.append_after(stream, self._subject, data, self._seq)
+            self._note(record)
+            # If we were frozen or cut off while the reply was on its way, the turn may be someone else's by now.
+            late = time.monotonic() - sent > self._store.bus.settings.lease / 2
+            if late and await self._store.next(stream, self._subject, self._seq):
+                raise Conflict
+
+    async def read(self) -> None:
+        async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):
+            try:
+                self._note(await unpack(self._store, stored.data, Record))
+            except Damaged:  # With a step missing, nothing after it can safely be continued.
+                self._note(Closed())
+            self._seq = stored.seq
+
+    async def close(self) -> None:
+        """Fences every worker, present and future, and leaves `steps` complete."""
+        await self.read()
+        while not self.closed:
+            try:
+                await self.append(Closed())
+            except Conflict:
+                await self.read()
+
+    async def erase(self) -> None:
+        """Leaves only the fence of a turn that has ended."""
+        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
+
+    def _note(self, record: Record) -> None:
+        if isinstance(record, Claimed):
+            self.claims.append(record)
+            self.holder, self.interrupted = record, self.holder is not None
+            self.unreleased += 1
+            self.unreleased_since_progress += 1
+        elif isinstance(record, Released):
+            self.holder = None
+            self.unreleased -= 1
+            self.unreleased_since_progress -= 1
+        elif isinstance(record, Closed):
+            self.closed = True
+        else:
+            self.steps.append(record)
+            if isinstance(record, ToolStep) and not record.interrupted:
+                self.unreleased_since_progress = 1

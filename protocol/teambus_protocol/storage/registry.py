@@ -1,0 +1,160 @@
+"""The stored definitions of teams and agents."""
+
+import time
+from collections.abc import Callable
+
+import anyio
+from msgspec.structs import replace
+
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, TeamUnavailable
+from teambus_protocol.schema.ids import agent_id, service_queue
+from teambus_protocol.schema.messages import Wire
+from teambus_protocol.schema.teams import AgentInfo, Member, TeamSpec
+from teambus_protocol.storage.content import pack, unpack
+
+FETCH_SECONDS = 3.0
+
+
+class Roster(Wire, frozen=True):
+    """A team as its code defines it, and what has been changed live since."""
+
+    defined: TeamSpec
+    added: tuple[Member, ...] = ()
+    removed: tuple[Member, ...] = ()
+    guests: tuple[str, ...] = ()
+    started: float = 0
+    format: int = 1
+    """The newest format that its coordinator reads."""
+
+    def current(self) -> TeamSpec:
+        members = {member.id: member for member in self.defined.members + self.added}
+        gone = {member.id for member in self.removed}
+        present = tuple(member for member in members.values() if member.id not in gone)
+        return replace(self.defined, members=present, former=self.removed, guests=self.guests)
+
+    def adding(self, member: Member) -> "Roster":
+        if member.id == self.defined.default.id and member.queue != self.defined.default.queue:
+            raise InvalidInput(f"{member.name!r} is the name of the team's default agent. Give the newcomer another.")
+        return replace(self, added=(*_without(self.added, member), member), removed=_without(self.removed, member))
+
+    def restoring(self, member: Member) -> "Roster":
+        return replace(self, removed=_without(self.removed, member))
+
+    def removing(self, member: Member) -> "Roster":
+        team = self.current()
+        if member.id == team.default.id:
+            raise InvalidInput(f"{member.name!r} cannot be removed: every session of {team.name!r} falls back to it.")
+        if team.has_leader and len(team.members) == 2:
+            raise InvalidInput(f"{member.name!r} is the last member of {team.name!r}. Add another before removing it.")
+        return replace(self, added=_without(self.added, member), removed=(*_without(self.removed, member), member))
+
+
+def _without(members: tuple[Member, ...], member: Member) -> tuple[Member, ...]:
+    """A remote agent is the same member under whichever name it was known by."""
+    return tuple(m for m in members if m.id != member.id and not (member.queue and m.queue == member.queue))
+
+
+class Registry:
+    def __init__(self, store: Store) -> None:
+        self._store, self._names = store, store.names
+
+    async def roster(self, name: str) -> Roster:
+        """The team, with what its workers have said of themselves since it was defined."""
+        stored = await self._store.last(self._names.registry, self._names.team(name))
+        if stored is None:
+            known = ", ".join(
+                sorted([roster.defined.name for roster in await self.rosters() if not roster.defined.private])
+            )
+            remedy = f"Its teams are: {known}." if known else "It has no teams yet: start one with `teambus up APP`."
+            raise TeamUnavailable(f"The bus knows no team {name!r}. {remedy}")
+        return await self._informed(await unpack(self._store, stored.data, Roster))
+
+    async def team(self, name: str) -> TeamSpec:
+        return (await self.roster(name)).current()
+
+    async def rosters(self) -> list[Roster]:
+        scan = self._store.scan(self._names.registry, self._names.team(None))
+        return [await unpack(self._store, stored.data, Roster) async for stored in scan]
+
+    async def change(self, name: str, change: Callable[[Roster | None], Roster]) -> Roster:
+        subject = self._names.team(name)
+        while True:
+            stored = await self._store.last(self._names.registry, subject)
+            before = await self._informed(await unpack(self._store, stored.data, Roster)) if stored else None
+            after = change(before)
+            data = await pack(self._store, after, "registry.teams", lasting=True)
+            try:
+                await self._store.append_after(self._names.registry, subject, data, stored.seq if stored else 0)
+            except Conflict:
+                continue
+            await self._store.bus.publish(self._names.registry_changed())
+            return after
+
+    async def amend(self, name: str, change: Callable[[Roster], Roster]) -> Roster:
+        known = await self.roster(name)
+        return await self.change(name, lambda latest: change(latest or known))
+
+    async def agent(self, queue: str) -> AgentInfo | None:
+        """What the queue's worker said when it last started."""
+        stored = await self._store.last(self._names.registry, self._names.agent(queue))
+        return await unpack(self._store, stored.data, AgentInfo) if stored else None
+
+    async def announce(self, queue: str, info: AgentInfo) -> None:
+        if info != await self.agent(queue):
+            await self._store.append(
+                self._names.agent(queue), await pack(self._store, info, "registry.agents", lasting=True)
+            )
+            await self._store.bus.publish(self._names.registry_changed())
+
+    async def _informed(self, roster: Roster) -> Roster:
+        return replace(
+            roster,
+            defined=await self._inform_team(roster.defined),
+            added=await self._inform(roster.added),
+            removed=await self._inform(roster.removed),
+        )
+
+    async def _inform_team(self, team: TeamSpec) -> TeamSpec:
+        return replace(team, members=await self._inform(team.members))
+
+    async def _inform(self, members: tuple[Member, ...]) -> tuple[Member, ...]:
+        informed, taken = [], {member.id for member in members}
+        for member in members:
+            if member.team:
+                member = replace(member, team=await self._inform_team(member.team))
+            elif info := await self.agent(member.queue):
+                member = replace(member, tools=info.tool_descriptions)
+                if member.service_id:
+                    member = replace(member, role=describe(info), examples=tuple(info.examples))
+                    if agent_id(info.name) == member.id or agent_id(info.name) not in taken:
+                        member = replace(member, name=info.name, id=agent_id(info.name))
+                        taken.add(member.id)
+            informed.append(member)
+        return tuple(informed)
+
+
+def describe(info: AgentInfo) -> str:
+    """What colleagues are told of an agent: its role, or failing that how its instructions begin."""
+    return info.role or " ".join(info.instructions.split())[:200]
+
+
+async def agent_info(store: Store, queue: str) -> AgentInfo | None:
+    """The stored description of a queue's agent, with the number of its live replicas."""
+    replicas = sum(queue in worker.queues for worker in await presence.workers(store.bus))
+    info = await Registry(store).agent(queue)
+    return info and replace(info, replicas=replicas)
+
+
+async def fetch_info(store: Store, service_id: str) -> AgentInfo:
+    """Waits a moment for a worker that is still starting."""
+    give_up = time.monotonic() + FETCH_SECONDS
+    while not ((info := await agent_info(store, service_queue(service_id))) and info.replicas):
+        if time.monotonic() > give_up:
+            raise AgentUnavailable(
+                f"No worker serves {service_id!r} on this bus. Start one with `teambus worker FILE.py:AGENT`; "
+                "`teambus agents` lists those that are up."
+            )
+        await anyio.sleep(0.1)
+    return info

@@ -1,0 +1,118 @@
+"""The teams that the web tests serve. A test holds their work back with files in the folder that they run in."""
+
+import json
+import re
+from pathlib import Path
+
+import anyio
+
+from teambus import Agent, Policy, SwarmCenterTeam, SwarmTeam, Team, ToolContext, tool
+from teambus.testing import ScriptedModel, call
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.messages import current_request
+
+
+async def held(name):
+    """Waits for as long as the file `name.hold` exists, and says so with `name.reached`."""
+    while Path(f"{name}.hold").exists():
+        Path(f"{name}.reached").touch()
+        await anyio.sleep(0.01)
+
+
+@tool(idempotent=True)
+async def order_status(order_id: int) -> str:
+    """Look up where an order is."""
+    await held(f"order-{order_id}")
+    return f"Order {order_id} left the warehouse on Monday."
+
+
+@tool(approval=True)
+def refund(order_id: int, amount: float) -> str:
+    """Pay money back."""
+    return f"Refunded {amount:.2f} for order {order_id}."
+
+
+def route(request):
+    if request.messages[-1].role == "user":
+        return call("transfer_to_refunds" if "refund" in request.messages[-1].content else "transfer_to_orders")
+    return next(said.content for said in reversed(request.messages) if said.role == "assistant" and said.content)
+
+
+def using(name, **arguments):
+    def reply(request):
+        if (last := request.messages[-1]).name == name:
+            return last.content
+        return call(name, order_id=int(re.search(r"\d+", current_request(request.messages))[0]), **arguments)
+
+    return ScriptedModel(reply)
+
+
+support = SwarmCenterTeam(
+    name="support",
+    triage=Agent("triage", model=ScriptedModel(route)),
+    agents=[
+        Agent("orders", role="Tracks orders", model=using("order_status"), tools=[order_status]),
+        Agent("refunds", role="Pays money back", model=using("refund", amount=20), tools=[refund]),
+    ],
+)
+
+
+def note(text: str, ctx: ToolContext) -> str:
+    """Take a note."""
+    with Path("notes").open("a") as file:
+        print(ctx.task_id, file=file)
+    return text
+
+
+def echo_reply(request):
+    message, last = current_request(request.messages), request.messages[-1]
+    if message == "mirror":
+        return json.dumps({"said": [[said.role, said.content] for said in request.messages], "params": request.params})
+    if message.startswith("note") and last.role == "user":
+        return ["Let me note that.", call("note", text=message)]
+    if message == "note and fail":
+        raise ModelError("It is out of credit.")
+    return f"You said: {message}"
+
+
+class Drafting(ScriptedModel):
+    """For `draft NAME`, writes a start that it later retracts, and holds before and after the retraction."""
+
+    async def complete(self, request, text):
+        word, _, name = current_request(request.messages).partition(" ")
+        if word == "draft":
+            await held(f"{name}-start")
+            text.write("A false start")
+            await held(name)
+            text.reset()
+            text.write("A better start")
+            await held(f"{name}-again")
+            text.reset()
+        return await super().complete(request, text)
+
+
+echo = SwarmTeam([Agent("parrot", model=Drafting(echo_reply), tools=[note])], name="echo")
+
+guarded = SwarmTeam(
+    [Agent("censor", model=ScriptedModel(echo_reply), tools=[note])],
+    name="guarded",
+    policy=Policy(lambda text: "forbidden" not in text, lambda text: "secret" not in text, ban_message="Not here."),
+)
+
+
+def leading(name, **arguments):
+    return ScriptedModel(lambda request: call(name, **arguments) if request.messages[-1].role == "user" else "Written.")
+
+
+research = Team(
+    [Agent(name, model=ScriptedModel(lambda _: "Found it.")) for name in ("papers", "news")],
+    name="research",
+    mode="collaborate",
+    model=leading("run_member_agents", task_description="Find sources."),
+)
+ODD_NAME = "<b>news/room</b> ?#&%2F .."
+newsroom = Team(
+    [research, Agent("<img src=x>", model=ScriptedModel(["Hello."]))],
+    name=ODD_NAME,
+    model=leading("transfer_task_to_member", member_id="research", task_description="Look into it."),
+)

@@ -1,0 +1,77 @@
+"""Compare-and-set, on which every guarantee rests."""
+
+import asyncio
+import contextlib
+
+import pytest
+
+from teambus.local.nats_binary import nats_server
+from teambus_protocol.bus.connection import Bus, NoReply
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.bus.streams import ensure_streams
+from teambus_protocol.storage.journal import Journal, Released
+from tests.chaos.system import servers
+from tests.support.desk import APP
+from tests.support.nats_server import NatsServer
+from tests.support.nats_versions import nats_2_10, version_of
+
+
+@pytest.fixture(params=[1, 3], ids=["one server", "cluster"])
+async def stores(request, tmp_path):
+    binary = nats_2_10() if request.param > 1 else None
+    async with contextlib.AsyncExitStack() as stack:
+        nodes = stack.enter_context(servers(tmp_path, binary, request.param))
+        buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
+        for bus in buses:
+            stack.push_async_callback(bus.close)
+        await ensure_streams(Store(buses[0]))
+        yield [Store(bus) for bus in buses]
+
+
+async def test_of_writers_that_race_exactly_one_wins(stores):
+    names, seq = stores[0].names, 0
+    for number in range(100):
+        writes = (
+            store.append_after(names.sessions, names.log("t.s"), b"%d %d" % (number, writer), seq)
+            for writer, store in enumerate(stores * 2)
+        )
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        [seq] = [outcome for outcome in outcomes if not isinstance(outcome, Conflict)]
+    stored = [message.data.split()[0] async for message in stores[0].scan(names.sessions, names.log("t.s"))]
+    assert stored == [b"%d" % number for number in range(100)]
+
+
+def lose_the_next_reply(bus):
+    async def request(*arguments):
+        del bus.request
+        await bus.request(*arguments)
+        raise NoReply
+
+    bus.request = request
+
+
+async def test_a_worker_does_not_take_its_earlier_claim_for_one_whose_reply_was_lost(stores):
+    """It would run the turn as if the journal were empty, and repeat its first step."""
+    store = stores[0]
+    first, second = Journal(store, "t.s", 1), Journal(store, "t.s", 1)
+    lose_the_next_reply(store.bus)
+    await first.claim(7, alone=False)
+    await first.append(Released(store.bus.instance))
+
+    lose_the_next_reply(store.bus)
+    with pytest.raises(Conflict):
+        await second.claim(7, alone=False)
+    await second.read()
+    lose_the_next_reply(store.bus)
+    await second.claim(7, alone=False)
+
+    await first.read()
+    assert len(first.claims) == 2
+
+
+@pytest.mark.skipif(version_of(nats_server()) >= (2, 10), reason="needs NATS 2.9")
+def test_replicas_are_refused_on_a_server_whose_cluster_cannot_be_trusted(cli, tmp_path):
+    with NatsServer(tmp_path / "nats") as server:
+        settings = {"NATS_URL": server.url, "TEAMBUS_STREAM_REPLICAS": "3"}
+        assert "Upgrade the cluster to 2.10" in cli("coordinator", APP, env=settings, status=3).stderr

@@ -1,0 +1,80 @@
+"""A turn in progress: what it was given, and the steps that it has stored."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.turns import ModelStep, Step, Turn, context_after, in_call_order, messages_of
+from teambus_protocol.storage.journal import Journal
+from teambus_protocol.telemetry.trace_ids import Traced
+from teambus_protocol.telemetry.tracing import spans
+from teambus_worker.agent.progress import TurnProgress
+from teambus_worker.tools.base import ToolContext
+from teambus_worker.tools.context import Tracked
+
+
+class HandOver(Exception):
+    """The worker is stopping, and the turn is between two steps."""
+
+
+class ActiveTurn:
+    """Adding a step takes the same time however many came before."""
+
+    def __init__(
+        self, turn: Turn, history: list[Message], journal: Journal, progress: TurnProgress, stopping: Callable[[], bool]
+    ) -> None:
+        self.turn, self.progress = turn, progress
+        self._journal, self._stopping = journal, stopping
+        self.history = history
+        self.messages = list(history)
+        self.steps: list[Step] = []
+        self.replies: list[ModelStep] = []
+        self.results: list[Step] = []
+        """The steps since the last reply, in the order of its calls."""
+        self._context = turn.context
+        """As it was at the last reply."""
+        self.interrupted = journal.interrupted
+        """Whatever comes after the stored steps may have been under way when an earlier worker died."""
+        for step in journal.steps:
+            self.add(step)
+
+    @property
+    def context(self) -> Json:
+        return context_after(self.results, self._context)
+
+    def add(self, step: Step) -> None:
+        if isinstance(step, ModelStep):
+            self._context, self.results = self.context, []
+            self.replies.append(step)
+            self.steps.append(step)
+            self.messages += messages_of([step])
+        else:
+            self.set_results([*self.results, step])
+
+    def set_results(self, results: Sequence[Step]) -> None:
+        del self.steps[len(self.steps) - len(self.results) :]
+        del self.messages[len(self.messages) - len(messages_of(self.results)) :]
+        self.results = list(in_call_order(results, self.messages))
+        self.steps += self.results
+        self.messages += messages_of(self.results)
+
+    async def record(self, step: Step) -> None:
+        """Stores a step. Nothing may be done on the strength of it until this returns."""
+        await self.progress.flush()  # Clients drop the text of a turn that has ended.
+        await self._journal.append(step)
+        if tracer := spans():
+            turn = self.turn
+            traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace)
+            tracer.step(traced, turn.number, step, self.messages)
+        self.add(step)
+
+    def between_steps(self) -> None:
+        if self._stopping():
+            raise HandOver
+
+    def tool_context(self, call: str, *, in_parallel: bool = False) -> ToolContext:
+        turn = self.turn
+        key = digest(turn.session_key, turn.task_id, call)
+        context = Tracked(self.context) if in_parallel else copy.deepcopy(self.context)
+        return ToolContext(key, turn.task_id, turn.session_id, context, turn.session_key)

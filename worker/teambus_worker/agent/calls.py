@@ -1,0 +1,116 @@
+"""Running the tool calls of one reply. Whatever a tool does, the model gets a result."""
+
+import time
+from typing import Any
+
+import anyio
+
+from teambus_protocol.bus.jetstream import Conflict
+from teambus_protocol.schema import wording
+from teambus_protocol.schema.errors import InvalidInput, ToolError
+from teambus_protocol.schema.limits import check_size
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, ToolCall, ToolMessage
+from teambus_protocol.schema.text import cut, encodable
+from teambus_protocol.schema.turns import ToolStep, Turn, Waiting
+from teambus_worker.agent.active_turn import ActiveTurn
+from teambus_worker.agent.colleagues import named
+from teambus_worker.tools.base import Addressee, ToolContext, Transfer
+from teambus_worker.tools.context import changes_to
+from teambus_worker.tools.invoke import guarded, invoke
+from teambus_worker.tools.results import as_text
+from teambus_worker.tools.toolbox import Toolbox
+
+_NO_CONTEXT = ToolContext("", "", "")
+UNKNOWN_OUTCOME = (
+    "A crash interrupted this call, and its outcome is unknown: it may or may not have taken effect. "
+    "It was not run again. Check before you repeat it."
+)
+
+
+def accepts(toolbox: Toolbox, name: str, arguments: Json) -> bool:
+    try:
+        toolbox.tools[name].bind(arguments, _NO_CONTEXT)
+    except Exception:
+        return False
+    return True
+
+
+def needing_approval(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> Waiting | None:
+    """Nobody is asked about a call that would be refused anyway."""
+    gated = tuple(
+        (call, tool.options.approval_timeout)
+        for call in calls
+        if (tool := toolbox.tools.get(call.name))
+        and tool.options.approval
+        and call.id not in active.turn.verdicts
+        and call.malformed is None
+        and accepts(toolbox, call.name, call.arguments)
+    )
+    return Waiting(gated) if gated else None
+
+
+async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> None:
+    """Runs the calls at once, and stores each result as it comes."""
+    before = active.context
+
+    async def run(call: ToolCall, context: ToolContext) -> None:
+        await active.record(await _step(toolbox, active, call, before, context))
+
+    contexts = [active.tool_context(call.id, in_parallel=len(calls) > 1) for call in calls]
+    if len(calls) == 1:
+        return await run(calls[0], contexts[0])
+    try:
+        async with anyio.create_task_group() as group:
+            for call, context in zip(calls, contexts, strict=True):
+                group.start_soon(run, call, context)
+    except* Conflict:
+        raise Conflict from None
+
+
+async def _step(toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Json, context: ToolContext) -> ToolStep:
+    started = time.time()
+
+    def step(content: str, *, error: bool = False, **fields: Any) -> ToolStep:
+        message = ToolMessage(call.id, call.name, cut(content, MAX_SHOWN_CHARS), error)
+        return ToolStep(message, started=started, seconds=time.time() - started, **fields)
+
+    tool, verdict = toolbox.tools.get(call.name), active.turn.verdicts.get(call.id)
+    try:
+        if tool is None:
+            offered = [*toolbox.tools, *(team_tool.spec.name for team_tool in active.turn.team_tools)]
+            raise ToolError(f"You have no tool {call.name!r}. Your tools are: {', '.join(offered) or 'none'}.")
+        if call.malformed is not None:
+            raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
+        if verdict and verdict.expired:
+            raise ToolError("Nobody approved this call in time, so it was not run.")
+        if verdict and not verdict.approved:
+            raise ToolError(
+                "A person denied this call, so it was not run." + (verdict.reason and f" Reason: {verdict.reason}")
+            )
+        bound = guarded(lambda: tool.bind(call.arguments, context))
+        if tool.options.approval and not verdict:  # Its arguments seemed wrong a moment ago, so nobody was asked.
+            raise ToolError("This call needs a person's approval, so it was not run. Make it again.")
+        if active.interrupted and not tool.options.idempotent:
+            return step(UNKNOWN_OUTCOME, error=True, interrupted=True)
+        active.progress.tool_started(call)
+        with anyio.move_on_after(tool.options.timeout) as timer:
+            value = await invoke(bound, users_own=call.name in toolbox.functions)
+        if timer.cancelled_caught:
+            raise ToolError(
+                f"The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
+            )
+        transfer = transfer_in(value, active.turn)
+        content = (
+            wording.transferred(transfer) if transfer else "Done." if value is None else guarded(lambda: as_text(value))
+        )
+        check_size("tool's result", len(content.encode()))
+        return step(content, transfer=transfer, context=changes_to(before, context.context))
+    except (ToolError, InvalidInput) as error:
+        return step(f"Error: {encodable(str(error))}", error=True)
+
+
+def transfer_in(value: object, turn: Turn) -> str | None:
+    if isinstance(value, Transfer | Addressee):
+        name = value.agent_name if isinstance(value, Transfer) else value.name
+        return named(str(name), turn.transfer_targets, turn.former).name
+    return None

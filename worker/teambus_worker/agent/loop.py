@@ -1,0 +1,106 @@
+"""The one loop of model calls and tool calls.
+
+It looks only at the stored steps to see what comes next, so continuing after a crash is the same as going on.
+"""
+
+import time
+
+from msgspec.structs import replace
+
+from teambus_protocol.schema import wording
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.messages import AssistantMessage, unanswered
+from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.turns import Answered, Failed, ModelStep, Outcome, Stopped
+from teambus_worker.agent import strict_routing
+from teambus_worker.agent.active_turn import ActiveTurn
+from teambus_worker.agent.calls import needing_approval, run_calls
+from teambus_worker.agent.prompt import Prompt, ReadyAgent
+from teambus_worker.agent.repeats import WAY_OUT
+from teambus_worker.agent.team_tools import settle
+from teambus_worker.models.base import ModelRequest
+
+TRIES = {"empty": 2, "unrouted": 3, "invalid": wording.OUTPUT_RETRIES + 1}
+TRIES_AT_UNKNOWN_TOOLS = 5
+
+
+async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
+    prompt, replies, name = Prompt(agent, active), active.replies, active.turn.agent_name
+    while True:
+        if replies and not (replies[-1].rejected or replies[-1].message.calls):
+            answer = replies[-1].message.content
+            return Answered(answer, agent.output and agent.output.as_json(answer))
+
+        calls, team_tools = unanswered(active.messages), prompt.team_specs().keys()
+        if own := [call for call in calls if call.name not in team_tools]:
+            if waiting := needing_approval(agent.toolbox, active, own):
+                return waiting
+            if not active.interrupted:  # Or the next worker could not tell that these may have run.
+                active.between_steps()
+            await run_calls(agent.toolbox, active, own)
+        active.interrupted = False
+        if (calls or active.steps) and (outcome := await settle(active)):
+            return outcome
+
+        if replies and (problem := _hopeless(replies, team_tools | agent.toolbox.tools.keys(), name)):
+            return Failed(Failure("model", problem))
+        if len(replies) >= active.turn.allowance:
+            return Stopped()
+        active.between_steps()
+        try:
+            await agent.toolbox.update()
+            await active.record(await _ask_model(agent, active, prompt.request()))
+        except ModelError as error:
+            return Failed(Failure("model", f"The model of {name} failed. {error}"))
+
+
+async def _ask_model(agent: ReadyAgent, active: ActiveTurn, request: ModelRequest) -> ModelStep:
+    turn, replies = active.turn, active.replies
+    choosing = bool(replies) and replies[-1].rejected == "unrouted"
+    if choosing:
+        request = strict_routing.as_choice(request)
+    started = time.time()
+    active.progress.begin_step(len(replies), quiet=turn.must_route)
+    completion = await agent.model.complete(request, active.progress)
+    message = replace(completion.message, agent_name=turn.agent_name)
+    step = ModelStep(message, completion.usage, completion.reasoning, started=started, seconds=time.time() - started)
+
+    if message.calls and request.messages[-1] is WAY_OUT:  # It was offered no tools, so only its text counts.
+        stuck_on = message.calls[0].name
+        message = AssistantMessage(message.content, (), turn.agent_name, message.model)
+        step = replace(step, message=message, feedback=f"keeps calling {stuck_on!r}, even with no tools on offer")
+    if message.calls:
+        return step
+    if turn.must_route and request.routes:
+        routed = strict_routing.chosen(message, request.routes) if choosing or len(request.routes) == 1 else None
+        return replace(step, message=routed) if routed else replace(step, rejected="unrouted")
+    if not message.content.strip():
+        step = replace(step, rejected="empty")
+    elif agent.output:
+        try:
+            agent.output.as_json(message.content)
+        except ValueError as problem:
+            step = replace(step, rejected="invalid", feedback=str(problem))
+    if step.rejected:
+        active.progress.reset()
+    return step
+
+
+def _hopeless(replies: list[ModelStep], tools: set[str], name: str) -> str | None:
+    """Why the model should not be asked again, if it should not."""
+    if why := replies[-1].rejected:
+        recent = replies[-TRIES[why] :] if why == "empty" else replies
+        if sum(reply.rejected == why for reply in recent) < TRIES[why]:
+            return None
+        return {
+            "empty": f"The model of {name} {replies[-1].feedback or 'gave an empty reply twice'}. "
+            "Check its chat template and max_tokens.",
+            "unrouted": f"The model of {name} chose no member. Use a stronger model, or turn strict_routing off.",
+            "invalid": wording.never_well_formed(name, replies[-1].feedback),
+        }[why]
+    lost = replies[-TRIES_AT_UNKNOWN_TOOLS:]
+    if len(lost) == TRIES_AT_UNKNOWN_TOOLS and all(
+        reply.message.calls and not any(call.name in tools for call in reply.message.calls) for reply in lost
+    ):
+        return f"The model of {name} keeps calling {lost[-1].message.calls[0].name!r}, which is not one of its tools."
+    return None

@@ -1,0 +1,110 @@
+"""A model with tools as an agent."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self, cast
+
+from msgspec.structs import replace
+
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.teams import AgentInfo
+from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
+from teambus_worker.agent.loop import take_turn
+from teambus_worker.agent.output import OutputType
+from teambus_worker.agent.prompt import ReadyAgent
+from teambus_worker.models.base import Model
+from teambus_worker.tools.toolbox import Declared, Toolbox
+from teambus_worker.tools.toolset import ToolSet
+
+if TYPE_CHECKING:
+    from teambus_worker.knowledge import Knowledge
+
+ModelChoice = Model | str | Sequence[Model | str] | None
+
+
+class ModelAgent(LocalAgent):
+    """A model with tools."""
+
+    def __init__(
+        self,
+        name: str,
+        instructions: str | Sequence[str] = "",
+        *,
+        role: str | None = None,
+        examples: Iterable[str] = (),
+        model: ModelChoice = None,
+        tools: Iterable[Callable[..., Any] | ToolSet] = (),
+        output_type: Any = None,
+        knowledge: "Knowledge | None" = None,
+        retriever: Callable[[str], Any] | None = None,
+        service_id: str | None = None,
+        concurrency: int = DEFAULT_CONCURRENCY,
+    ) -> None:
+        super().__init__(name, role, examples, service_id, concurrency)
+        if callable(tools) or isinstance(tools, ToolSet | str):
+            raise InvalidInput(f"The tools of {name!r} must be a list: tools=[...].")
+        self.instructions = instructions if isinstance(instructions, str) else "\n".join(instructions)
+        self.model = model
+        self.tools = list(tools)
+        self.output_type = output_type
+        if knowledge is not None or retriever is not None:
+            from teambus_worker.knowledge import search_toolset
+
+            self.tools += filter(None, [search_toolset(knowledge, retriever)])
+        if output_type is not None:
+            OutputType(output_type)
+        self._declared: Declared = {}
+        self._toolbox()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A function is copied by name if it can be imported, and would then lose options that a script gave it."""
+        return {**cast(dict[str, Any], super().__getstate__()), "_declared": self._toolbox().declared()}
+
+    async def toolset(self, toolset: Callable[..., Any] | ToolSet) -> Self:
+        """Adds a toolset or a function. A team that is already running sees it after `add_agent`."""
+        Toolbox(self.name, [*self.tools, toolset])
+        self.tools.append(toolset)
+        return self
+
+    def info(self) -> AgentInfo:
+        return self._info(self._toolbox(), "")
+
+    def check(self) -> None:
+        self._model()
+
+    @contextlib.asynccontextmanager
+    async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
+        from teambus_worker.models.choice import is_scripted
+
+        model = self._model()
+        async with contextlib.AsyncExitStack() as stack:
+            resources: list[Model | ToolSet] = [model, *(tool for tool in self.tools if isinstance(tool, ToolSet))]
+            for resource in resources:
+                await resource.open()
+                stack.push_async_callback(resource.close)
+            toolbox = self._toolbox()
+            identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
+            output = None if self.output_type is None else OutputType(self.output_type)
+            ready = ReadyAgent(model, f"{self.instructions}\n\n{identity}".strip(), toolbox, output, is_scripted(model))
+            yield self._info(toolbox, model.id), functools.partial(take_turn, ready)
+
+    def _toolbox(self) -> Toolbox:
+        return Toolbox(self.name, self.tools, self._declared)
+
+    def _model(self) -> Model:
+        from teambus_worker.models.choice import resolve_model
+
+        try:
+            return resolve_model(self.model)
+        except InvalidInput as error:
+            raise InvalidInput(f"The agent {self.name!r} cannot start. {error}") from None
+
+    def _info(self, toolbox: Toolbox, model: str) -> AgentInfo:
+        return replace(
+            super().info(),
+            instructions=self.instructions,
+            model=model,
+            tools=list(toolbox.tools),
+            tool_descriptions={spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs},
+        )

@@ -1,0 +1,82 @@
+"""Telling watchers what a turn is doing, as it happens."""
+
+from collections import deque
+
+import anyio
+from msgspec.structs import replace
+
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.messages import ToolCall
+from teambus_protocol.schema.turns import Progress, Turn
+
+
+class ProgressPublisher:
+    """Publishes a worker's progress. Text that is written before it next gets to run goes out as one message."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+        self._unsent: deque[tuple[str, Progress]] = deque()
+        self._added = anyio.Event()
+
+    def add(self, key: str, progress: Progress) -> None:
+        if self._unsent:
+            last_key, last = self._unsent[-1]
+            if (last_key, last.turn) == (key, progress.turn) and last.type == progress.type == "text":
+                progress = replace(progress, text=self._unsent.pop()[1].text + progress.text)
+        self._unsent.append((key, progress))
+        self._added.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._added.wait()
+            self._added = anyio.Event()
+            await self.flush()
+
+    async def flush(self) -> None:
+        while self._unsent:
+            key, progress = self._unsent.popleft()
+            if len(data := codec.encode(progress)) <= self._bus.max_payload:
+                await self._bus.publish(self._bus.names.feed(key), data)
+            elif half := len(progress.text) // 2:
+                halves = progress.text[half:], progress.text[:half]
+                self._unsent.extendleft((key, replace(progress, text=text)) for text in halves)
+            elif progress.call and progress.call.arguments:
+                self._unsent.appendleft((key, replace(progress, call=replace(progress.call, arguments={}))))
+
+
+class TurnProgress:
+    """One attempt's progress. It is the `TextSink` that models write to."""
+
+    def __init__(self, publisher: ProgressPublisher, key: str, turn: Turn, attempt: int) -> None:
+        self._publisher, self._key, self._streams = publisher, key, turn.streams
+        self.flush = publisher.flush
+        self._quiet = False
+        self._blank = Progress(
+            type="text",
+            task_id=turn.task_id,
+            agent_name=turn.agent_name,
+            turn=turn.number,
+            step=0,
+            attempt=attempt,
+            final=turn.final,
+        )
+
+    def begin_step(self, step: int, *, quiet: bool = False) -> None:
+        self._blank, self._quiet = replace(self._blank, step=step), quiet
+        if self._blank.attempt > 1:  # An earlier holder may have begun this very step.
+            self.reset()
+
+    def write(self, text: str) -> None:
+        if text and not self._quiet:
+            self._add(replace(self._blank, text=text))
+
+    def reset(self) -> None:
+        self._add(replace(self._blank, type="text_reset"))
+
+    def tool_started(self, call: ToolCall) -> None:
+        self._add(replace(self._blank, type="tool_started", call=ToolCall(call.id, call.name, call.arguments)))
+
+    def _add(self, progress: Progress) -> None:
+        if self._streams:
+            self._publisher.add(self._key, progress)

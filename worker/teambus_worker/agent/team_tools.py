@@ -1,0 +1,134 @@
+"""Calls to the tools that come with a turn: transfers, delegations and a leader's notes. These run no code."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from teambus_protocol.schema import wording
+from teambus_protocol.schema.errors import ToolError
+from teambus_protocol.schema.messages import (
+    MAX_SHOWN_CHARS,
+    Message,
+    ToolCall,
+    ToolMessage,
+    current_request,
+    unanswered,
+)
+from teambus_protocol.schema.text import cut
+from teambus_protocol.schema.turns import (
+    Delegated,
+    Delegation,
+    ModelStep,
+    Remit,
+    Step,
+    TeamTool,
+    ToolStep,
+    Transferred,
+    Turn,
+)
+from teambus_worker.agent.active_turn import ActiveTurn
+from teambus_worker.agent.colleagues import meant, named
+from teambus_worker.models.base import Route
+from teambus_worker.tools.results import as_text
+
+
+def routes_of(turn: Turn, request: str) -> tuple[Route, ...]:
+    """Each way in which the agent can pass on the request as it stands."""
+    if not turn.routes:
+        return ()
+    task, routes = {"task_description": request}, []
+    for tool in turn.team_tools:
+        name = tool.spec.name
+        if tool.effect == "collaborate":
+            remits = turn.remits.values()
+            examples = tuple(example for remit in remits for example in remit.examples)
+            remit = Remit(examples, tuple(about for remit in remits for about in remit.tools))
+            routes.append(Route("all", "the whole team", "; ".join(m.role for m in tool.members), name, task, remit))
+        for member in tool.members if tool.effect in ("transfer", "forward", "delegate") else ():
+            arguments = {} if tool.effect == "transfer" else {"member_id": member.id}
+            arguments |= task if tool.effect == "delegate" else {}
+            routes.append(
+                Route(member.id, member.name, member.role, name, arguments, turn.remits.get(member.id, Remit()))
+            )
+    return tuple(routes)
+
+
+async def settle(active: ActiveTurn) -> Transferred | Delegated | None:
+    """Answers the team's calls in the last reply, once the agent's own have their results.
+
+    Results are journalled only if the turn goes on. If it ends here, a successor would work out the same ones.
+    """
+    tools = {tool.spec.name: tool for tool in active.turn.team_tools}
+    answers: list[ToolStep] = []
+    delegations: list[Delegation] = []
+    for call in unanswered(active.messages):
+        try:
+            match _answer(tools[call.name], call, active, forwarded=bool(delegations)):
+                case ToolStep() as step:
+                    answers.append(step)
+                case Delegation() as delegation:
+                    delegations.append(delegation)
+        except ToolError as error:
+            answers.append(ToolStep(ToolMessage(call.id, call.name, f"Error: {error}", error=True)))
+
+    if not delegations and not any(
+        isinstance(step, ToolStep) and step.transfer for step in (*active.results, *answers)
+    ):
+        for step in answers:
+            await active.record(step)
+        return None
+    active.set_results([*active.results, *answers])
+    if delegations:
+        return Delegated(tuple(delegations))
+    first, *others = [step for step in active.results if isinstance(step, ToolStep) and step.transfer]
+    not_made = wording.not_transferred(f"the conversation went to {first.transfer}")
+    active.set_results(
+        [
+            replace(step, transfer=None, message=replace(step.message, content=not_made)) if step in others else step
+            for step in active.results
+        ]
+    )
+    return Transferred(named(first.transfer or "", active.turn.transfer_targets))
+
+
+def brief_in(turn: Turn, history: Sequence[Message], steps: Sequence[Step]) -> str | None:
+    """The shared context that the leader last set in this turn."""
+    if not (setters := {tool.spec.name for tool in turn.team_tools if tool.effect == "brief"}):
+        return None
+    replies = [step.message for step in steps if isinstance(step, ModelStep)]
+    calls = [*unanswered(history), *(call for reply in replies for call in reply.calls)]
+    states = [call.arguments["state"] for call in calls if call.name in setters and "state" in call.arguments]
+    return cut(as_text(states[-1]), MAX_SHOWN_CHARS) if states else None
+
+
+def _answer(tool: TeamTool, call: ToolCall, active: ActiveTurn, *, forwarded: bool) -> ToolStep | Delegation:
+    def argument(name: str) -> str:
+        if call.malformed is not None:
+            raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
+        if call.arguments.get(name) is None or (call.arguments[name] == "" and name != "state"):
+            raise ToolError(f"{call.name} needs {name!r}.")
+        return as_text(call.arguments[name])
+
+    match tool.effect:
+        case "transfer":
+            name = tool.members[0].name
+            return ToolStep(ToolMessage(call.id, call.name, wording.transferred(name)), transfer=name)
+        case "inform" | "brief":
+            if tool.effect == "brief":
+                argument("state")
+            return ToolStep(ToolMessage(call.id, call.name, tool.reply))
+        case "forward":
+            if forwarded:
+                raise ToolError("This was not forwarded: the task already went to another member.")
+            member = meant(argument("member_id"), tool.members, active.turn.former)
+            return Delegation(call.id, (member,), current_request(active.messages))
+        case "delegate" | "collaborate":
+            members = (
+                tool.members
+                if tool.effect == "collaborate"
+                else (meant(argument("member_id"), tool.members, active.turn.former),)
+            )
+            request = argument("task_description")
+            if expected := call.arguments.get("expected_output"):
+                request += f"\n\nExpected output: {as_text(expected)}"
+            return Delegation(call.id, members, request)

@@ -1,0 +1,99 @@
+"""What an agent is shown of a conversation that several agents took part in.
+
+A model imitates whatever it is shown as its own, and some providers refuse calls that their model did not sign. So:
+
+- An agent's own replies and calls are its own.
+- What colleagues said and found is reported in words, under their names. For a transfer, that is its arguments.
+- That report is the result of the agent's own transfer, if it made one, and otherwise a note.
+- A call that teambus made on a model's behalf is never shown as a call, and nor is any call when no tools are on offer.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec.structs import replace
+
+from teambus_protocol.schema import wording
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from teambus_worker.models.base import Note
+from teambus_worker.models.history import Group, calls_in, calls_told, grouped, told
+from teambus_worker.models.lenient_json import encode
+
+_LEFT_TO_OTHERS = AssistantMessage("(A colleague dealt with that request.)")
+
+
+def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
+    speakers = {agent, *(message.agent_name for message in transcript if isinstance(message, AssistantMessage))}
+    transfers = {result(name) for name in speakers for result in (wording.transferred, wording.forwarded)}
+    shown: list[Message] = []
+    left_to_others = False
+    for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
+        head, report = group[0], _report(after, transfers)
+        if isinstance(head, UserMessage) and left_to_others:
+            # Roles must alternate. Run together with the new request, the old one would be answered again.
+            shown.append(_LEFT_TO_OTHERS)
+        if isinstance(head, AssistantMessage) and _was_made_for_it(head):
+            shown += [replace(head, calls=(), extra={})] if head.content.strip() else []
+            shown += (Note(line) for line in _calls_of("You", group, transfers))
+        elif report and (transfer := next((result for result in group[1:] if result.content in transfers), None)):
+            shown += (replace(message, content=report) if message is transfer else message for message in group)
+            report = ""
+        else:
+            shown += group
+        if report:
+            shown.append(Note(f"[From your colleagues]\n{report}"))
+        left_to_others = bool(after) and shown[-1].role != "assistant"
+    return tuple(shown)
+
+
+def without_calls(shown: Sequence[Message]) -> tuple[Message, ...]:
+    """For a request that offers no tools. Some providers refuse calls in it, and a model would make more."""
+    return tuple(message for group in calls_told(grouped(shown), lambda _: True) for message in group)
+
+
+def _with_what_colleagues_did_next(agent: str, groups: list[Group]) -> list[tuple[Group, list[Group]]]:
+    """Each of the user's and the agent's own messages, with colleagues' messages up to the next."""
+    paired: list[tuple[Group, list[Group]]] = []
+    for group in groups:
+        head = group[0]
+        # A reply with no name is one that a client gave as the team's earlier answer.
+        if isinstance(head, AssistantMessage) and head.agent_name not in (agent, ""):
+            paired = paired or [((Note(""),), [])]
+            paired[-1][1].append(group)
+        else:
+            paired.append((group, []))
+    return paired
+
+
+def _was_made_for_it(reply: AssistantMessage) -> bool:
+    """The coordinator's calls, and those in a past that a client gave, name no model."""
+    return any(call.implied or not reply.model for call in reply.calls)
+
+
+def _report(groups: list[Group], transfers: set[str]) -> str:
+    """The last thing said comes first: a small model passes on what it reads first, and compaction cuts the end."""
+    lines: list[str] = []
+    answer = None
+    for group in groups:
+        reply = group[0]
+        assert isinstance(reply, AssistantMessage)
+        if reply.content.strip():
+            lines.append(f"{reply.agent_name} said: {reply.content}")
+            answer = lines[-1] if reply.calls else f"{reply.agent_name} answered: {reply.content}"
+        for line in _calls_of(reply.agent_name, group, transfers):
+            lines.append(line)
+            answer = None
+    if answer:
+        lines = [answer, "Before that:", *lines[:-1]] if lines[:-1] else [answer]
+    return "\n\n".join(lines)
+
+
+def _calls_of(who: str, group: Group, transfers: set[str]) -> Iterator[str]:
+    for call, result in calls_in(group):
+        if not _is_about_a_transfer(result, transfers):
+            yield told(who, call, result)
+        elif call.arguments:  # Told of the transfer itself, a small model makes one too.
+            yield f"{who} noted: {encode(call.arguments).decode()}"
+
+
+def _is_about_a_transfer(result: ToolMessage, transfers: set[str]) -> bool:
+    return result.content in transfers or result.content.startswith(wording.NOT_TRANSFERRED)

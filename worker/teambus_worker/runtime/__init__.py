@@ -1,0 +1,1 @@
+"""Taking turns from the bus: claiming, leasing, isolating and reporting."""

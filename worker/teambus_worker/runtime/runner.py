@@ -1,0 +1,187 @@
+"""Running one turn: claiming its journal, letting the agent work, and reporting the outcome.
+
+The turn's message is acknowledged only when a coordinator has stored the outcome and sent what follows from it. So
+while a task runs, some queue always holds a turn of it, and whoever gets that turn next carries the task on.
+"""
+
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable
+
+import anyio
+
+from teambus_protocol.bus.connection import NobodyListens, NoReply
+from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.queue import Delivery
+from teambus_protocol.schema.messages import Message, unanswered
+from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.text import encodable
+from teambus_protocol.schema.turns import Failed, Outcome, Report, Step, Stopped, Turn, in_call_order, messages_of
+from teambus_protocol.storage.content import pack
+from teambus_protocol.storage.journal import Claimed, Journal, Released
+from teambus_protocol.telemetry.logs import log
+from teambus_worker.agent.active_turn import ActiveTurn, HandOver
+from teambus_worker.agent.base import TakeTurn
+from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
+from teambus_worker.agent.team_tools import brief_in
+
+CRASHES_BEFORE_RUNNING_ALONE = 2
+
+
+class Runtime:
+    """What the turns of one worker share."""
+
+    def __init__(self, store: Store, concurrency: int) -> None:
+        self.store, self.progress = store, ProgressPublisher(store.bus)
+        self.slots = anyio.CapacityLimiter(concurrency)
+        self.stopping = False
+        self._isolating = anyio.Lock()
+
+    @contextlib.asynccontextmanager
+    async def isolated(self, delivery: Delivery) -> AsyncIterator[None]:
+        """Waits for the other turns to end, and starts no more until the block does."""
+        delivery.free_slot()
+        async with self._isolating:
+            concurrency, self.slots.total_tokens = self.slots.total_tokens, 1
+            try:
+                await delivery.take_slot()
+                yield
+            finally:
+                self.slots.total_tokens = concurrency
+
+
+class TurnRunner:
+    def __init__(self, runtime: Runtime, delivery: Delivery, key: str, turn: Turn, history: list[Message]) -> None:
+        self._runtime, self._delivery, self._key, self._turn, self._history = runtime, delivery, key, turn, history
+        self._bus = runtime.store.bus
+        self._journal = Journal(runtime.store, key, turn.number)
+        self._steps: list[Step] | None = None
+        """Set while our own run of the turn is the one that counts."""
+        self._running = anyio.CancelScope()
+        self.claimed = False
+
+    def cancel(self) -> None:
+        self._running.cancel()
+
+    async def run(self, take_turn: TakeTurn) -> None:
+        with contextlib.suppress(HandOver):
+            if (outcome := await self._outcome(take_turn)) is None:
+                return
+            self._delivery.free_slot()
+            if await self._report(outcome):
+                await self._delivery.ack()
+                return
+        if self.claimed and self._steps is not None:
+            with contextlib.suppress(Conflict):
+                await self._journal.append(Released(self._bus.instance))
+        await self._delivery.give_back(delay=0 if self._runtime.stopping else 30)
+
+    async def _outcome(self, take_turn: TakeTurn) -> Outcome | None:
+        """None if the turn is someone else's to finish."""
+        if (seconds := self._turn.deadline - time.time()) > 0:
+            self._running.deadline = anyio.current_time() + seconds
+            with self._running, contextlib.suppress(Conflict):
+                return await self._claim_and_work(take_turn)
+        self._steps = None
+        await self._journal.read()
+        if self._turn.deadline - time.time() < 0.01:
+            return Failed(Failure("deadline", self._waited_for()))
+        if self._journal.closed:
+            return Stopped()
+        log().warning("another worker has taken over this turn")
+        return None  # And no acknowledgement, which would delete the successor's message.
+
+    async def _claim_and_work(self, take_turn: TakeTurn) -> Outcome | None:
+        journal = self._journal
+        while not journal.closed:
+            if journal.claims and journal.claims[0].message != self._delivery.message.seq:
+                await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
+                return None
+            if journal.holder and await self._still_holds(journal.holder):
+                return None
+            # A crash may have been a neighbour's doing, so a turn is given up only when it has crashed by itself.
+            crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
+            if crashes >= attempts and journal.holder and journal.holder.alone:
+                cause = f"The process of {self._turn.agent_name} died {crashes} times at the same step of this task."
+                return Failed(Failure("crashed", f"{cause} Its log may say why."))
+            alone = crashes >= min(CRASHES_BEFORE_RUNNING_ALONE, max(attempts - 1, 1))
+            async with self._runtime.isolated(self._delivery) if alone else contextlib.nullcontext():
+                if self._runtime.stopping:
+                    raise HandOver
+                try:
+                    await journal.claim(self._delivery.message.seq, alone=alone)
+                except Conflict:
+                    await journal.read()
+                else:
+                    self.claimed = True
+                    return await self._work(take_turn)
+        return Stopped()
+
+    async def _work(self, take_turn: TakeTurn) -> Outcome:
+        progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
+        active = ActiveTurn(self._turn, self._history, self._journal, progress, lambda: self._runtime.stopping)
+        self._steps = active.steps
+        if active.interrupted:
+            log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
+        try:
+            return await take_turn(active)
+        except (Conflict, HandOver):
+            raise
+        except Exception as error:
+            log().exception("the agent failed")
+            cause = f"{self._turn.agent_name} failed: {type(error).__name__}: {error}"
+            return Failed(Failure("agent", encodable(cause)))
+
+    async def _still_holds(self, claim: Claimed) -> bool:
+        """A redelivery does not prove that the holder is dead: the server may have restarted, or we were frozen."""
+        if claim.worker == self._bus.instance:
+            return False
+        subject, turn = self._bus.names.holder(claim.worker, "holds"), f"{self._key}.{self._turn.number}"
+        try:
+            return await self._bus.request(subject, turn.encode(), self._bus.settings.lease / 5) == b"yes"
+        except NoReply:
+            return False
+
+    async def _report(self, outcome: Outcome) -> bool:
+        turn, runtime = self._turn, self._runtime
+        steps = in_call_order(self._journal.steps, self._history) if self._steps is None else tuple(self._steps)
+        report = Report(
+            key=self._key,
+            number=turn.number,
+            seq=turn.seq,
+            outcome=outcome,
+            steps=steps,
+            brief=brief_in(turn, self._history, steps),
+            recoveries=max(self._journal.unreleased - self.claimed, 0),
+        )
+        await runtime.progress.flush()
+        return await send_report(
+            runtime.store, report, turn.coordinator, lambda: runtime.stopping or time.time() > turn.deadline
+        )
+
+    def _waited_for(self) -> str:
+        name = self._turn.agent_name
+        if not self._journal.claims:
+            return f"a worker of {name}"
+        calls = unanswered([*self._history, *messages_of(self._journal.steps)])
+        return f"the tool {calls[0].name} of {name}" if calls else f"a reply from {name}"
+
+
+async def send_report(store: Store, report: Report, coordinator: str, give_up: Callable[[], bool]) -> bool:
+    """Repeats a report until a coordinator has dealt with it."""
+    bus, attempt = store.bus, 0
+    data = await pack(store, report, report.key)
+    while True:
+        try:
+            if await bus.request(bus.names.reports(report.key, coordinator), data, bus.settings.lease / 2) == b"ok":
+                return True
+        except NobodyListens:
+            if attempt == 8:
+                log().warning("waiting for a coordinator")
+        except NoReply:
+            pass
+        if not coordinator:
+            if give_up():
+                return False
+            await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 1))
+        coordinator, attempt = "", attempt + 1

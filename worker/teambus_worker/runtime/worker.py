@@ -1,0 +1,129 @@
+"""Serving one agent: taking turns from its queues, and answering for the process."""
+
+import functools
+import os
+import socket
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import anyio
+from anyio.abc import TaskStatus
+from nats.aio.msg import Msg
+
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.presence import WorkerInfo
+from teambus_protocol.bus.queue import Delivery, Queue
+from teambus_protocol.bus.streams import ensure_streams
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.codec import Damaged
+from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.teams import AgentInfo
+from teambus_protocol.schema.turns import Failed, Report, Stopped, Turn
+from teambus_protocol.storage.content import set_aside, unpack
+from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.registry import Registry
+from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
+from teambus_protocol.telemetry.logs import log, log_about
+from teambus_worker.agent.base import LocalAgent, TakeTurn
+from teambus_worker.runtime.runner import Runtime, TurnRunner, send_report
+
+
+class AgentQueue(NamedTuple):
+    """A queue that a worker serves, and the team that it belongs to, if any."""
+
+    name: str
+    team: str = ""
+    private: bool = False
+    """It expires after its last worker has gone."""
+
+
+class Worker:
+    def __init__(self, store: Store, agent: LocalAgent, queues: Sequence[AgentQueue]) -> None:
+        self._store, self._bus, self._names = store, store.bus, (names := store.names)
+        self._agent, self._served = agent, queues
+        self._runtime = runtime = Runtime(store, agent.concurrency)
+        self._queues = [
+            Queue(store, names.turns, names.consumer(name), names.turns_of(name), runtime.slots, private)
+            for name, _, private in queues
+        ]
+        self._history = HistoryReader(store)
+        self._runners: dict[TurnRunner, str] = {}
+
+    def stop(self) -> None:
+        """Lets the steps under way finish, and hands each turn on to another replica."""
+        self._runtime.stopping = True
+        for queue in self._queues:
+            queue.stop()
+
+    async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
+        store, bus, names = self._store, self._bus, self._names
+        await ensure_streams(store)
+        await delete_consumers(store, names.turns, await old_consumers(store, names.turns))
+        bus.on_reconnect.add(self._history.clear)  # The server may have been restored from a backup.
+        async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as publishing:
+            publishing.start_soon(self._runtime.progress.run)
+            for served in self._served:
+                await Registry(store).announce(served.name, info)
+            async with (
+                bus.subscribed(names.workers(), functools.partial(self._introduce, info)),
+                bus.subscribed(names.holder(bus.instance, "*"), self._answer),
+                anyio.create_task_group() as serving,
+            ):
+                for queue in self._queues:
+                    await serving.start(queue.run, functools.partial(self._take, take_turn))
+                task_status.started()
+            publishing.cancel()
+
+    async def _take(self, take_turn: TakeTurn, delivery: Delivery) -> None:
+        key, number = self._names.turn_in(delivery.message.subject)
+        try:
+            turn: Turn = await unpack(self._store, delivery.message.data, Turn)
+        except Damaged as error:
+            await set_aside(self._store, self._names.turns, key, delivery.message, error)
+            failure = Failure("agent", f"The worker of {self._agent.name} cannot read its turn. {error}")
+            return await self._give_up(delivery, Report(key=key, number=number, outcome=Failed(failure)))
+        log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
+        log().debug("turn received", turn=number)
+        try:
+            history = [*await self._history.read(key, turn.history), *turn.messages]
+        except Damaged:
+            await (journal := Journal(self._store, key, number)).read()
+            if not journal.closed:  # So the session was not deleted, and a stream's old leader may have answered.
+                raise
+            return await self._give_up(delivery, Report(key=key, number=number, outcome=Stopped()))
+        runner = TurnRunner(self._runtime, delivery, key, turn, history)
+        self._runners[runner] = f"{key}.{number}"
+        try:
+            await runner.run(take_turn)
+        finally:
+            del self._runners[runner]
+
+    async def _give_up(self, delivery: Delivery, report: Report) -> None:
+        delivery.free_slot()
+        await send_report(self._store, report, "", lambda: True)
+        await delivery.ack()
+
+    async def _answer(self, ask: Msg) -> None:
+        runners = [runner for runner, turn in self._runners.items() if turn.encode() == ask.data]
+        if ask.subject.endswith(".drop"):
+            for runner in runners:
+                runner.cancel()
+        elif ask.reply:
+            await self._bus.publish(ask.reply, b"yes" if any(runner.claimed for runner in runners) else b"no")
+
+    async def _introduce(self, info: AgentInfo, ask: Msg) -> None:
+        me = WorkerInfo(
+            name=info.name,
+            service_id=info.service_id,
+            pid=os.getpid(),
+            host=socket.gethostname(),
+            tools=info.tools,
+            load=len(self._runners),
+            concurrency=self._agent.concurrency,
+            teams=sorted({served.team for served in self._served if served.team}),
+            queues=[served.name for served in self._served],
+            format=codec.VERSION,
+        )
+        if ask.reply:
+            await self._bus.publish(ask.reply, codec.encode(me))
