@@ -4,33 +4,62 @@ import asyncio
 import os
 import signal
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import nats
 from nats.js.api import StreamInfo
 
 from benchmarks.speed.job import Failed
-from benchmarks.speed.processes import Child, command_line, is_running, wait_until
+from benchmarks.speed.processes import ROOT, Child, command_line, is_running, wait_until
 from benchmarks.speed.stage import Model, Stage
 from benchmarks.speed.system import CLIENT, System
 from teambus.client import locate
 
 NAME = "teambus"
 TEAMBUS = Path(sys.executable).with_name("teambus")
-APP = "benchmarks.speed.systems.teambus_team:team"
-VARIANTS = "benchmarks.speed.systems.teambus_variants"
+SYSTEMS = "benchmarks.speed.systems"
+APP = f"{SYSTEMS}.teambus_team:team"
+VARIANTS = f"{SYSTEMS}.teambus_variants"
 SERVER, COORDINATOR, WORKER, LAUNCHER = "nats-server", "coordinator", "worker", "launcher"
 
 
-class Deployment(System):
-    """With `bus`, it uses those servers, which `settings` must name, and not a private one."""
+@dataclass(frozen=True)
+class Build:
+    """An installed version of teambus."""
 
-    def __init__(self, stage: Stage, model: Model, app: str = APP, bus: tuple[Child, ...] = (), **settings: str):
-        self.folder, self._stage, self._app, self._env = stage.folder(), stage, app, model.env | settings
-        up = stage.start(LAUNCHER, [TEAMBUS, "up", app], self.folder, **self._env)
+    name: str
+    python: Path
+    import_path: str
+
+
+THIS_TREE = Build(NAME, Path(sys.executable), str(ROOT))
+
+
+class Deployment(System):
+    """With `bus`, it uses those servers, which `settings` must name, and not a private one.
+
+    `client` is a module of `systems`. `model` is None for a team that needs no model server.
+    """
+
+    def __init__(
+        self,
+        stage: Stage,
+        model: Model | None,
+        app: str = APP,
+        bus: tuple[Child, ...] = (),
+        *,
+        client: str = "teambus_client",
+        build: Build = THIS_TREE,
+        **settings: str,
+    ):
+        self.folder, self._stage, self._app = stage.folder(), stage, app
+        self._teambus = build.python.with_name("teambus")
+        self._env = (model.env if model else {}) | {"PYTHONPATH": build.import_path} | settings
+        up = stage.start(LAUNCHER, [self._teambus, "up", app], self.folder, **self._env)
         up.wait_for_log("is ready on")
-        command = [sys.executable, "-m", "benchmarks.speed.systems.teambus_client"]
-        super().__init__(NAME, model, stage.start(CLIENT, command, self.folder, **self._env), [up, *bus])
+        command = [build.python, "-m", f"{SYSTEMS}.{client}"]
+        super().__init__(build.name, model, stage.start(CLIENT, command, self.folder, **self._env), [up, *bus])
 
     def pids(self, *kinds: str) -> list[int]:
         if not (found := [pid for pid, label in self.processes().items() if label.startswith(kinds)]):
@@ -38,7 +67,7 @@ class Deployment(System):
         return found
 
     def add_worker(self, agent: str) -> None:
-        command = [TEAMBUS, "worker", self._app, "--agent", agent]
+        command = [self._teambus, "worker", self._app, "--agent", agent]
         worker = self._stage.start(f"{WORKER} {agent} {len(self._servers)}", command, self.folder, **self._env)
         worker.wait_for_log("is ready on")
         self._servers.append(worker)

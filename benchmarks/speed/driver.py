@@ -1,6 +1,7 @@
 """The loop that puts load on a system from inside its client process: an order on stdin, a report on stdout."""
 
 import asyncio
+import functools
 import itertools
 import json
 import math
@@ -8,8 +9,9 @@ import sys
 import time
 import uuid
 from collections.abc import Awaitable, Callable
+from types import ModuleType
 
-from benchmarks.speed import job
+from benchmarks.speed import job as toy_job
 
 Ask = Callable[[str, str], Awaitable[str]]
 """Takes a question and a session's id, and gives the answer."""
@@ -17,28 +19,40 @@ Ask = Callable[[str, str], Awaitable[str]]
 _order_ids = itertools.count(100_000)
 
 
-async def drive(ask: Ask) -> None:
-    """Ends at the first wrong answer or failed task."""
+async def drive(ask: Ask, job: ModuleType = toy_job) -> None:
+    """`job` gives the questions and checks the answers. Ends at the first wrong answer or failed task."""
+    await take_orders(functools.partial(_load, ask, job))
+
+
+async def take_orders(carry_out: Callable[..., Awaitable[object]]) -> None:
     orders = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
     print("ready", flush=True)
     while line := await orders.readline():
-        print(json.dumps(await _load(ask, **json.loads(line))), flush=True)
+        print(json.dumps(await carry_out(**json.loads(line))), flush=True)
 
 
 async def _load(
-    ask: Ask, at_once: int, tasks: float = math.inf, seconds: float = math.inf, session: str | None = None
+    ask: Ask,
+    job: ModuleType,
+    at_once: int,
+    tasks: float = math.inf,
+    seconds: float = math.inf,
+    session: str | None = None,
+    conversation: int = 1,
 ) -> dict[str, object]:
-    """Starts tasks until either bound is reached, and waits for all that were started."""
+    """Starts conversations of that many tasks until either bound is reached, and finishes all that were started."""
     latencies: list[float] = []
-    begun, started = time.perf_counter(), itertools.count()
+    begun, started = time.perf_counter(), itertools.count(step=conversation)
 
     async def one_after_another() -> None:
-        while next(started) < tasks and (asked := time.perf_counter()) < begun + seconds:
-            order_id = next(_order_ids)
-            answer = await ask(job.question(order_id), session or uuid.uuid4().hex)
-            latencies.append(time.perf_counter() - asked)
-            job.check(order_id, answer)
+        while next(started) < tasks and time.perf_counter() < begun + seconds:
+            session_id = session or uuid.uuid4().hex
+            for order_id in list(itertools.islice(_order_ids, conversation)):
+                asked = time.perf_counter()
+                answer = await ask(job.question(order_id), session_id)
+                latencies.append(time.perf_counter() - asked)
+                job.check(order_id, answer)
 
     async with asyncio.TaskGroup() as group:
         for _ in range(at_once):

@@ -28,6 +28,8 @@ class Findings(Struct, frozen=True):
     rows: list[Row]
     raw: Any
     series: list[Series] = []
+    heading: str = "Beside other frameworks"
+    """Of the table that its series make."""
 
 
 def number(value: float) -> str:
@@ -42,11 +44,16 @@ def spread(samples: Iterable[float], unit: str = "") -> str:
     return f"{median} ({number(ordered[0])} to {number(ordered[-1])})" if len(ordered) > 1 else median
 
 
-def ratio_row(measure: str, ours: float, theirs: float, detail: str, bound: str, limit: float) -> Row:
-    """`bound` is "at most" or "at least"."""
+def ratio_row(
+    measure: str, ours: float, theirs: float, detail: str, bound: str = "at most", limit: float | None = None
+) -> Row:
+    """`bound` is "at most" or "at least". Without a `limit` there is no target."""
     ratio = ours / theirs
+    figure = f"{ratio:.2f} times: {detail}"
+    if limit is None:
+        return Row(measure, figure)
     met = {"at most": ratio <= limit, "at least": ratio >= limit}[bound]
-    return Row(measure, f"{ratio:.2f} times: {detail}", f"{bound} {limit:.1f} times", met)
+    return Row(measure, figure, f"{bound} {limit:.1f} times", met)
 
 
 def in_turn(contenders: Sequence[T], rounds: int) -> Iterator[T]:

@@ -22,11 +22,16 @@ def describe() -> dict[str, str]:
         "Hardware": f"{len(os.sched_getaffinity(0))} cores of {named[1] if named else platform.machine()}, "
         f"{gib:.0f} GiB",
         "Software": f"Linux {platform.release()}, Python {platform.python_version()}, "
-        f"NATS {nats_version(nats_server())}",
+        f"NATS {nats_version(nats_binary())}",
         "teambus": f"{metadata.version('teambus')}{_commit()}, with {libraries}",
         **{f"{peer.name} ({peer.keeps})": ", ".join(f"`{pin}`" for pin in peer.pins) for peer in PEERS},
         "Every peer": ", ".join(f"`{pin}`" for pin in COMMON),
     }
+
+
+def nats_binary() -> Path:
+    """The one that teambus itself would start."""
+    return nats_server()
 
 
 def nats_version(binary: Path) -> str:

@@ -8,12 +8,13 @@ import asyncio
 import re
 import resource
 import time
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 import uvloop
 
-from benchmarks.speed import job
+from benchmarks.speed import job, real_job
 
 STAMP_PAUSE = 0.01
 _QUESTION = re.compile(r"Where is order (\d+)\?")
@@ -46,6 +47,7 @@ class Request(msgspec.Struct):
 class Counts(msgspec.Struct):
     calls: int = 0
     messages: int = 0
+    request_bytes: int = 0
 
 
 def next_move(request: Request) -> str | tuple[str, Json]:
@@ -69,6 +71,27 @@ def next_move(request: Request) -> str | tuple[str, Json]:
     return "transfer_to_orders", {}
 
 
+def next_real_move(request: Request) -> str | tuple[str, Json]:
+    """In the job of real size. A desk answers in prose, which every system can do, so a task has two long answers."""
+    agent, since = real_job.IDENTITY.search(str(request.messages[0].content))[1], []
+    for message in reversed(request.messages):
+        if message.role == "user" and (questions := real_job.QUESTION.findall(str(message.content))):
+            break
+        since.append(str(message.content))
+    else:
+        return "There is no question."
+    desk, order_id = questions[-1]  # agno puts the earlier ones in the same message.
+    if agent not in (real_job.TRIAGE, desk):
+        return "That is for another desk."
+    if found := re.search(r"Order \d+ has reference \d+\.", "\n".join(since)):
+        return real_job.answer(agent, found[0])
+    if agent == desk:
+        return real_job.order_record.__name__, {"order_id": int(order_id)}
+    if any(tool.function.name == "delegate_task_to_member" for tool in request.tools):
+        return "delegate_task_to_member", {"member_id": desk, "task": real_job.question(int(order_id))}
+    return f"transfer_to_{desk}", {}
+
+
 def whole(move: str | tuple[str, Json], number: int) -> bytes:
     if isinstance(move, str):
         message, reason = {"content": move}, "stop"
@@ -79,7 +102,7 @@ def whole(move: str | tuple[str, Json], number: int) -> bytes:
     return _envelope(number, "chat.completion", choices=[choice], usage=_USAGE)
 
 
-def streamed(move: str | tuple[str, Json], number: int) -> bytes:
+def streamed(move: str | tuple[str, Json], number: int) -> list[bytes]:
     """As hosted models send it: the role, a chunk for each word or part of a call, the reason, then the usage."""
     if isinstance(move, str):
         deltas, reason = [{"content": word} for word in re.findall(r"\s*\S+", move)], "stop"
@@ -89,7 +112,7 @@ def streamed(move: str | tuple[str, Json], number: int) -> bytes:
         deltas, reason = [{"tool_calls": [{"index": 0, **part}]} for part in parts], "tool_calls"
     events = [_delta(number, delta) for delta in ({"role": "assistant"}, *deltas)]
     usage = _event(_envelope(number, "chat.completion.chunk", choices=[], usage=_USAGE))
-    return b"".join([*events, _delta(number, {}, reason), usage, _event(b"[DONE]"), b"0\r\n\r\n"])
+    return [*events, _delta(number, {}, reason) + usage + _event(b"[DONE]") + b"0\r\n\r\n"]
 
 
 def _call(number: int, function: Json) -> Json:
@@ -113,8 +136,8 @@ class Connection(asyncio.Protocol):
     _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
     _JSON = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
-    def __init__(self, counts: Counts, delay: float, stamp: bool) -> None:
-        self._counts, self._delay, self._stamp = counts, delay, stamp
+    def __init__(self, counts: Counts, delay: float, stamp: bool, real_size: bool) -> None:
+        self._counts, self._delay, self._stamp, self._real_size = counts, delay, stamp, real_size
         self._loop, self._received = asyncio.get_running_loop(), bytearray()
 
     def connection_made(self, transport: asyncio.Transport) -> None:
@@ -134,21 +157,30 @@ class Connection(asyncio.Protocol):
         request = msgspec.json.decode(received[head + 4 :], type=Request)
         self._counts.calls += 1
         self._counts.messages += len(request.messages)
+        self._counts.request_bytes += len(received) - head - 4
         if self._delay:
             self._loop.call_later(self._delay, self._reply, request, self._counts.calls)
         else:
             self._reply(request, self._counts.calls)
 
     def _reply(self, request: Request, number: int) -> None:
-        move = next_move(request)
+        move = next_real_move(request) if self._real_size else next_move(request)
         if not request.stream:
             self._send_json(whole(move, number))
         elif self._stamp and isinstance(move, str):
             # The rest waits, so that only a system which really streams can show the first word early.
             self._send(self._STREAM + _delta(number, {"content": f"{time.monotonic()} "}))
-            self._loop.call_later(STAMP_PAUSE, self._send, streamed(move, number))
+            self._loop.call_later(STAMP_PAUSE, self._send, b"".join(streamed(move, number)))
+        elif self._real_size and isinstance(move, str):
+            self._send_each(iter([self._STREAM, *streamed(move, number)]))
         else:
-            self._send(self._STREAM + streamed(move, number))
+            self._send(self._STREAM + b"".join(streamed(move, number)))
+
+    def _send_each(self, chunks: Iterator[bytes]) -> None:
+        """One in each pass of the loop, since uvloop may join the writes of one pass."""
+        if chunk := next(chunks, None):
+            self._send(chunk)
+            self._loop.call_soon(self._send_each, chunks)
 
     def _send_json(self, body: bytes) -> None:
         self._send(self._JSON % (len(body), body))
@@ -158,11 +190,11 @@ class Connection(asyncio.Protocol):
             self._transport.write(data)
 
 
-async def serve(delay: float, stamp: bool) -> None:
+async def serve(delay: float, stamp: bool, real_size: bool) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     counts, loop = Counts(), asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(counts, delay, stamp), "127.0.0.1", 0, backlog=4096)
+    server = await loop.create_server(lambda: Connection(counts, delay, stamp, real_size), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
@@ -171,4 +203,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--delay", type=float, default=0, help="Seconds before each reply.")
     parser.add_argument("--stamp", action="store_true", help="Begin streamed text with the time of its sending.")
+    parser.add_argument("--real-size", action="store_true", help="Play the job of real size.")
     uvloop.run(serve(**vars(parser.parse_args())))

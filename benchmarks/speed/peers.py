@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks.speed.job import Failed
@@ -29,6 +29,7 @@ class Peer:
     """Where a session's state is."""
     module: str
     pins: tuple[str, ...]
+    arguments: tuple[str, ...] = ()
 
     def python(self) -> Path:
         """Installs the environment, unless it is there with these very pins."""
@@ -42,7 +43,7 @@ class Peer:
         return python
 
     def start(self, stage: Stage, model: Model) -> System:
-        return System(self.name, model, self._process(stage, model, CLIENT), [])
+        return System(self.name, model, self._process(stage, model, CLIENT, *self.arguments), [])
 
     def _process(self, stage: Stage, model: Model, name: str, *arguments: str) -> Child:
         command = [self.python(), "-m", f"benchmarks.speed.systems.{self.module}", *arguments]
@@ -70,9 +71,12 @@ class OverGrpc(Peer):
 
 
 OPENAI_AGENTS = Peer("OpenAI Agents SDK", "in memory", "openai_agents_client", ("openai-agents==0.28.0",))
+AGNO = Peer("agno", "in memory", "agno_team", ("agno==3.1.10",))
+AGNO_STREAMED = replace(AGNO, module="agno_real_team", arguments=("streamed",))
+AGNO_UNSTREAMED = replace(AGNO_STREAMED, name="unstreamed agno", arguments=("unstreamed",))
 PEERS = (
     OPENAI_AGENTS,
-    Peer("agno", "in memory", "agno_team", ("agno==3.1.10",)),
+    AGNO,
     Peer(
         "LangGraph",
         "SQLite",

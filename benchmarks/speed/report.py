@@ -32,8 +32,8 @@ def save(folder: Path, records: dict[str, Record]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     (folder / RAW).write_bytes(msgspec.json.format(msgspec.json.encode(records), indent=1) + b"\n")
     (folder / TABLE).write_text(markdown(records))
-    if series := [one for record in records.values() for one in record.findings.series]:
-        (folder / CHART).write_text(chart(series))
+    if comparisons := _comparisons(records):
+        (folder / CHART).write_text(chart(comparisons[0].series))
     else:
         (folder / CHART).unlink(missing_ok=True)
 
@@ -44,18 +44,22 @@ def markdown(records: dict[str, Record]) -> str:
     parts = ["# Speed", "Figures are medians, with the least and the greatest in brackets. Memory is resident memory."]
     if quick := [name for name, record in records.items() if record.quick]:
         parts.append(f"Run with `--quick`, which checks the harness and is too small to quote: {', '.join(quick)}.")
-    if series := [one for record in records.values() for one in record.findings.series]:
+    for place, findings in enumerate(_comparisons(records)):
+        series = findings.series
         systems = ([name, *(spread(one.samples[name]) for one in series)] for name in series[0].samples)
-        parts += [
-            "## Beside other frameworks",
-            _table(["System", *(one.title for one in series)], systems),
-            f"![The table above as a chart]({CHART})",
-        ]
+        parts += [f"## {findings.heading}", _table(["System", *(one.title for one in series)], systems)]
+        if place == 0:
+            parts.append(f"![The table above as a chart]({CHART})")
     if judged := [[r.measure, r.figure, r.target, "met" if r.met else "**missed**"] for r in rows if r.target]:
         parts += ["## Targets", _table(["Measure", "Figure", "Target", "Result"], judged)]
     if others := [[row.measure, row.figure] for row in rows if not row.target]:
         parts += ["## Other figures", _table(["Measure", "Figure"], others)]
     return "\n\n".join([*parts, "## Measured with", _circumstances(records)]) + "\n"
+
+
+def _comparisons(records: dict[str, Record]) -> list[Findings]:
+    """Each gets a table, and the first gets the chart."""
+    return [records[name].findings for name in MEASURES if name in records and records[name].findings.series]
 
 
 def _circumstances(records: dict[str, Record]) -> str:

@@ -24,6 +24,11 @@ class Sizes:
     """Tasks averaged over. A snapshot is in every 25th entry, so 25 tasks cover whole cycles of any length."""
     streamed: int
     stored: int
+    conversation_rounds: int
+    """In the job of real size."""
+    conversations_at_once: int
+    conversations_alone: int
+    """In each round, one after another."""
 
 
 FULL = Sizes(
@@ -42,6 +47,9 @@ FULL = Sizes(
     neighbours=25,
     streamed=200,
     stored=1000,
+    conversation_rounds=8,
+    conversations_at_once=16,
+    conversations_alone=4,
 )
 QUICK = Sizes(
     rounds=2,
@@ -59,4 +67,7 @@ QUICK = Sizes(
     neighbours=4,
     streamed=20,
     stored=100,
+    conversation_rounds=2,
+    conversations_at_once=2,
+    conversations_alone=1,
 )

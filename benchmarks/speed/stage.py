@@ -43,4 +43,4 @@ class Model:
         now = self.counts()
         if (calls := now.calls - before.calls) != tasks * job.MODEL_CALLS:
             raise Failed(f"{who} made {calls:,} model calls for {tasks:,} tasks, not {job.MODEL_CALLS} for each.")
-        return Counts(calls, now.messages - before.messages)
+        return Counts(calls, now.messages - before.messages, now.request_bytes - before.request_bytes)

@@ -5,7 +5,9 @@ import statistics
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import Any
 
+from benchmarks.speed.figures import Row, spread
 from benchmarks.speed.job import Failed
 from benchmarks.speed.processes import Child, cpu_seconds
 from benchmarks.speed.stage import Model
@@ -26,6 +28,7 @@ class Window:
     """By process."""
     model_calls: int
     messages_per_call: float
+    bytes_per_call: float
 
     @property
     def cpu_ms(self) -> float:
@@ -37,10 +40,21 @@ class Window:
         return self.tasks / self.seconds
 
 
+def samples(windows: dict[str, list[Window]], quantity: str) -> dict[str, list[float]]:
+    return {name: [getattr(window, quantity) for window in rounds] for name, rounds in windows.items()}
+
+
+def by_process(title: str, windows: list[Window]) -> list[Row]:
+    return [
+        Row(f"{title}: {label}", spread((w.cpu_seconds[label] * 1000 / w.tasks for w in windows), "ms"))
+        for label in sorted(windows[0].cpu_seconds)
+    ]
+
+
 class System:
     """`client` runs the driver's loop. It, the servers and all their descendants are counted."""
 
-    def __init__(self, name: str, model: Model, client: Child, servers: list[Child]) -> None:
+    def __init__(self, name: str, model: Model | None, client: Child, servers: list[Child]) -> None:
         self.name, self._model, self._client, self._servers = name, model, client, servers
         client.read_line()
 
@@ -48,10 +62,19 @@ class System:
         return {pid: self._label(child, pid) for child in (self._client, *self._servers) for pid in child.family()}
 
     def run(self, at_once: int, **order: float | str) -> Window:
-        """`order` is a number of `tasks` or of `seconds`, and a `session` if they are to share one."""
-        processes, counts = self.processes(), self._model.counts()
+        """`order` is a number of `tasks` or of `seconds`, and a `session` or the length of each `conversation`."""
+        counts = self._model.counts()
+        report, spent = self.order(at_once=at_once, **order)
+        tasks, latency = len(report["latencies"]), statistics.median(report["latencies"]) * 1000
+        asked = self._model.check_calls(self.name, counts, tasks)
+        per_call = asked.messages / asked.calls, asked.request_bytes / asked.calls
+        return Window(tasks, report["seconds"], latency, spent, asked.calls, *per_call)
+
+    def order(self, **order: object) -> tuple[Any, dict[str, float]]:
+        """The client's report on any order, and the seconds of CPU that it took, by process."""
+        processes = self.processes()
         before = {pid: cpu_seconds(pid) for pid in processes}
-        self._client.write_line(json.dumps({"at_once": at_once, **order}))
+        self._client.write_line(json.dumps(order))
         report = json.loads(self._client.read_line(_LONGEST_LOAD))
         time.sleep(_SETTLE_SECONDS)  # Acknowledgements and writes that trail the last answer belong to its cost.
         spent: Counter[str] = Counter()
@@ -59,9 +82,7 @@ class System:
             spent[label] += cpu_seconds(pid) - before[pid]
         if self.processes() != processes:
             raise Failed(f"The processes of {self.name} changed while they were being measured.")
-        tasks, latency = len(report["latencies"]), statistics.median(report["latencies"]) * 1000
-        asked = self._model.check_calls(self.name, counts, tasks)
-        return Window(tasks, report["seconds"], latency, dict(spent), asked.calls, asked.messages / asked.calls)
+        return report, dict(spent)
 
     def _label(self, child: Child, pid: int) -> str:
         return child.name

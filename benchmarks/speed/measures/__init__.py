@@ -6,6 +6,7 @@ from benchmarks.speed.measures import (
     durability,
     idle,
     long_session,
+    real_size,
     scaling,
     sessions,
     startup,
@@ -15,5 +16,17 @@ from benchmarks.speed.measures import (
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compare, startup, idle, burst, sessions, long_session, streaming, durability, storage, scaling)
+    for module in (
+        real_size,
+        compare,
+        startup,
+        idle,
+        burst,
+        sessions,
+        long_session,
+        streaming,
+        durability,
+        storage,
+        scaling,
+    )
 }
