@@ -29,6 +29,7 @@ class Sizes:
     conversations_at_once: int
     conversations_alone: int
     """In each round, one after another."""
+    late_task: int
 
 
 FULL = Sizes(
@@ -50,6 +51,7 @@ FULL = Sizes(
     conversation_rounds=8,
     conversations_at_once=16,
     conversations_alone=4,
+    late_task=200,
 )
 QUICK = Sizes(
     rounds=2,
@@ -70,4 +72,5 @@ QUICK = Sizes(
     conversation_rounds=2,
     conversations_at_once=2,
     conversations_alone=1,
+    late_task=30,
 )

@@ -12,6 +12,7 @@ from benchmarks.speed.measures import (
     startup,
     storage,
     streaming,
+    traffic,
 )
 
 MEASURES = {
@@ -24,6 +25,7 @@ MEASURES = {
         burst,
         sessions,
         long_session,
+        traffic,
         streaming,
         durability,
         storage,
