@@ -30,6 +30,9 @@ class Sizes:
     conversations_alone: int
     """In each round, one after another."""
     late_task: int
+    short_turn: int
+    long_turn: int
+    turn_repeats: int
 
 
 FULL = Sizes(
@@ -52,6 +55,9 @@ FULL = Sizes(
     conversations_at_once=16,
     conversations_alone=4,
     late_task=200,
+    short_turn=50,
+    long_turn=500,
+    turn_repeats=7,
 )
 QUICK = Sizes(
     rounds=2,
@@ -73,4 +79,7 @@ QUICK = Sizes(
     conversations_at_once=2,
     conversations_alone=1,
     late_task=30,
+    short_turn=10,
+    long_turn=100,
+    turn_repeats=2,
 )
