@@ -33,6 +33,10 @@ class Sizes:
     short_turn: int
     long_turn: int
     turn_repeats: int
+    listed_tasks: int
+    listed_session: int
+    """Tasks in each of the long sessions among them."""
+    listings: int
 
 
 FULL = Sizes(
@@ -58,6 +62,9 @@ FULL = Sizes(
     short_turn=50,
     long_turn=500,
     turn_repeats=7,
+    listed_tasks=100_000,
+    listed_session=200,
+    listings=5,
 )
 QUICK = Sizes(
     rounds=2,
@@ -82,4 +89,7 @@ QUICK = Sizes(
     short_turn=10,
     long_turn=100,
     turn_repeats=2,
+    listed_tasks=500,
+    listed_session=10,
+    listings=2,
 )
