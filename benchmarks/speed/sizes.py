@@ -24,6 +24,19 @@ class Sizes:
     """Tasks averaged over. A snapshot is in every 25th entry, so 25 tasks cover whole cycles of any length."""
     streamed: int
     stored: int
+    conversation_rounds: int
+    """In the job of real size."""
+    conversations_at_once: int
+    conversations_alone: int
+    """In each round, one after another."""
+    late_task: int
+    short_turn: int
+    long_turn: int
+    turn_repeats: int
+    listed_tasks: int
+    listed_session: int
+    """Tasks in each of the long sessions among them."""
+    listings: int
 
 
 FULL = Sizes(
@@ -42,6 +55,16 @@ FULL = Sizes(
     neighbours=25,
     streamed=200,
     stored=1000,
+    conversation_rounds=8,
+    conversations_at_once=16,
+    conversations_alone=4,
+    late_task=200,
+    short_turn=50,
+    long_turn=500,
+    turn_repeats=7,
+    listed_tasks=100_000,
+    listed_session=200,
+    listings=5,
 )
 QUICK = Sizes(
     rounds=2,
@@ -59,4 +82,14 @@ QUICK = Sizes(
     neighbours=4,
     streamed=20,
     stored=100,
+    conversation_rounds=2,
+    conversations_at_once=2,
+    conversations_alone=1,
+    late_task=30,
+    short_turn=10,
+    long_turn=100,
+    turn_repeats=2,
+    listed_tasks=500,
+    listed_session=10,
+    listings=2,
 )

@@ -5,15 +5,34 @@ from benchmarks.speed.measures import (
     compare,
     durability,
     idle,
+    listing,
     long_session,
+    long_turn,
+    real_size,
     scaling,
     sessions,
     startup,
     storage,
     streaming,
+    traffic,
 )
 
 MEASURES = {
     module.__name__.rpartition(".")[2]: module
-    for module in (compare, startup, idle, burst, sessions, long_session, streaming, durability, storage, scaling)
+    for module in (
+        real_size,
+        compare,
+        startup,
+        idle,
+        burst,
+        sessions,
+        listing,
+        long_session,
+        traffic,
+        long_turn,
+        streaming,
+        durability,
+        storage,
+        scaling,
+    )
 }
