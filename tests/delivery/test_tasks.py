@@ -120,7 +120,8 @@ async def test_unreadable_messages_are_set_aside_and_block_nothing(team, client)
 
 async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, client):
     cli.start("up", APP, env={"TEAMBUS_LEASE": "600"})
-    await client.run("desk", "orders lookup:warm")
+    await client.run("desk", "orders lookup:warm", session_id="warm")
+    await client.session("desk", "warm").ban()  # This returns only when the session's rows are written.
     namespace, subjects = os.environ["TEAMBUS_NAMESPACE"], []
 
     async def count(message):
@@ -131,7 +132,7 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
         return [subject for subject in subjects if namespace in subject and ".ADVISORY." not in subject]
 
     def writes():
-        return sum(subject.split(".")[2] in ("task", "inbox", "log", "turn", "journal") for subject in ours())
+        return sum(subject.split(".")[2] in ("task", "inbox", "log", "turn", "journal", "index") for subject in ours())
 
     async with await nats.connect(bus) as spy:
         await spy.subscribe(">", cb=count)
@@ -139,11 +140,11 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
         for number in range(10):
             await client.run("desk", f"orders lookup:{number}")
         await spy.publish(last := spy.new_inbox())
-        await until(lambda: last in subjects and writes() >= 10 * 17)  # The spy may hear of a write after the client.
-    assert writes() == 10 * 17  # The record, the command, 4 entries, 3 turns, 3 claims and 5 steps.
+        await until(lambda: last in subjects and writes() >= 10 * 20)  # The spy may hear of a write after the client.
+    assert writes() == 10 * 20  # The record, the command, 4 entries, 3 turns, 3 claims, 5 steps and 3 rows.
     reads = [subject for subject in ours() if ".STREAM.MSG.GET." in subject]
-    assert len(reads) <= 10  # Chores read now and then, and so does a client that has waited a while.
-    assert not any(subject.endswith("_inboxes") for subject in reads)
+    # The inbox is read twice, and the two workers fetch three entries and two.
+    assert len(reads) <= 10 * 7 + 10  # Chores read now and then, and so does a client that has waited a while.
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours())
 
 

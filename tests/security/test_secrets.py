@@ -55,7 +55,11 @@ async def test_no_secret_reaches_a_log_an_error_the_bus_or_a_command_line(cli, t
             return up, runs
 
         bus = await Bus.open(Settings.from_environment(), "listener")
-        with bus.subscribed(">", heard.append):
+
+        async def hear(message):
+            heard.append(message)
+
+        async with bus.subscribed(">", hear):
             up, runs = await anyio.to_thread.run_sync(use_the_team)
             info = await RemoteAgent("expert").fetch_info()
             await until(lambda: sum(message.subject.endswith(".task_finished") for message in heard) == 2)

@@ -7,10 +7,12 @@ stdin is a process group to join, with two descriptors: the child's socket, and 
 import contextlib
 import gc
 import importlib
+import io
 import os
 import signal
 import socket
-from typing import NoReturn
+import sys
+from typing import NoReturn, cast
 
 from teambus.local import child
 from teambus.local.forks import REQUEST_BYTES
@@ -26,6 +28,8 @@ _NEEDED_BY_CHILDREN = (
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):  # A line at a time, so that the lines of a team's processes do not mix.
+        cast(io.TextIOWrapper, stream).reconfigure(line_buffering=True, write_through=False)
     gc.disable()  # `settle_memory` turns it on again, in each child.
     for module in _NEEDED_BY_CHILDREN:
         with contextlib.suppress(ImportError):

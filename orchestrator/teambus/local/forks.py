@@ -29,7 +29,7 @@ class Forks:
             ours, theirs = socket.socketpair()
             with theirs:
                 # -P keeps a user's own json.py or worker.py from shadowing what we import.
-                command = [sys.executable, "-P", "-u", "-m", "teambus.local.fork_server"]
+                command = [sys.executable, "-P", "-m", "teambus.local.fork_server"]
                 self._server = Process(command, stdin=theirs, stdout=self._stdout), ours
         return self._server[1]
 

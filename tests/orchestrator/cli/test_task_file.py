@@ -84,7 +84,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(saved, messages, delimiter):
         ("a.jsonl", '[{"message": "a"}]', 'line 1: It has no "message"'),
         ("a.jsonl", '{"message": 1}', "line 1: The message must be text"),
         ("a.jsonl", '{"message": "a", "id": true}', "line 1: The task id must be text"),
-        ("a.txt", "déjà vu\n".encode() + b"caf\xe9 noir\n", "line 2: It holds .* bytes in another encoding"),
+        ("a.txt", b"\xef\xbb\xbfvu\ncaf\xe9 noir\n", "line 2: It holds .* bytes in another encoding"),
         ("a.txt", "The first message\nthe\0second\n", "line 2: It holds a NUL"),
         ("a.jsonl", '[\n{"message": "a"}\n]', "a JSON array"),
         ("a.jsonl", '{"message": null}', "line 1: The message is empty"),
@@ -117,6 +117,7 @@ def test_the_first_bad_rows_are_listed_and_the_rest_counted(saved):
 
 def test_memory_does_not_grow_with_the_file(saved):
     path = saved("tasks.csv", "id,message\n" + "".join(f"task-{n},Message number {n}\n" for n in range(100_000)))
+    check_file(saved("first.txt", "This loads the library that tells encodings apart."))
     tracemalloc.start()
     try:
         assert check_file(path) == 100_000

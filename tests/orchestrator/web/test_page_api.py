@@ -28,13 +28,10 @@ async def test_a_search_that_runs_out_of_time_goes_on_from_where_it_stopped(site
     monkeypatch.setattr(paging, "SCAN_SECONDS", -1)
     monkeypatch.setenv("TEAMBUS_NAMESPACE", site.env["TEAMBUS_NAMESPACE"])
     async with Client(site.env["NATS_URL"]) as client:
-        bus, pages = (await client._link.store()).bus, []
-
-        def search(link):
-            return listing.tasks(link, None, None, "needle", pages[-1].before if pages else None)
-
+        pages = []
         while not pages or pages[-1].before:
-            pages.append(await paging.page_of(bus, search))
+            search = listing.tasks(client._link, None, None, "needle", pages[-1].before if pages else None)
+            pages.append(await paging.page_of(search))
     assert (pages[0].rows, pages[0].timed_out) == ([], True)
     assert [row.task_id for page in pages for row in page.rows] == thirty[:1]
 

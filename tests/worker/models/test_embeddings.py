@@ -30,12 +30,12 @@ def test_any_texts_give_a_row_each_after_pickling(texts):
 
 def test_a_cached_model_needs_no_network():
     Embedder().embed(["cached"])
-    code = "from teambus_worker.embeddings import *; print(Embedder().embed(['a']).shape)"
+    code = "from teambus_worker.models.embeddings import *; print(Embedder().embed(['a']).shape)"
     assert python(code, HF_HUB_OFFLINE="1") == "(1, 384)\n"
 
 
 def test_a_failed_download_names_the_model_and_the_remedy(tmp_path):
-    code = "from teambus_worker.embeddings import *; Embedder().embed(['a'])"
+    code = "from teambus_worker.models.embeddings import *; Embedder().embed(['a'])"
     last_line = python(code, HF_HUB_OFFLINE="1", XDG_CACHE_HOME=str(tmp_path)).splitlines()[-1]
     assert "ModelError: Cannot download the embedding model 'Xenova" in last_line
     assert "folder that holds the model" in last_line
@@ -47,7 +47,7 @@ def test_a_folder_without_a_model_is_refused(tmp_path):
 
 
 def test_asking_whether_it_is_available_imports_nothing():
-    code = "import sys; from teambus_worker.embeddings import *; print(available(), 'numpy' in sys.modules)"
+    code = "import sys; from teambus_worker.models.embeddings import *; print(available(), 'numpy' in sys.modules)"
     assert python(code) == "True False\n"
 
 

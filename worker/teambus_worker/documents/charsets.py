@@ -1,24 +1,28 @@
 """Text as people and their programs save it."""
 
+import io
 from pathlib import Path
+from typing import BinaryIO
 
-SAMPLE_BYTES = 4 * 1024 * 1024
+_BLOCK = 64 * 1024
 
 
-def encoding_of(data: bytes) -> str | None:
-    """None if it is not text."""
+def encoding_of(file: BinaryIO) -> str | None:
+    """None if it is not text. The sample begins where plain ASCII ends, so memory does not grow with the file."""
     import chardet
 
-    sample = data[:SAMPLE_BYTES].replace(b"\x1b", b" ")  # A log with colours is text too.
-    era = chardet.EncodingEra.MODERN_WEB
-    found = chardet.detect(sample, encoding_era=era, max_bytes=SAMPLE_BYTES, compat_names=False)["encoding"]
+    head = block = file.read(_BLOCK)
+    while block and block.isascii():
+        block = file.read(_BLOCK)
+    sample = (block + file.read(_BLOCK) or head).replace(b"\x1b", b" ")  # A log with colours is text too.
+    found = chardet.detect(sample, encoding_era=chardet.EncodingEra.MODERN_WEB, compat_names=False)["encoding"]
     return "utf-8" if found == "ascii" else found
 
 
 def encoding_at(path: Path) -> str | None:
     with path.open("rb") as file:
-        return encoding_of(file.read(SAMPLE_BYTES))
+        return encoding_of(file)
 
 
 def decode(data: bytes) -> str | None:
-    return (encoding := encoding_of(data)) and data.decode(encoding, "replace")
+    return (encoding := encoding_of(io.BytesIO(data))) and data.decode(encoding, "replace")

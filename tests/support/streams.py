@@ -1,0 +1,29 @@
+"""Looking into a namespace's streams as an operator would."""
+
+import json
+from collections import Counter
+
+import nats
+
+
+async def everything_stored(client):
+    """Each message of each stream, as the stream's short name and its subject and data together."""
+    store = await client._link.store()
+    prefix = store.names.sessions.removesuffix("sessions")
+    async with await nats.connect(store.bus.settings.url) as plain:
+        streams = json.loads((await plain.request("$JS.API.STREAM.NAMES", b"", 30)).data)["streams"]
+    return [
+        (stream.removeprefix(prefix), f"{stored.subject} {stored.data.decode(errors='replace')}")
+        async for stream, stored in _messages(store, [name for name in streams if name.startswith(prefix)])
+    ]
+
+
+async def _messages(store, streams):
+    for stream in streams:
+        async for stored in store.scan(stream, ">"):
+            yield stream, stored
+
+
+async def copies_of(text, client):
+    """How often each stream holds it."""
+    return +sum((Counter({stream: said.count(text)}) for stream, said in await everything_stored(client)), Counter())
