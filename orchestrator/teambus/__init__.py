@@ -8,96 +8,48 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from teambus.client.client import Client
-    from teambus.client.handle import TaskHandle
-    from teambus.client.session import Session
-    from teambus.serve.agents import Agent, FunctionAgent, RemoteAgent
-    from teambus.serve.teams import SwarmCenterTeam, SwarmTeam, Team
-    from teambus.teams.policy import Policy
-    from teambus_protocol.schema.changes import Approval
+    from teambus.client.client import Client as Client
+    from teambus.client.handle import TaskHandle as TaskHandle
+    from teambus.client.session import Session as Session
+    from teambus.serve.agents import Agent as Agent, FunctionAgent as FunctionAgent, RemoteAgent as RemoteAgent
+    from teambus.serve.teams import SwarmCenterTeam as SwarmCenterTeam, SwarmTeam as SwarmTeam, Team as Team
+    from teambus.teams.policy import Policy as Policy
+    from teambus_protocol.schema.changes import Approval as Approval
     from teambus_protocol.schema.errors import (
-        AgentUnavailable,
-        BusUnavailable,
-        InvalidInput,
-        MissingExtra,
-        ModelError,
-        NotFound,
-        StoreFull,
-        TaskCancelled,
-        TaskConflict,
-        TaskFailed,
-        TeambusError,
-        TeamUnavailable,
-        ToolError,
-        WaitTimeout,
+        AgentUnavailable as AgentUnavailable,
+        BusUnavailable as BusUnavailable,
+        InvalidInput as InvalidInput,
+        MissingExtra as MissingExtra,
+        ModelError as ModelError,
+        NotFound as NotFound,
+        StoreFull as StoreFull,
+        TaskCancelled as TaskCancelled,
+        TaskConflict as TaskConflict,
+        TaskFailed as TaskFailed,
+        TeambusError as TeambusError,
+        TeamUnavailable as TeamUnavailable,
+        ToolError as ToolError,
+        WaitTimeout as WaitTimeout,
     )
-    from teambus_protocol.schema.events import Event
-    from teambus_protocol.schema.limits import Limits
-    from teambus_protocol.schema.results import Result, Usage
-    from teambus_protocol.schema.teams import AgentInfo
-    from teambus_worker.knowledge import Knowledge, Passage
-    from teambus_worker.models.base import Completion, Model, ModelRequest
-    from teambus_worker.models.openai.model import OpenAIChat
-    from teambus_worker.models.provider.model import ProviderModel
-    from teambus_worker.models.semantic import SemanticRouter
-    from teambus_worker.tools.base import ToolContext, Transfer
-    from teambus_worker.tools.options import tool
-    from teambus_worker.tools.toolset import ToolSet
-    from teambus_worker.toolsets.files import FileManagerToolSet
-    from teambus_worker.toolsets.mcp import MCPToolSet
-    from teambus_worker.toolsets.python import PythonInterpreterToolSet, PythonTools
-    from teambus_worker.toolsets.web import DuckDuckGo, WebToolSet
-
-__all__ = [
-    "Agent",
-    "AgentInfo",
-    "AgentUnavailable",
-    "Approval",
-    "BusUnavailable",
-    "Client",
-    "Completion",
-    "DuckDuckGo",
-    "Event",
-    "FileManagerToolSet",
-    "FunctionAgent",
-    "InvalidInput",
-    "Knowledge",
-    "Limits",
-    "MCPToolSet",
-    "MissingExtra",
-    "Model",
-    "ModelError",
-    "ModelRequest",
-    "NotFound",
-    "OpenAIChat",
-    "Passage",
-    "Policy",
-    "ProviderModel",
-    "PythonInterpreterToolSet",
-    "PythonTools",
-    "RemoteAgent",
-    "Result",
-    "SemanticRouter",
-    "Session",
-    "StoreFull",
-    "SwarmCenterTeam",
-    "SwarmTeam",
-    "TaskCancelled",
-    "TaskConflict",
-    "TaskFailed",
-    "TaskHandle",
-    "Team",
-    "TeamUnavailable",
-    "TeambusError",
-    "ToolContext",
-    "ToolError",
-    "ToolSet",
-    "Transfer",
-    "Usage",
-    "WaitTimeout",
-    "WebToolSet",
-    "tool",
-]
+    from teambus_protocol.schema.events import Event as Event
+    from teambus_protocol.schema.limits import Limits as Limits
+    from teambus_protocol.schema.results import Result as Result, Usage as Usage
+    from teambus_protocol.schema.teams import AgentInfo as AgentInfo
+    from teambus_worker.knowledge import Knowledge as Knowledge, Passage as Passage
+    from teambus_worker.models.base import Completion as Completion, Model as Model, ModelRequest as ModelRequest
+    from teambus_worker.models.openai.model import OpenAIChat as OpenAIChat
+    from teambus_worker.models.provider.model import ProviderModel as ProviderModel
+    from teambus_worker.models.semantic import SemanticRouter as SemanticRouter
+    from teambus_worker.tools.base import ToolContext as ToolContext, Transfer as Transfer
+    from teambus_worker.tools.options import tool as tool
+    from teambus_worker.tools.toolset import ToolSet as ToolSet
+    from teambus_worker.toolsets.files import FileManagerToolSet as FileManagerToolSet
+    from teambus_worker.toolsets.mcp import MCPToolSet as MCPToolSet
+    from teambus_worker.toolsets.python import (
+        PythonInterpreterToolSet as PythonInterpreterToolSet,
+        PythonTools as PythonTools,
+    )
+    from teambus_worker.toolsets.web import DuckDuckGo as DuckDuckGo, WebToolSet as WebToolSet
 
 _HOMES = {
     "teambus.serve.agents": ("Agent", "FunctionAgent", "RemoteAgent"),
@@ -123,17 +75,21 @@ _HOMES = {
     "teambus_worker.toolsets.mcp": ("MCPToolSet",),
     "teambus_worker.toolsets.python": ("PythonInterpreterToolSet", "PythonTools"),
     "teambus_worker.toolsets.web": ("DuckDuckGo", "WebToolSet"),
+    "teambus_protocol.schema.errors": (
+        *("TeambusError", "InvalidInput", "MissingExtra", "NotFound", "TaskConflict", "ModelError", "ToolError"),
+        *("AgentUnavailable", "BusUnavailable", "StoreFull", "TeamUnavailable"),
+        *("TaskCancelled", "TaskFailed", "WaitTimeout"),
+    ),
 }
 
 if not TYPE_CHECKING:
+    __all__ = sorted(name for names in _HOMES.values() for name in names)
 
     def __getattr__(name: str) -> Any:
-        if name not in __all__:
+        if (home := next((module for module, names in _HOMES.items() if name in names), None)) is None:
             raise AttributeError(f"module 'teambus' has no attribute {name!r}")
-        home = next((module for module, names in _HOMES.items() if name in names), "teambus_protocol.schema.errors")
         globals()[name] = value = getattr(importlib.import_module(home), name)
         return value
 
-
-def __dir__() -> list[str]:
-    return __all__
+    def __dir__() -> list[str]:
+        return __all__

@@ -70,7 +70,7 @@ class Batch:
             except TaskError as error:
                 fields = msgspec.to_builtins(error.result)
             except WaitTimeout as error:
-                fields = {"status": "timeout", "error": {"code": "timeout", "message": str(error)}}
+                fields = _unanswered("timeout", str(error))
             slots.release()
             outcome.return_value = about | fields
 
@@ -82,16 +82,12 @@ class Batch:
                 if not self.detach:
                     await slots.acquire()
                 try:
-                    handle = await client.submit(
-                        self.team, row.message, session_id=row.session or self.session, task_id=about["task_id"]
-                    )
+                    session = row.session or self.session
+                    handle = await client.submit(self.team, row.message, session_id=session, task_id=about["task_id"])
                 except TaskConflict:
                     slots.release()
                     cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."
-                    outcome.return_value = about | {
-                        "status": "conflict",
-                        "error": {"code": "conflict", "message": cause},
-                    }
+                    outcome.return_value = about | _unanswered("conflict", cause)
                     continue
                 about["session_id"] = handle.session_id
                 if self.detach:
@@ -106,6 +102,10 @@ class Batch:
         if outcome["status"] not in ("done", "submitted"):
             text = f"[{outcome['status']}] {(outcome.get('error') or {}).get('message', '')}"
         return print(printable(text).replace("\n", "\\n"), flush=True)
+
+
+def _unanswered(why: str, message: str) -> Json:
+    return {"status": why, "error": {"code": why, "message": message}}
 
 
 def _task_id(batch: str, row: Row) -> str:

@@ -5,42 +5,36 @@ It is synchronous, with the client in the background thread, so that Ctrl-C and 
 
 import contextlib
 import sys
-from typing import TYPE_CHECKING
 
-import msgspec
-
-from teambus.cli.console import Nats, TeamName, connected, say
+from teambus.cli.console import Nats, TeamName, say
 from teambus.cli.tasks import SessionId
+from teambus.client.client import Client
+from teambus.client.session import Session
+from teambus.client.terminal import new_view
+from teambus.local.background import run_blocking
 from teambus_protocol.schema.errors import InvalidInput, TaskError, TeambusError
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.text import one_line, printable
-
-if TYPE_CHECKING:
-    from teambus.client.client import Client
-    from teambus.client.session import Session
+from teambus_protocol.schema.text import json_text, one_line, printable
 
 HELP = "Ctrl-C cancels an answer; Ctrl-D or /quit leaves. /switch NAME and /back change the agent."
 
 
 def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
     """Talk to a running team."""
-    from teambus.local.background import run_blocking
-
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  Importing it gives `input` line editing and history.
 
-    client = connected(nats)
+    client = Client(nats)
     conversation = client.session(team, new_id() if session is None else session, create=True)
     try:
         run_blocking(conversation.get_agent_name())
         say(f"Session {conversation.id}. {HELP}")
         while True:
             try:
-                line = input(
-                    f"[{one_line(run_blocking(conversation.get_agent_name()))}] > " if sys.stdin.isatty() else ""
-                ).strip()
+                agent = one_line(run_blocking(conversation.get_agent_name()))
+                line = input(f"[{agent}] > " if sys.stdin.isatty() else "").strip()
                 if line in ("/quit", "/exit"):
                     break
                 _take(client, conversation, line)
@@ -54,9 +48,7 @@ def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
         run_blocking(client.close())
 
 
-def _take(client: "Client", session: "Session", line: str) -> None:
-    from teambus.local.background import run_blocking
-
+def _take(client: Client, session: Session, line: str) -> None:
     word, _, rest = line.partition(" ")
     if word == "/switch":
         run_blocking(session.set_agent_name(rest.strip()))
@@ -77,10 +69,7 @@ def _take(client: "Client", session: "Session", line: str) -> None:
             say(error.result.content if refused else str(error))
 
 
-def _answer(client: "Client", session: "Session", message: str, task_id: str) -> None:
-    from teambus.client.terminal import new_view
-    from teambus.local.background import run_blocking
-
+def _answer(client: Client, session: Session, message: str, task_id: str) -> None:
     events = client.stream(session.team, message, session_id=session.id, task_id=task_id)
 
     async def next_event() -> Event | None:
@@ -96,17 +85,14 @@ def _answer(client: "Client", session: "Session", message: str, task_id: str) ->
             with view.paused():
                 approved, reason = _ask(event)
             try:
-                run_blocking(
-                    client.approve(event.approval_id or "")
-                    if approved
-                    else client.deny(event.approval_id or "", reason)
-                )
+                id = event.approval_id or ""
+                run_blocking(client.approve(id) if approved else client.deny(id, reason))
             except InvalidInput as error:  # Someone else was quicker.
                 say(str(error))
     print(printable(f"{results[0].agent_name}: {results[0].content}"), flush=True)
 
 
 def _ask(event: Event) -> tuple[bool, str]:
-    say(f"{event.agent_name} wants to call {event.tool} with {msgspec.json.encode(event.arguments).decode()}")
+    say(f"{event.agent_name} wants to call {event.tool} with {json_text(event.arguments)}")
     answer = input("Allow it? [y, n, or a reason to refuse] ").strip()
     return answer.lower() in ("y", "yes"), "" if answer.lower() in ("y", "yes", "n", "no") else answer

@@ -1,19 +1,29 @@
 """`teambus doctor`: what is wrong with the bus, the agents or the model, and what to do about it."""
 
+import functools
 import os
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+import aiohttp
+import anyio
 import msgspec
 import typer
 
 from teambus.cli.console import AsJson, Nats, command, print_json
+from teambus.client.link import Link
+from teambus.serve.app import App
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import TeambusError, Unavailable
+from teambus_protocol.schema.messages import ToolSpec, UserMessage
 from teambus_protocol.schema.text import printable, without_credentials
-
-if TYPE_CHECKING:
-    from teambus_protocol.bus.jetstream import Store
-    from teambus_worker.models.base import Model
+from teambus_protocol.storage.registry import Registry
+from teambus_worker.agent.model_agent import ModelAgent
+from teambus_worker.models.base import Model, ModelRequest
+from teambus_worker.models.choice import resolve_model
+from teambus_worker.models.scripted import ScriptedModel
+from teambus_worker.models.semantic import SemanticRouter
 
 MODEL_SECONDS = 120
 
@@ -26,12 +36,8 @@ class Finding(msgspec.Struct, frozen=True):
 
 @command
 async def doctor(
-    app: Annotated[
-        str | None, typer.Argument(metavar="[APP]", help="Try its agents' models, not TEAMBUS_MODEL.")
-    ] = None,
-    monitor: Annotated[
-        str | None, typer.Option(metavar="URL", help="The server's monitoring port, which alone tells its disk sync.")
-    ] = None,
+    app: Annotated[str | None, typer.Argument(metavar="[APP]", help="Try its models, not TEAMBUS_MODEL.")] = None,
+    monitor: Annotated[str | None, typer.Option(metavar="URL", help="The server's, to check disk sync.")] = None,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
@@ -48,79 +54,53 @@ async def doctor(
 
 
 async def _check_bus(url: str | None, monitor: str | None) -> AsyncIterator[Finding]:
-    from teambus.client.link import Link
-    from teambus_protocol.bus import presence
-    from teambus_protocol.storage.registry import Registry
-
     link = Link(url)
     try:
         store = await link.store()
         yield Finding("bus", "ok", f"NATS {'.'.join(map(str, store.bus.server_version))}, with JetStream")
         yield await _check_sync(store, monitor)
         workers = await presence.workers(store.bus)
-        teams = [roster.current() for roster in await Registry(store).rosters() if not roster.defined.private]
+        teams = await Registry(store).named_teams()
         if not teams:
             yield Finding("teams", "warning", "none has started on this bus. Start one with `teambus up APP`")
         for team in teams:
-            if await link.has_coordinator(team.name):
-                yield Finding(f"{team.name} coordinator", "ok", "up")
-            else:
-                yield Finding(
-                    f"{team.name} coordinator", "failed", "none is up. Start one with `teambus coordinator APP`"
-                )
+            served = await link.has_coordinator(team.name)
+            detail = "up" if served else "none is up. Start one with `teambus coordinator APP`"
+            yield Finding(f"{team.name} coordinator", "ok" if served else "failed", detail)
             for member in team.agents():
                 count = sum(member.queue in worker.queues for worker in workers)
-                start = (
-                    "teambus worker FILE.py:AGENT" if member.service_id else f"teambus worker APP --agent {member.id}"
-                )
+                start = "teambus worker " + ("FILE.py:AGENT" if member.service_id else f"APP --agent {member.id}")
                 detail = f"{count} up" if count else f"no worker is up, so its work waits. Start one with `{start}`"
                 yield Finding(f"{team.name} agent {member.name}", "ok" if count else "failed", detail)
     except Unavailable as error:
         yield Finding("bus", "failed", str(error))
     finally:
-        await link.close()
+        await link.aclose()
 
 
-async def _check_sync(store: "Store", monitor: str | None) -> Finding:
-    risk = "A killed process loses nothing, but a power cut can lose up to two minutes."
+async def _check_sync(store: Store, monitor: str | None) -> Finding:
+    finding = functools.partial(Finding, "disk sync")
+    risk = "A killed process loses nothing, but a power cut can lose up to two minutes. To prevent that,"
     if store.bus.server_version < (2, 10, 0):
-        return Finding(
-            "disk sync", "warning", f"{risk} To prevent that, use NATS 2.10 or later with `sync_interval: always`"
-        )
+        return finding("warning", f"{risk} use NATS 2.10 or later with `sync_interval: always`")
     if monitor is None:
-        return Finding(
-            "disk sync", "warning", "not known. Give --monitor http://HOST:8222, the server's http_port, to check it"
-        )
-    import aiohttp
-
+        return finding("warning", "not known. Give --monitor http://HOST:8222, the server's http_port, to check it")
     try:
         async with aiohttp.request("GET", f"{monitor.rstrip('/')}/varz", timeout=aiohttp.ClientTimeout(3)) as response:
-            always = (await response.json())["jetstream"]["config"].get("sync_always")
+            if (await response.json())["jetstream"]["config"].get("sync_always"):
+                return finding("ok", "every write is synced")
     except (aiohttp.ClientError, TimeoutError, KeyError, ValueError):
-        return Finding(
-            "disk sync",
-            "failed",
-            f"{without_credentials(monitor)} is no NATS monitoring port. Set http_port on the server",
-        )
-    if always:
-        return Finding("disk sync", "ok", "every write is synced")
-    return Finding(
-        "disk sync", "warning", f"{risk} To prevent that, set `sync_interval: always` in the jetstream block"
-    )
+        remedy = "Set http_port on the server"
+        return finding("failed", f"{without_credentials(monitor)} is no NATS monitoring port. {remedy}")
+    return finding("warning", f"{risk} set `sync_interval: always` in the jetstream block")
 
 
 async def _check_models(app: str | None) -> AsyncIterator[Finding]:
-    from teambus.serve.app import App
-    from teambus_worker.agent.model_agent import ModelAgent
-    from teambus_worker.models.choice import resolve_model
-
     if app is None and not os.environ.get("TEAMBUS_MODEL"):
         yield Finding("model", "warning", "none was tried. Set TEAMBUS_MODEL, or run `teambus doctor APP`")
         return
     agents = [job.agent for job in App(app).plan().workers] if app else []
-    choices = {
-        id(agent.model): (f"model of {agent.name}", agent.model) for agent in agents if isinstance(agent, ModelAgent)
-    }
+    choices = {id(each.model): (f"model of {each.name}", each.model) for each in agents if isinstance(each, ModelAgent)}
     for check, choice in choices.values() if app else [("model", None)]:
         try:
             yield await _try_a_tool(check, resolve_model(choice))
@@ -128,14 +108,7 @@ async def _check_models(app: str | None) -> AsyncIterator[Finding]:
             yield Finding(check, "failed", str(error))
 
 
-async def _try_a_tool(check: str, model: "Model") -> Finding:
-    import anyio
-
-    from teambus_protocol.schema.messages import ToolSpec, UserMessage
-    from teambus_worker.models.base import ModelRequest
-    from teambus_worker.models.scripted import ScriptedModel
-    from teambus_worker.models.semantic import SemanticRouter
-
+async def _try_a_tool(check: str, model: Model) -> Finding:
     class Unshown:
         def write(self, text: str) -> None: ...
 
@@ -156,9 +129,8 @@ async def _try_a_tool(check: str, model: "Model") -> Finding:
             reply = (await model.complete(request, Unshown())).message
             if any(request.accepts(call.name, call.arguments) for call in reply.calls):
                 return Finding(check, "ok", f"{model.id} made a tool call")
-            remedy = (
-                "Use a model that is trained for tools; llama-server needs --jinja, and vLLM --enable-auto-tool-choice"
-            )
+            flags = "llama-server needs --jinja, and vLLM --enable-auto-tool-choice"
+            remedy = f"Use a model that is trained for tools; {flags}"
             return Finding(check, "failed", f"{model.id} answered, and made no usable tool call. {remedy}")
         return Finding(check, "failed", f"{model.id} gave no reply in {MODEL_SECONDS} s. Check the server's load")
     finally:

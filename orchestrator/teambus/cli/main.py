@@ -1,20 +1,27 @@
-"""The commands' names, and the exit status of each kind of error. A command imports what it needs when it runs."""
+"""The commands' names, and the exit status of each kind of error. Only the chosen command's module is imported."""
 
 import atexit
 import gc
+import importlib
 import os
 import sys
 
 import typer
 
-from teambus.cli import approvals, chat, doctor, serving, sessions, tasks, teams, web
 from teambus.cli.console import Nats, say
+from teambus.local.forks import early_forks
 from teambus_protocol.schema.errors import InvalidInput, TeambusError, Unavailable, WaitTimeout
 
-_GROUPS = (
-    ("team", "See and change a running team's members.", teams.COMMANDS),
-    ("session", "See and steer conversations.", sessions.COMMANDS),
-)
+_COMMANDS = {
+    "serving": ("init", "run", "up", "coordinator", "worker"),
+    "tasks": ("submit", "result", "cancel", "tasks", "events"),
+    "chat": ("chat",),
+    "approvals": ("approvals", "approve", "deny"),
+    "teams": ("agents",),
+    "doctor": ("doctor",),
+    "web": ("web",),
+}
+_GROUPS = {"team": "See and change a running team's members.", "session": "See and steer conversations."}
 
 
 def _group(about: str) -> typer.Typer:
@@ -35,19 +42,18 @@ def build() -> typer.Typer:
         if nats:
             os.environ["NATS_URL"] = nats
 
-    commands = (
-        *(serving.init, serving.run, serving.up, serving.coordinator, serving.worker),
-        *(tasks.submit, tasks.result, tasks.cancel, tasks.tasks, tasks.events, chat.chat),
-        *(approvals.approvals, approvals.approve, approvals.deny, teams.agents, doctor.doctor, web.web),
-    )
-    # typer inspects every command that it is given, which takes longer than some of them run.
-    chosen = [command for command in commands if command.__name__ in sys.argv[1:2]]
-    for command in chosen or commands:
-        app.command()(command)
-    for name, about, subcommands in () if chosen else _GROUPS:
-        app.add_typer(group := _group(about), name=name)
-        for subcommand, function in subcommands.items():
-            group.command(subcommand)(function)
+    commands = {name: module for module, names in _COMMANDS.items() for name in names}
+    chosen = [name for name in (*commands, *_GROUPS) if name in sys.argv[1:2]]
+    if chosen in (["run"], ["up"]):
+        early_forks()
+    for name in chosen or (*commands, *_GROUPS):
+        module = importlib.import_module(f"teambus.cli.{commands.get(name, f'{name}s')}")
+        if name in commands:
+            app.command()(getattr(module, name))
+        else:
+            app.add_typer(group := _group(_GROUPS[name]), name=name)
+            for subcommand, function in module.COMMANDS.items():
+                group.command(subcommand)(function)
     return app
 
 

@@ -5,20 +5,32 @@ import math
 import os
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
+import anyio
 import typer
 
 from teambus.cli.console import AppName, AsJson, Nats, Timeout, command, message_from, say
 from teambus.cli.tasks import SessionId, TaskId, report
+from teambus.client import locate
+from teambus.client.handle import TaskHandle
+from teambus.client.link import Link
+from teambus.client.locate import DEFAULT_FOLDER, find_bus, require_bus
+from teambus.client.submit import Submission
+from teambus.coordinator.define import define, meet_remote_agents
+from teambus.local import jobs
+from teambus.local.forks import early_forks
+from teambus.local.jobs import Job, stop_on_signals
+from teambus.local.loop import first_error
+from teambus.serve.app import App
+from teambus.serve.callbacks import calling_back
+from teambus.serve.launch import Launch, Options
 from teambus.serve.plan import Plan
+from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import check_message
+from teambus_protocol.schema.text import without_credentials
 from teambus_protocol.telemetry.logs import LEVEL_VARIABLE
-
-if TYPE_CHECKING:
-    from teambus.local.forks import Forks
-    from teambus.local.jobs import Job
-    from teambus_protocol.bus.settings import Settings
 
 Services = Annotated[
     list[str] | None,
@@ -56,20 +68,10 @@ async def run(
     nats: Nats = None,
 ) -> None:
     """Start everything, run one task, and stop everything."""
-    forks = _early_forks()
-
-    import anyio
-
-    from teambus.client.handle import TaskHandle
-    from teambus.client.submit import Submission
-    from teambus.serve.app import App
-    from teambus.serve.launch import Launch, Options
-    from teambus_protocol.schema.limits import check_message
-
     message = check_message(message_from(text))
     team = App(app).team()
     task = Submission(team.name, message, session, id, None, {})
-    launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), forks)
+    launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), early_forks())
     await launch.start()
     try:
         await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json, stops_team=True)
@@ -90,17 +92,10 @@ async def up(
     nats: Nats = None,
 ) -> None:
     """Start the coordinator and a process for each local agent, and restart any that die."""
-    forks = _early_forks()
-
-    from teambus.client.locate import DEFAULT_FOLDER
-    from teambus.local.jobs import stop_on_signals
-    from teambus.serve.app import App
-    from teambus.serve.launch import Launch, Options
-
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     plan = App(app).plan()
     options = Options(nats, app, serve or (), replicas, DEFAULT_FOLDER, reset_team, patient=True, grace=math.inf)
-    launch = Launch(plan, options, forks)
+    launch = Launch(plan, options, early_forks())
     await launch.start()
     try:
         stop = stop_on_signals()
@@ -113,27 +108,19 @@ async def up(
 @command
 async def coordinator(app: AppName, reset_team: Reset = False, nats: Nats = None) -> None:
     """Run one coordinator of a team."""
-    from teambus.client.link import Link
-    from teambus.coordinator.define import define, meet_remote_agents
-    from teambus.local.loop import first_error
-    from teambus.serve.app import App
-    from teambus.serve.callbacks import calling_back
-    from teambus_protocol.telemetry.logs import log
-
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     plan = App(app).plan()
     settings = await _wait_for_bus(nats)
     async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback((link := Link(settings)).close)
+        stack.push_async_callback((link := Link(settings)).aclose)
         store = await link.store()
-        for line in await define(store, plan.spec, reset=reset_team):
-            log().warning(line)
+        await define(store, plan.spec, reset=reset_team)
         with first_error():
             await meet_remote_agents(store, await link.team(plan.spec.name), insist=False)
         if plan.on_agent_changed:
             await stack.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
         else:
-            await link.close()
+            await link.aclose()
         await _serve(plan.coordinator, settings)
 
 
@@ -144,27 +131,13 @@ async def worker(
     nats: Nats = None,
 ) -> None:
     """Run one worker of an agent."""
-    from teambus.serve.app import App
-
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     job = App(app).worker_job(agent)
     job.agent.check()
     await _serve(job, await _wait_for_bus(nats))
 
 
-def _early_forks() -> "Forks":
-    """The fork server loads while we import the APP. Children print to stderr, since stdout is for results alone."""
-    from teambus.local.forks import Forks
-
-    forks = Forks(stdout=2)
-    forks.start()
-    return forks
-
-
-async def _serve(job: "Job", settings: "Settings") -> None:
-    from teambus.client import locate
-    from teambus.local import jobs
-
+async def _serve(job: Job, settings: Settings) -> None:
     def ready() -> None:
         jobs.settle_memory()
         _ready(job.label, settings)
@@ -173,20 +146,14 @@ async def _serve(job: "Job", settings: "Settings") -> None:
     await jobs.serve(job, settings, jobs.stop_on_signals(), ready)
 
 
-async def _wait_for_bus(url: str | None) -> "Settings":
+async def _wait_for_bus(url: str | None) -> Settings:
     """`teambus up` may have been started just before us."""
-    import anyio
-
-    from teambus.client.locate import find_bus, require_bus
-
     with anyio.move_on_after(2):
         while find_bus(url) is None:
             await anyio.sleep(0.1)
     return require_bus(url)
 
 
-def _ready(what: str, settings: "Settings") -> None:
-    from teambus_protocol.schema.text import without_credentials
-
+def _ready(what: str, settings: Settings) -> None:
     bus = ",".join(without_credentials(url if "://" in url else f"nats://{url}") for url in settings.url.split(","))
     say(f"teambus: {what} is ready on {bus}")

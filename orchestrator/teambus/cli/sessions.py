@@ -3,61 +3,36 @@
 from collections.abc import Callable
 from typing import Annotated
 
-import msgspec
 import typer
 
-from teambus.cli.console import (
-    AsJson,
-    Limit,
-    Nats,
-    Search,
-    TeamName,
-    clock,
-    command,
-    connected,
-    first,
-    message_from,
-    print_json,
-    print_rows,
-    say,
-)
+from teambus.cli.console import AsJson, Nats, TeamName, command, message_from, print_json, say
+from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
+from teambus.client.client import Client
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
-from teambus_protocol.schema.text import one_line, printable
+from teambus_protocol.schema.text import json_text, one_line, printable
 
 SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
 
 
 @command
 async def list_sessions(
-    team: Annotated[str | None, typer.Argument(help="By default all teams.")] = None,
+    team: AnyTeam = None,
     search: Search = "",
     limit: Limit = 50,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
     """List sessions, the most recently used first."""
-    async with connected(nats) as client:
-        if team is not None:
-            await client._link.check_team(team)
-        rows = await first(limit, client.sessions(team, search=search))
-    print_rows(
-        rows,
-        as_json,
-        {
-            "SESSION": lambda row: row.session_id,
-            "TEAM": lambda row: row.team,
-            "AGENT": lambda row: row.agent_name,
-            "STATUS": lambda row: row.status + ", banned" * row.banned,
-            "LAST USED": lambda row: clock(row.at),
-        },
-        none="There are no such sessions.",
-    )
+    async with Client(nats) as client:
+        rows = await first(client, team, limit, client.sessions(team, search=search))
+    table = [(r.session_id, r.team, r.agent_name, r.status + ", banned" * r.banned, clock(r.at)) for r in rows]
+    print_rows(rows, as_json, "SESSION, TEAM, AGENT, STATUS, LAST USED", table, "There are no such sessions.")
 
 
 @command
 async def show(team: TeamName, session: SessionName, as_json: AsJson = False, nats: Nats = None) -> None:
     """Print a session's active agent, stack, context and conversation."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         found = client.session(team, session)
         name, stack = await found.get_agent_name(), await found.get_navigation_stack()
         context, banned, history = await found.get_context(), await found.is_banned(), await found.history()
@@ -65,7 +40,7 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
         about = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}
         return print_json(about | {"context": context, "banned": banned, "history": history})
     lines = [f"Active agent: {name}" + " (the session is banned)" * banned, f"Stack: {' > '.join(stack) or 'empty'}"]
-    lines += [f"Context: {msgspec.json.encode(context).decode()}", ""] if context else [""]
+    lines += [f"Context: {json_text(context)}", ""] if context else [""]
     for message in history:
         if isinstance(message, ToolMessage):
             lines.append(f"  {message.name} gave: {one_line(message.content, 200)}")
@@ -80,7 +55,7 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
 @command
 async def switch(team: TeamName, session: SessionName, agent: str, nats: Nats = None) -> None:
     """Make a member the active agent."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         await (found := client.session(team, session)).set_agent_name(agent)
         print(printable(await found.get_agent_name()))
 
@@ -88,14 +63,14 @@ async def switch(team: TeamName, session: SessionName, agent: str, nats: Nats = 
 @command
 async def back(team: TeamName, session: SessionName, nats: Nats = None) -> None:
     """Go back to the previous agent, and print its name."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         print(printable(await client.session(team, session).navigation_pop()))
 
 
 @command
 async def emit(team: TeamName, session: SessionName, message: str, nats: Nats = None) -> None:
     """Send a message to whoever follows the session."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         await client.session(team, session).emit(message_from(message))
 
 
@@ -110,28 +85,28 @@ async def fork(
     nats: Nats = None,
 ) -> None:
     """Start a new session from the end of one of this one's tasks, and print its id."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         print(printable((await client.session(team, session).fork(at, session_id=to)).id))
 
 
 @command
 async def ban(team: TeamName, session: SessionName, nats: Nats = None) -> None:
     """Refuse the session's tasks from now on."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         await client.session(team, session).ban()
 
 
 @command
 async def unban(team: TeamName, session: SessionName, nats: Nats = None) -> None:
     """Lift a ban."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         await client.session(team, session).unban()
 
 
 @command
 async def export(team: TeamName, session: SessionName, nats: Nats = None) -> None:
     """Write the session's events as JSON Lines."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         async for event in client.session(team, session).events(follow=False):
             print_json(event)
 
@@ -139,7 +114,7 @@ async def export(team: TeamName, session: SessionName, nats: Nats = None) -> Non
 @command
 async def delete(team: TeamName, session: SessionName, nats: Nats = None) -> None:
     """Cancel the session's tasks, and erase all that is stored of it."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         await client.session(team, session).delete()
     say("Deleted.")
 

@@ -7,24 +7,15 @@ from typing import Annotated
 
 import typer
 
-from teambus.cli.console import (
-    AsJson,
-    Limit,
-    Nats,
-    Search,
-    TeamName,
-    Timeout,
-    clock,
-    command,
-    connected,
-    first,
-    message_from,
-    print_json,
-    print_rows,
-    say,
-)
+from teambus.cli.batch import Batch
+from teambus.cli.console import AsJson, Nats, TeamName, Timeout, command, message_from, print_json, say
+from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
+from teambus.client.client import Client
+from teambus.client.handle import answer_in
+from teambus.client.terminal import describe, print_answer, show
 from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.text import one_line, printable
 
@@ -50,18 +41,14 @@ async def submit(
     nats: Nats = None,
 ) -> None:
     """Publish a task, or a file of tasks, and wait for the answer."""
-    from teambus_protocol.schema.limits import check_message
-
     if (text is None) == (file is None):
         raise InvalidInput('Give either the task, as in `teambus submit TEAM "text"`, or --file.')
     if (id is not None) if file else (batch is not None):
         raise InvalidInput("--id goes with one task, and --batch with --file.")
     if file:
-        from teambus.cli.batch import Batch
-
-        return await Batch(team, file, batch, session, concurrency, detach, timeout, as_json).run(connected(nats))
+        return await Batch(team, file, batch, session, concurrency, detach, timeout, as_json).run(Client(nats))
     message = check_message(message_from(text or ""))
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         if not detach:
             return await report(client.stream(team, message, session_id=session, task_id=id, timeout=timeout), as_json)
         handle = await client.submit(team, message, session_id=session, task_id=id)
@@ -81,7 +68,7 @@ async def result(
     nats: Nats = None,
 ) -> None:
     """Print a task's result. If it has none yet, and without --wait, the exit status is 4."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         handle = client.task(id)
         tracker = await handle._tracked()
         if tracker.result:
@@ -98,7 +85,7 @@ async def result(
 @command
 async def cancel(id: Task, nats: Nats = None) -> None:
     """Cancel a task. Its finished steps are kept."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         handle = client.task(id)
         await handle.cancel()
         status = await handle.status()
@@ -112,7 +99,7 @@ async def cancel(id: Task, nats: Nats = None) -> None:
 
 @command
 async def tasks(
-    team: Annotated[str | None, typer.Argument(help="By default all teams.")] = None,
+    team: AnyTeam = None,
     session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
     search: Search = "",
     limit: Limit = 50,
@@ -120,25 +107,12 @@ async def tasks(
     nats: Nats = None,
 ) -> None:
     """List tasks, newest first."""
-    async with connected(nats) as client:
-        if team is not None:
-            await client._link.check_team(team)
-        rows = await first(limit, client.tasks(team, session_id=session, search=search))
+    async with Client(nats) as client:
+        rows = await first(client, team, limit, client.tasks(team, session_id=session, search=search))
         if not rows and team is not None and session is not None:
             await client.session(team, session).get_agent_name()
-    print_rows(
-        rows,
-        as_json,
-        {
-            "TASK": lambda row: row.task_id,
-            "TEAM": lambda row: row.team,
-            "SESSION": lambda row: row.session_id,
-            "STATUS": lambda row: row.status,
-            "SUBMITTED": lambda row: clock(row.at),
-            "MESSAGE": lambda row: one_line(row.message, 50),
-        },
-        none="There are no such tasks.",
-    )
+    table = [(r.task_id, r.team, r.session_id, r.status, clock(r.at), one_line(r.message, 50)) for r in rows]
+    print_rows(rows, as_json, "TASK, TEAM, SESSION, STATUS, SUBMITTED, MESSAGE", table, "There are no such tasks.")
 
 
 @command
@@ -150,26 +124,20 @@ async def events(
     nats: Nats = None,
 ) -> None:
     """Print a team's stored events, oldest first."""
-    from teambus.client.terminal import describe
-
-    async with connected(nats) as client:
-        found = (
-            client.events(team, follow=follow)
-            if session is None
-            else client.session(team, session).events(follow=follow)
-        )
+    async with Client(nats) as client:
+        source = None if session is None else client.session(team, session)
+        found = source.events(follow=follow) if source else client.events(team, follow=follow)
         async for event in found:
             if event.id and as_json:
                 print_json(event)
             elif event.id:
                 said = event.result.status if event.result else describe(event) or event.content or event.agent_name
                 ids = f"{one_line(event.session_id, 256)}  {one_line(event.task_id or '-', 256)}"
-                print(f"{clock(event.at)}  {ids}  {event.type:<18}  {one_line(said or '', 200)}".rstrip(), flush=True)
+                line = f"{clock(event.at)}  {ids}  {event.type:<18}  {one_line(said or '', 200)}"
+                print(line.rstrip(), flush=True)
 
 
 async def report(events: AsyncGenerator[Event, None], as_json: bool, *, stops_team: bool = False) -> None:
-    from teambus.client.terminal import show
-
     try:
         conclude(await show(events), as_json)
     except TaskError as error:
@@ -181,9 +149,6 @@ async def report(events: AsyncGenerator[Event, None], as_json: bool, *, stops_te
 
 
 def conclude(result: Result, as_json: bool) -> None:
-    from teambus.client.handle import answer_in
-    from teambus.client.terminal import print_answer
-
     if as_json:
         print_json(result)
     elif result.status == "done" or (result.error and result.error.code == "policy"):

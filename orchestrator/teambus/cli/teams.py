@@ -2,37 +2,29 @@
 
 from collections.abc import Callable
 
-from teambus.cli.console import AsJson, Nats, TeamName, command, connected, print_rows, say
+from teambus.cli.console import AsJson, Nats, TeamName, command, say
+from teambus.cli.tables import print_rows
+from teambus.client.client import Client
+from teambus.client.membership import add_service, remove_member
 from teambus_protocol.schema.messages import Json
 
 
 @command
 async def agents(as_json: AsJson = False, nats: Nats = None) -> None:
     """List the live worker processes."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         rows = await client.agents()
-    print_rows(
-        rows,
-        as_json,
-        {
-            "NAME": lambda row: row.name,
-            "SERVICE": lambda row: row.service_id,
-            "TEAMS": lambda row: ", ".join(row.teams) or "-",
-            "HOST": lambda row: row.host,
-            "PID": lambda row: row.pid,
-            "LOAD": lambda row: f"{row.load}/{row.concurrency}",
-            "TOOLS": lambda row: ", ".join(row.tools) or "-",
-        },
-        none="No worker is up.",
-    )
+    table = [
+        (r.name, r.service_id, _listed(r.teams), r.host, r.pid, f"{r.load}/{r.concurrency}", _listed(r.tools))
+        for r in rows
+    ]
+    print_rows(rows, as_json, "NAME, SERVICE, TEAMS, HOST, PID, LOAD, TOOLS", table, "No worker is up.")
 
 
 @command
 async def add(team: TeamName, service_id: str, nats: Nats = None) -> None:
     """Add an agent that a worker serves, or bring back a member that was removed."""
-    from teambus.client.membership import add_service
-
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         member = await add_service(await client._link.store(), team, service_id)
     say(f"{member.name} is a member of {team}.")
 
@@ -40,9 +32,7 @@ async def add(team: TeamName, service_id: str, nats: Nats = None) -> None:
 @command
 async def remove(team: TeamName, name: str, nats: Nats = None) -> None:
     """Remove a member. The work that it was given finishes."""
-    from teambus.client.membership import remove_member
-
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         member = await remove_member(await client._link.store(), team, name)
     say(f"{member.name} is no longer a member of {team}.")
 
@@ -50,7 +40,7 @@ async def remove(team: TeamName, name: str, nats: Nats = None) -> None:
 @command
 async def show(team: TeamName, as_json: AsJson = False, nats: Nats = None) -> None:
     """List a team's members."""
-    async with connected(nats) as client:
+    async with Client(nats) as client:
         spec, workers = await client._link.team(team), await client.agents()
         served = await client._link.has_coordinator(team)
     say(f"{spec.name}: {spec.kind}, {'up' if served else 'with no coordinator'}")
@@ -66,18 +56,15 @@ async def show(team: TeamName, as_json: AsJson = False, nats: Nats = None) -> No
         }
         for member in spec.members
     ]
-    print_rows(
-        rows,
-        as_json,
-        {
-            "NAME": lambda row: row["name"],
-            "KIND": lambda row: row["kind"],
-            "REPLICAS": lambda row: "-" if row["replicas"] is None else row["replicas"],
-            "TOOLS": lambda row: ", ".join(row["tools"]) or "-",
-            "ROLE": lambda row: row["role"][:80],
-        },
-        none="",
-    )
+    table = [
+        (r["name"], r["kind"], "-" if r["replicas"] is None else r["replicas"], _listed(r["tools"]), r["role"][:80])
+        for r in rows
+    ]
+    print_rows(rows, as_json, "NAME, KIND, REPLICAS, TOOLS, ROLE", table, "")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names) or "-"
 
 
 COMMANDS: dict[str, Callable[..., None]] = {"add": add, "remove": remove, "show": show}

@@ -7,6 +7,8 @@ from typing import Annotated
 import typer
 
 from teambus.cli.console import Nats, command, say
+from teambus.local.jobs import stop_on_signals
+from teambus.web.server import serve
 from teambus_protocol.schema.errors import InvalidInput
 
 
@@ -18,9 +20,6 @@ async def web(
     nats: Nats = None,
 ) -> None:
     """Serve the web page, the OpenAI-compatible API, /healthz and /metrics."""
-    from teambus.local.jobs import stop_on_signals
-    from teambus.web.server import serve
-
     await serve(
         host=host,
         port=port,

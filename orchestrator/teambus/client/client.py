@@ -31,7 +31,7 @@ class Client:
         await self.close()
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._link.aclose()
 
     async def submit(
         self,

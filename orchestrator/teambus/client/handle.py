@@ -11,12 +11,10 @@ import anyio
 from teambus.client.feed import Feed, Quiet
 from teambus.client.link import Link
 from teambus.client.live import LiveFilter, live_event
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import codec
+from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.commands import Cancel, TaskRecord
 from teambus_protocol.schema.errors import NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event, events_of
-from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.turns import Progress
 from teambus_protocol.storage.session_log import SessionLog
@@ -114,7 +112,7 @@ class TaskHandle:
     async def _tracked(self) -> TaskTracker:
         seq, record = await self._record()
         tracker = TaskTracker(record)
-        session = SessionLog(await self._link.store(), session_key(record.team, record.session_id))
+        session = SessionLog(await self._link.store(), record.key)
         async for _, entry in session.read(seq):
             tracker.note(entry)
             if tracker.result:
@@ -129,9 +127,7 @@ class TaskHandle:
         tracker, live, said, doubts = TaskTracker(record), LiveFilter(record.team, record.session_id), None, 0
         async with contextlib.AsyncExitStack() as stack:
             if feed is None:
-                feed = Feed(
-                    await self._link.store(), session_key(record.team, record.session_id), seq, detailed=detailed
-                )
+                feed = Feed(await self._link.store(), record.key, seq, detailed=detailed)
                 await stack.enter_async_context(feed.listening())
             while tracker.result is None:
                 match await (feed.next() if timeout is None else self._next_before(give_up, feed)):
@@ -164,7 +160,7 @@ class TaskHandle:
 
     async def _seems_lost(self, seq: int, record: TaskRecord) -> bool:
         store = await self._link.store(patient=True)
-        if await store.last(store.names.inboxes, store.names.inbox(session_key(record.team, record.session_id))):
+        if await store.last(store.names.inboxes, store.names.inbox(record.key)):
             return False
         return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
 

@@ -39,7 +39,7 @@ class Link:
                     self._store = await self._connect()
         return Store(self._store.bus) if patient else self._store
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         store, self._store = self._store, None
         if store:
             await store.bus.close()

@@ -81,13 +81,12 @@ async def _status(link: Link, seq: int, record: TaskRecord) -> str:
     store = await link.store()
     if final := await Index(store).final_status(record.task_id, seq):
         return final
-    state = (await load(store, session_key(record.team, record.session_id))).state
+    state = (await load(store, record.key)).state
     if state.task and state.task.id == record.task_id:
         return state.status()
     # Unless it is queued, it has not been accepted, or its row is still to be written.
-    return (
-        "queued" if state.is_queued(record.task_id) else await TaskHandle(link, record.task_id, (seq, record)).status()
-    )
+    handle = TaskHandle(link, record.task_id, (seq, record))
+    return "queued" if state.is_queued(record.task_id) else await handle.status()
 
 
 async def sessions(link: Link, team: str | None, search: str, before: int | None) -> Listing[SessionSummary]:
@@ -98,9 +97,7 @@ async def sessions(link: Link, team: str | None, search: str, before: int | None
     async for stored in store.scan_backwards(*where, before):
         if (key := ".".join(stored.subject.split(".")[-2:])) not in seen:
             seen.add(key)
-            row: SessionRow = (
-                await unpack(store, stored.data, SessionRow) if indexed else (await load(store, key)).row()
-            )
+            row = await unpack(store, stored.data, SessionRow) if indexed else (await load(store, key)).row()
             on_earlier_page = not indexed and before and row.seq >= before
             is_wanted = search.casefold() in row.session_id.casefold() and not on_earlier_page
             if is_wanted and (row := await _checked(store, key, row)).status != "absent":

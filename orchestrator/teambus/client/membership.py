@@ -1,5 +1,6 @@
 """Changing who is in a running team."""
 
+import contextlib
 from typing import TYPE_CHECKING
 
 from teambus.client.link import Link
@@ -8,7 +9,7 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput
 from teambus_protocol.schema.ids import agent_id, service_queue
 from teambus_protocol.schema.teams import AgentInfo, Member
-from teambus_protocol.storage.registry import Registry, describe, fetch_info
+from teambus_protocol.storage.registry import Registry, described_by, fetch_info
 
 if TYPE_CHECKING:
     from teambus.teams.agents import RemoteDefinition
@@ -37,15 +38,7 @@ async def remove_member(store: Store, team: str, name: str) -> Member:
 
 async def remote_member(store: Store, service_id: str) -> Member:
     info = await fetch_info(store, service_id)
-    return Member(
-        info.name,
-        agent_id(info.name),
-        service_queue(service_id),
-        describe(info),
-        info.tool_descriptions,
-        service_id,
-        examples=tuple(info.examples),
-    )
+    return described_by(info, Member(info.name, agent_id(info.name), service_queue(service_id), service_id=service_id))
 
 
 async def meet(agent: "RemoteDefinition") -> AgentInfo:
@@ -54,10 +47,7 @@ async def meet(agent: "RemoteDefinition") -> AgentInfo:
         raise AgentUnavailable(
             f"No worker serves {agent.service_id!r}, since no bus is up. Set NATS_URL to the bus that it is on."
         )
-    link = Link(settings)
-    try:
+    async with contextlib.aclosing(Link(settings)) as link:
         info = await fetch_info(await link.store(), agent.service_id)
-    finally:
-        await link.close()
     agent.name = info.name
     return info

@@ -42,9 +42,8 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     shown = tuple(conversation[:count])
     history = tuple(await HistoryReader(log.store).read(log.key, excerpts_of(found.history)))
     memory = replace(found.memory, banned=found.memory.banned or state.memory.banned)  # A fork is no way round a ban.
-    return Begin(
-        Past(**msgspec.structs.asdict(memory), history=history), None if shown == history else shown, forked=True
-    )
+    past = Past(**msgspec.structs.asdict(memory), history=history)
+    return Begin(past, None if shown == history else shown, forked=True)
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:

@@ -13,7 +13,7 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.errors import TaskConflict
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.ids import digest, new_id, session_key
+from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id, check_json, check_message
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.telemetry.tracing import callers_trace
@@ -54,8 +54,7 @@ class Submission:
         """Listens before the task can start, so that none of its text is missed and its log need not be read."""
         handle, new = await self._claim(link)
         seq, record = await handle._record()
-        key = session_key(record.team, record.session_id)
-        async with Feed(await link.store(), key, seq, detailed=detailed).listening() as feed:
+        async with Feed(await link.store(), record.key, seq, detailed=detailed).listening() as feed:
             feed.behind = not new
             await self._enqueue(link, handle, new)
             async with contextlib.aclosing(handle._follow(feed, detailed=detailed, timeout=timeout)) as events:
@@ -65,13 +64,11 @@ class Submission:
     async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
         """The task's handle, and whether the id was free. A second submission adopts the first one's record."""
         await link.check_team(self.team)
-        store = await link.store()
+        names = (store := await link.store()).names
         session_id, preview = self.session_id or new_id(), self.message[:PREVIEW_CHARS]
         record = TaskRecord(self.task_id, self.team, session_id, digest(self.message, length=16), preview, time.time())
         try:
-            seq = await store.append_after(
-                store.names.sessions, store.names.task(self.task_id), codec.encode(record), 0
-            )
+            seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
         except Conflict:
             handle = TaskHandle(link, self.task_id)
         else:
@@ -90,8 +87,5 @@ class Submission:
         """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
         if new or not (await handle._tracked()).accepted:
             seq, record = await handle._record()
-            await link.enqueue(
-                self.team,
-                record.session_id,
-                Submit(self.task_id, seq, self.message, self.context, self.params, self.trace),
-            )
+            submit = Submit(self.task_id, seq, self.message, self.context, self.params, self.trace)
+            await link.enqueue(self.team, record.session_id, submit)

@@ -5,11 +5,9 @@ import sys
 from collections.abc import AsyncGenerator, Iterator
 from typing import TYPE_CHECKING
 
-import msgspec
-
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.text import one_line, printable
+from teambus_protocol.schema.text import json_text, one_line, printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -41,9 +39,8 @@ def describe(event: Event) -> str | None:
         case "transfer" | "agent_changed":
             return f"{who} → {one_line(event.to_agent or '')}"
         case "delegation":
-            return f"{who} → {one_line(event.to_agent or '')}" + (
-                f": {one_line(event.content)}" if event.content else ""
-            )
+            request = f": {one_line(event.content)}" if event.content else ""
+            return f"{who} → {one_line(event.to_agent or '')}{request}"
         case "member_response":
             return f"{who} failed: {one_line(event.error.message, 200)}" if event.error else f"{who} answered"
         case "tool_started" | "tool_call":
@@ -62,7 +59,7 @@ def describe(event: Event) -> str | None:
 
 
 def call_text(event: Event, width: int = 120) -> str:
-    arguments = (f"{name}={msgspec.json.encode(value).decode()}" for name, value in (event.arguments or {}).items())
+    arguments = (f"{name}={json_text(value)}" for name, value in (event.arguments or {}).items())
     return one_line(f"{event.tool}({', '.join(arguments)})", width)
 
 

@@ -50,7 +50,7 @@ class Coordinator:
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         bus, names = self._bus, self._names
-        log().info("coordinating", team=self._team.name)  # The first line loads structlog, which no task should await.
+        log().info("coordinating", team=self._team.name)
         bus.on_reconnect |= {self._team_changed, self._history.clear}
         async with anyio.create_task_group() as chores:
 
@@ -149,8 +149,7 @@ class Coordinator:
         async with self._session(key) as (session, team):
             await session.take(team, None)
         state = session.replay.state
-        is_open = any(thread.turn and thread.turn.number == number for thread in state.threads().values())
-        if number <= state.turns_opened and not is_open:
+        if number <= state.turns_opened and all(turn.number != number for turn in state.turns().values()):
             await self._store.delete(self._names.turns, stored.seq)
         return math.inf
 

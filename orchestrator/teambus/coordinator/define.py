@@ -19,8 +19,8 @@ from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
 from teambus_protocol.telemetry.logs import log
 
 
-async def define(store: Store, team: TeamSpec, *, reset: bool) -> list[str]:
-    """The code's definition replaces the stored one. Returns a line for each live change that is applied again."""
+async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
+    """The code's definition replaces the stored one. Changes that were made live are applied again."""
     await ensure_streams(store, team.limits.deadline)
     old = await old_consumers(store, store.names.inboxes)
     await old_consumers(store, store.names.turns)  # For its refusal: those are the workers' to replace.
@@ -36,9 +36,7 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> list[str]:
 
     def is_there(member: Member) -> bool:
         """An agent that a script added is gone when that script is."""
-        return all(
-            agent.service_id or agent.queue in served for agent in (member.team.agents() if member.team else [member])
-        )
+        return all(agent.service_id or agent.queue in served for agent in member.agents())
 
     def redefine(before: Roster | None) -> Roster:
         roster = Roster(team, started=time.time(), format=codec.VERSION)
@@ -50,21 +48,16 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> list[str]:
         return replace(roster, added=added, removed=removed, guests=tuple(filter(served.__contains__, before.guests)))
 
     roster = await Registry(store).change(team.name, redefine)
-    changes = [f"{member.name} was added" for member in roster.added] + [
-        f"{member.name} was removed" for member in roster.removed
-    ]
-    return [
-        f"{change} while {team.name} ran, and still is. Start with --reset-team to undo that." for change in changes
-    ]
+    for was, members in (("added", roster.added), ("removed", roster.removed)):
+        for member in members:
+            remedy = "Start with --reset-team to undo that."
+            log().warning(f"{member.name} was {was} while {team.name} ran, and still is. {remedy}")
 
 
 def differences(live: TeamSpec, ours: TeamSpec) -> list[str]:
     """The parts in which two definitions of a team differ, by name."""
-    found = [
-        f"its {field.replace('_', ' ')}"
-        for field in TeamSpec.__struct_fields__
-        if field not in ("members", "former", "guests") and getattr(live, field) != getattr(ours, field)
-    ]
+    options = [name for name in TeamSpec.__struct_fields__ if name not in ("members", "former", "guests")]
+    found = [f"its {name.replace('_', ' ')}" for name in options if getattr(live, name) != getattr(ours, name)]
     # A remote member's name, role and tools are its worker's to say.
     theirs, mine = ({member.service_id or member.id: member for member in team.members} for team in (live, ours))
     for id in theirs | mine:
@@ -73,9 +66,7 @@ def differences(live: TeamSpec, ours: TeamSpec) -> list[str]:
             found.append(f"the member {id}")
         elif first.team and second.team:
             found += (f"{id}: {part}" for part in differences(first.team, second.team))
-        elif not first.service_id and replace(first, tools={}, code=first.code or second.code) != replace(
-            second, tools={}
-        ):
+        elif not first.service_id and replace(first, tools=second.tools, code=first.code or second.code) != second:
             found.append(f"the member {id}")
     return found
 

@@ -31,11 +31,9 @@ class TeamCode:
 
     def enforced_on(self, team: TeamSpec) -> TeamSpec:
         """Another script may have stored the team without its policy. This coordinator's own validators still apply."""
-        policy = replace(
-            team.policy,
-            checks_input=team.policy.checks_input or self.validate_input is not None,
-            checks_output=team.policy.checks_output or self.validate_output is not None,
-        )
+        inputs = team.policy.checks_input or self.validate_input is not None
+        outputs = team.policy.checks_output or self.validate_output is not None
+        policy = replace(team.policy, checks_input=inputs, checks_output=outputs)
         return replace(team, policy=policy)
 
     async def validate(self, question: Validate) -> bool | str:

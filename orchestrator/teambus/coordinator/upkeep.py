@@ -37,11 +37,8 @@ async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int
         if entry.at > cutoff:
             break
         examined = stored.seq
-        if (
-            entry.writer
-            and SessionDeleted() not in entry.changes
-            and not await store.next(names.sessions, stored.subject, stored.seq)
-        ):
+        in_use = entry.writer and SessionDeleted() not in entry.changes
+        if in_use and not await store.next(names.sessions, stored.subject, stored.seq):
             command = Command(entry.session_id, Delete(idle_since=stored.seq))
             await store.append(names.inbox(session.key), codec.encode(command))
     return examined

@@ -127,7 +127,7 @@ class SessionWriter:
 
     async def _send_turns_and_waits(self, team: TeamSpec) -> None:
         replay, store, state = self.replay, self._store, self.replay.state
-        turns = {at: thread.turn for at, thread in state.threads().items() if thread.turn}
+        turns = state.turns()
         for at, opened in turns.items():
             if opened.number not in self._sent:
                 turn = turn_for(team, self._code.kinds, replay.session_id, state, at, replay.seq, store.bus.instance)

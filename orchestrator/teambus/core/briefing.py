@@ -115,9 +115,8 @@ def _members_part(top: TeamSpec, kinds: Mapping[str, Kind], state: State, leader
     for earlier in reversed(state.memory.interactions):
         earlier_round = kinds[team.kind].shares_rounds and earlier.task_id == task_id
         if earlier.path == path and earlier.member_id != member_id and (team.sharing.interactions or earlier_round):
-            shared.append(
-                f"{earlier.agent_name} was asked: {earlier.request}\n{earlier.agent_name} answered: {earlier.content}"
-            )
+            name = earlier.agent_name
+            shared.append(f"{name} was asked: {earlier.request}\n{name} answered: {earlier.content}")
     if shared:
         shared = shared[: max(len(team.members), 8)]
         share = SHARED_CHARS // len(shared)

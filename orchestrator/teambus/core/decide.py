@@ -7,8 +7,7 @@ from teambus.core.endings import cut_turns, end_task
 from teambus.core.outcomes import take_report
 from teambus.core.schedule import advance
 from teambus.core.waits import end_wait
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import commands as do
+from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.results import Result
@@ -40,7 +39,7 @@ def _obey(d: Decision, action: do.Action) -> None:
                 d.record(c.TaskAccepted(action))
         case do.Cancel(task_id):
             if state.task and task_id in (None, state.task.id):
-                end_task(d, "cancelled")
+                end_task(d, "cancelled", None)
             elif task_id is None:
                 d.record(c.OutputCancelled())
             elif state.is_queued(task_id):
@@ -59,11 +58,8 @@ def _obey(d: Decision, action: do.Action) -> None:
             member = _agent_named(team, name)
             d.record(c.AgentRepointed(member.id, member.name, target))
             # The old agent may be gone for good, so its open turns go to the new one.
-            stale = [
-                at
-                for at, thread in state.threads().items()
-                if thread.turn and thread.turn.queue == state.served_by(team, member).queue != target.queue
-            ]
+            old = state.served_by(team, member).queue
+            stale = [at for at, turn in state.turns().items() if turn.queue == old != target.queue]
             cut_turns(d, stale, "the agent was replaced")
         case do.Emit(message):
             allowed = not state.memory.banned and d.allows("output", message)
@@ -80,7 +76,7 @@ def _obey(d: Decision, action: do.Action) -> None:
         case do.Delete(idle_since):
             if idle_since is None or state.task is None:
                 # Their steps are not recorded, since this entry is the one that stays.
-                d.ask(Close(tuple(thread.turn.number for thread in state.threads().values() if thread.turn)))
+                d.ask(Close(tuple(turn.number for turn in state.turns().values())))
                 d.record(c.SessionDeleted())
         case _:
             assert_never(action)

@@ -16,7 +16,7 @@ from teambus.core.kinds.base import Kind
 from teambus.core.state import UNSTORED, State, Task, Thread, apply
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
-from teambus_protocol.schema.teams import Path, TeamSpec
+from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_protocol.schema.turns import Step
 
 A = TypeVar("A")
@@ -89,6 +89,10 @@ class Decision:
     def record(self, change: c.Change) -> None:
         self.state = apply(self.state, change, UNSTORED, len(self.changes))
         self.changes.append(change)
+
+    def open_thread(self, assignment: c.Assignment, opener: str, agent: Member, messages: tuple[Message, ...]) -> None:
+        task = self.task
+        self.record(c.ThreadOpened(task.id, task.threads_opened, assignment, opener, agent.id, messages, task.guarded))
 
     def ask(self, question: Question[A]) -> A:
         if question not in self.answers:

@@ -9,8 +9,7 @@ from teambus.core.budget import Budget
 from teambus.core.decision import Close, Decision, Validate
 from teambus.core.kinds.base import labelled
 from teambus.core.state import ROOT, Returned
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import wording
+from teambus_protocol.schema import changes as c, wording
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
@@ -55,15 +54,14 @@ def end_thread(
     """Hands a thread's answer, or its failure, to whoever asked for it."""
     task, work = d.task, d.thread(at).assignment
     if work.parent is None:
-        end_task(d, "failed" if error else "done", error, agent_name=agent_name, content=content, output=output)
+        end_task(d, "failed" if error else "done", error, agent_name, content, output)
     elif work.part == "reasoner":
         _end_reasoning_step(d, at, work.parent, agent_name, content, error)
     else:
         leader = d.thread(work.parent)
         path, request = leader.assignment.path, cut(work.request, 2000)
-        interaction = (
-            None if error else Interaction(path, task.id, work.member_id, work.label, request, cut(content, 8000))
-        )
+        said = Interaction(path, task.id, work.member_id, work.label, request, cut(content, 8000))
+        interaction = None if error else said
         d.record(c.MemberReturned(task.id, at, MemberResponse(work.label, content, error), interaction, task.guarded))
         if not any(thread.assignment.parent == work.parent for thread in d.task.threads.values()):
             _resume_leader(d, work.parent, agent_name, output)
@@ -86,9 +84,7 @@ def _resume_leader(d: Decision, at: int, agent_name: str, output: Any) -> None:
 
 
 def _answers_to(call_id: str, returned: tuple[Returned, ...]) -> list[MemberResponse]:
-    return [
-        answer.response for answer in sorted(returned, key=lambda answer: answer.thread) if answer.call_id == call_id
-    ]
+    return [each.response for each in sorted(returned, key=lambda each: each.thread) if each.call_id == call_id]
 
 
 def _end_reasoning_step(
@@ -105,13 +101,7 @@ def _end_reasoning_step(
 
 
 def end_task(
-    d: Decision,
-    status: Status,
-    error: Failure | None = None,
-    *,
-    agent_name: str = "",
-    content: str = "",
-    output: Any = None,
+    d: Decision, status: Status, error: Failure | None, agent_name: str = "", content: str = "", output: Any = None
 ) -> None:
     team, policy = d.team, d.team.policy
     why = "the task was cancelled" if status == "cancelled" else "the task failed"
@@ -125,12 +115,9 @@ def end_task(
         said = [m.content for m in task.threads[ROOT].messages if isinstance(m, AssistantMessage) and m.content]
         content = said[-1] if said else ""
 
-    responses = [
-        answer.response
-        if not answer.response.content or d.allows("output", answer.response.content)
-        else replace(answer.response, content=policy.ban_message)
-        for answer in sorted(task.responses, key=lambda answer: answer.thread)
-    ]
+    given = [answer.response for answer in sorted(task.responses, key=lambda answer: answer.thread)]
+    refused = {each.content for each in given if each.content and not d.allows("output", each.content)}
+    responses = [replace(each, content=policy.ban_message) if each.content in refused else each for each in given]
     active = d.state.active(team)
     if d.kind_of(team).starts_over(team, status) and active is not team.default and not task.redirected:
         stack = (*d.state.memory.stack, team.default.id)

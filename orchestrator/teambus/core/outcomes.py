@@ -2,16 +2,12 @@
 
 from typing import assert_never
 
-from msgspec.structs import replace
-
 from teambus.core.budget import tightest
 from teambus.core.decision import Decision, Parse
 from teambus.core.endings import close_calls, end_thread, end_turn, overdue, past_limit
 from teambus.core.state import ROOT
 from teambus.core.waits import begin_wait
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import turns as t
-from teambus_protocol.schema import wording
+from teambus_protocol.schema import changes as c, turns as t, wording
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from teambus_protocol.schema.results import Failure
@@ -20,18 +16,16 @@ from teambus_protocol.schema.teams import Member
 
 def take_report(d: Decision, report: t.Report) -> None:
     """A report of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
-    for at, thread in d.state.threads().items():
-        if thread.turn and thread.turn.number == report.number:
-            _take(d, at, thread.turn, report)
+    for at, turn in d.state.turns().items():
+        if turn.number == report.number:
+            _take(d, at, turn, report)
 
 
 def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
     outcome, steps = report.outcome, report.steps
     obstacle = _obstacle(d, at, outcome.to) if isinstance(outcome, t.Transferred) else None
     if obstacle:
-        steps = tuple(
-            _not_made(step, obstacle) if isinstance(step, t.ToolStep) and step.transfer else step for step in steps
-        )
+        steps = tuple(t.not_made(step, obstacle) for step in steps)
     end_turn(d, at, steps, report.recoveries)
     if report.brief is not None:
         d.record(c.BriefSet(d.task.id, d.thread(at).assignment.path, report.brief))
@@ -43,9 +37,8 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
             if not obstacle:
                 _transfer(d, at, turn, to.id, to.name)
             elif not (at == ROOT and d.task.redirected) and steps and isinstance(steps[-1], t.FunctionStep):
-                end_thread(
-                    d, at, turn.agent_name, error=Failure("agent", f"{turn.agent_name} cannot transfer: {obstacle}.")
-                )
+                cause = f"{turn.agent_name} cannot transfer: {obstacle}."
+                end_thread(d, at, turn.agent_name, error=Failure("agent", cause))
         case t.Delegated(delegations):
             _delegate(d, at, turn, delegations)
         case t.Waiting(calls):
@@ -69,10 +62,6 @@ def _obstacle(d: Decision, at: int, to: t.Colleague) -> str | None:
     if at == ROOT and d.task.redirected:
         return f"the conversation was moved to {d.state.active(d.team).name} meanwhile"
     return None if team and team.member(to.id) else f"{to.name} has left the team"
-
-
-def _not_made(step: t.ToolStep, why: str) -> t.ToolStep:
-    return replace(step, transfer=None, message=replace(step.message, content=wording.not_transferred(why)))
 
 
 def _transfer(d: Decision, at: int, turn: c.OpenTurn, to_id: str, to_name: str) -> None:
@@ -102,10 +91,8 @@ def _answered(d: Decision, at: int, turn: c.OpenTurn, answer: t.Answered) -> Non
         if parsed.problem:
             d.record(c.AnswerRefused(d.task.id, at, parsed.problem))
             if thread.refusals >= wording.OUTPUT_RETRIES:
-                problem = "" if d.task.guarded else parsed.problem
-                end_thread(
-                    d, at, turn.agent_name, error=Failure("model", wording.never_well_formed(turn.agent_name, problem))
-                )
+                cause = wording.never_well_formed(turn.agent_name, "" if d.task.guarded else parsed.problem)
+                end_thread(d, at, turn.agent_name, error=Failure("model", cause))
             return
         output = parsed.value
     end_thread(d, at, turn.agent_name, answer.content, output)
@@ -136,11 +123,7 @@ def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Deleg
             )
             messages = (*_own_past(d, leader.path, member), UserMessage(delegation.request))
             agent = member.team.default if member.team else member
-            d.record(
-                c.ThreadOpened(
-                    d.task.id, d.task.threads_opened, assignment, turn.agent_name, agent.id, messages, d.task.guarded
-                )
-            )
+            d.open_thread(assignment, turn.agent_name, agent, messages)
     return None
 
 

@@ -1,5 +1,7 @@
 """What happens next: starting the oldest task, enforcing deadlines, and giving each ready thread a turn."""
 
+from msgspec.structs import replace
+
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
 from teambus.core.decision import Decision, Validate
@@ -24,7 +26,7 @@ def _step(d: Decision) -> bool:
     if task is None:
         return _start_next(d)
 
-    ready, turns = _ready(task), {at: thread.turn for at, thread in task.threads.items() if thread.turn}
+    ready, turns = _ready(task), d.state.turns()
     # The clock stands still while waits are all that holds the task up.
     if task.paused_at is None and not ready and not turns:
         d.record(c.ClockSet(task.id, task.deadline, d.now))
@@ -63,21 +65,15 @@ def _start_next(d: Decision) -> bool:
     team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
     request = d.text_of(submit.request) if team.policy.checks_input else ""
     if banned or not d.allows("input", request):
-        result = Result(
-            status="failed",
-            content=team.policy.ban_message,
-            agent_name=d.state.active(team).name,
-            task_id=submit.task_id,
-            session_id=d.session_id,
-            error=Failure("policy", "The session is banned.") if banned else refusal(d, Validate("input", request)),
-        )
+        error = Failure("policy", "The session is banned.") if banned else refusal(d, Validate("input", request))
+        result = Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=error)
+        result = replace(result, content=team.policy.ban_message, agent_name=d.state.active(team).name)
         d.record(c.TaskFinished(result))
     else:
         assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
         deadline = d.now + team.limits.deadline
-        d.record(
-            c.TaskStarted(submit.task_id, assignment, d.now, deadline, team.limits.history, team.policy.checks_output)
-        )
+        keep, guarded = team.limits.history, team.policy.checks_output
+        d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded))
     return True
 
 
@@ -91,11 +87,7 @@ def _give_turn(d: Decision, at: int, allowance: int) -> None:
         assignment = c.Assignment(part="reasoner", path=work.path, parent=at, label=team.reasoning.member.name)
         request = d.text_of([message for message in thread.messages if isinstance(message, UserMessage)][-1])
         messages = reasoning_prompt(team, d.history() if at == ROOT else [], request, thread.thoughts)
-        d.record(
-            c.ThreadOpened(
-                d.task.id, d.task.threads_opened, assignment, member.name, team.reasoning.member.id, messages
-            )
-        )
+        d.open_thread(assignment, member.name, team.reasoning.member, messages)
     else:
         if member.id != thread.agent_id:
             close_calls(d, at, "its agent has left the team")
@@ -126,15 +118,8 @@ def _whose_turn(d: Decision, at: int) -> Member | None:
     stack = d.state.memory.stack
     if stack and not team.member(stack[-1]):
         gone = team.anyone(stack[-1])
-        d.record(
-            c.AgentChanged(
-                (*stack[:-1], team.default.id),
-                gone.name if gone else stack[-1],
-                team.default.name,
-                "fallback",
-                d.task.id,
-            )
-        )
+        name = gone.name if gone else stack[-1]
+        d.record(c.AgentChanged((*stack[:-1], team.default.id), name, team.default.name, "fallback", d.task.id))
     return d.state.active(team)
 
 

@@ -6,8 +6,7 @@ from typing import Any, Literal, assert_never
 from msgspec.structs import replace
 
 from teambus.core.history import PastTask, extended, split_into_tasks
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import wording
+from teambus_protocol.schema import changes as c, wording
 from teambus_protocol.schema.commands import Memory, Submit
 from teambus_protocol.schema.messages import Excerpt, Json, Message, UserMessage, Wire
 from teambus_protocol.schema.results import MemberResponse, TransferRecord, Usage
@@ -95,6 +94,10 @@ class State(Wire, frozen=True):
     def threads(self) -> dict[int, Thread]:
         return self.task.threads if self.task else {}
 
+    def turns(self) -> dict[int, c.OpenTurn]:
+        """By thread."""
+        return {at: thread.turn for at, thread in self.threads().items() if thread.turn}
+
     def waits(self) -> list[c.Wait]:
         return [wait for thread in self.threads().values() for wait in thread.waits]
 
@@ -128,16 +131,14 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
                 keep=change.keep,
                 threads={ROOT: Thread(change.assignment, messages=(submit.request,), excerpts=(request,))},
             )
-            return _remember(
-                replace(state, queue=state.queue[1:], task=task_), context=state.memory.context | submit.context
-            )
+            state = _remember(state, context=state.memory.context | submit.context)
+            return replace(state, queue=state.queue[1:], task=task_)
         case c.TaskFinished(result):
             if state.task is None or state.task.id != result.task_id:
                 return replace(state, queue=tuple(each for each in state.queue if each[0].task_id != result.task_id))
             root = state.task.threads[ROOT]
-            return replace(
-                state, task=None, history=extended(state.history, root.messages, root.excerpts, state.task.keep)
-            )
+            history = extended(state.history, root.messages, root.excerpts, state.task.keep)
+            return replace(state, task=None, history=history)
         case c.ClockSet():
             assert state.task
             return replace(state, task=replace(state.task, deadline=change.deadline, paused_at=change.paused_at))

@@ -20,9 +20,8 @@ from teambus.local.forks import REQUEST_BYTES
 _NEEDED_BY_CHILDREN = (
     "anyio._backends._asyncio",
     "docstring_parser",
-    "teambus.coordinator.coordinator",
+    "structlog",
     "teambus.serve.agents",
-    "teambus_worker.models.choice",
     "teambus_worker.models.openai.connection",
 )
 

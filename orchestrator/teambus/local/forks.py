@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+from functools import cache
 
 import anyio
 
@@ -87,3 +88,10 @@ class Forked:
             asyncio.get_running_loop().remove_reader(self._news)
             os.close(self._news)
             self.exited.set()
+
+
+@cache
+def early_forks() -> Forks:
+    """For a command: the server loads while the command does. Children print to stderr, since stdout is for results."""
+    (forks := Forks(stdout=2)).start()
+    return forks

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+from teambus_protocol.bus.settings import cache_folder
 from teambus_protocol.schema.errors import BusUnavailable
 
 _SBIN = ("/usr/local/sbin", "/usr/sbin", "/sbin")
@@ -22,7 +23,7 @@ _FROM_SOURCE = "go install github.com/nats-io/nats-server/v2@latest"
 
 
 def nats_server() -> Path:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "teambus"
+    cache = cache_folder()
     if found := shutil.which("nats-server", path=os.pathsep.join([os.environ.get("PATH", ""), *_SBIN, str(cache)])):
         return Path(found)
     system, cause = _system(), ""

@@ -66,13 +66,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, _CACHED) and _is_local(value):
             attributes = {name: held for name, held in vars(value).items() if name != "cache_parameters"}
             return _cached, (value.__wrapped__, value.cache_parameters()), attributes
-        if (
-            isinstance(value, FunctionType)
-            and hasattr(value, "registry")
-            and hasattr(value, "dispatch")
-            and _is_local(value)
-        ):
-            return _dispatching, (dict(value.registry),)
+        if isinstance(value, FunctionType) and {"registry", "dispatch"} <= vars(value).keys() and _is_local(value):
+            return _dispatching, (dict(vars(value)["registry"]),)
         if isinstance(value, functools.cached_property):  # Before Python 3.12 it holds a lock.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         if value is dataclasses.MISSING:  # A copy of it would read as a field's default.
@@ -119,12 +114,8 @@ def _dispatching(registry: dict[type, Any]) -> Any:
 def _is_local(value: Any) -> bool:
     """Whether the child could not import it by name."""
     home = None if value.__module__ == "__main__" else sys.modules.get(value.__module__)
-    return (
-        functools.reduce(
-            lambda owner, name: getattr(owner, name, None), getattr(value, "__qualname__", "").split("."), home
-        )
-        is not value
-    )
+    path = getattr(value, "__qualname__", "").split(".")
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), path, home) is not value
 
 
 def _reduce_struct(cls: type[msgspec.Struct]) -> Any:
@@ -134,17 +125,11 @@ def _reduce_struct(cls: type[msgspec.Struct]) -> Any:
         for field in msgspec.structs.fields(cls)
     ]
     options = {name: getattr(cls.__struct_config__, name) for name in _STRUCT_OPTIONS}
-    methods = {
-        name: value
-        for name, value in vars(cls).items()
-        if isinstance(value, FunctionType | property | classmethod | staticmethod)
-    }
+    kinds = (FunctionType, property, classmethod, staticmethod)
+    methods = {name: value for name, value in vars(cls).items() if isinstance(value, kinds)}
     keyword_only = len(cls.__match_args__) < len(fields)
-    return _make_struct, (
-        cls.__name__,
-        fields,
-        {"bases": cls.__bases__, "namespace": methods, "kw_only": keyword_only, **options},
-    )
+    options |= {"bases": cls.__bases__, "namespace": methods, "kw_only": keyword_only}
+    return _make_struct, (cls.__name__, fields, options)
 
 
 def _make_struct(name: str, fields: list[tuple[Any, ...]], options: dict[str, Any]) -> type:

@@ -39,9 +39,8 @@ class PrivateBus(Supervised):
         self._take_lock()
         # The address of the last run is kept if it can be, so that workers which were started by hand reconnect.
         last = locate.read_address(self._folder)
-        self._address = locate.Address(
-            _free_port(last.port if last else 0), last.token if last else secrets.token_hex(24)
-        )
+        port, token = (last.port, last.token) if last else (0, secrets.token_hex(24))
+        self._address = locate.Address(_free_port(port), token)
         config = {"listen": f"127.0.0.1:{self._address.port}", "authorization": {"token": self._address.token}}
         self._write("nats.conf", msgspec.json.format(msgspec.json.encode(config)))
         self._write(locate.ADDRESS_FILE, msgspec.json.encode(self._address))

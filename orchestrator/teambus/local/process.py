@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -37,8 +38,18 @@ class Process:
         except BaseException:
             dismiss(self._guard)
             raise
-        self.exited = anyio.Event()
-        threading.Thread(target=self._watch, args=(asyncio.get_running_loop(),), daemon=True).start()
+
+    @functools.cached_property
+    def exited(self) -> anyio.Event:
+        exited, loop = anyio.Event(), asyncio.get_running_loop()
+
+        def watch() -> None:
+            self._popen.wait()
+            with contextlib.suppress(RuntimeError):  # The loop may have closed first.
+                loop.call_soon_threadsafe(exited.set)
+
+        threading.Thread(target=watch, daemon=True).start()
+        return exited
 
     @property
     def pid(self) -> int:
@@ -46,7 +57,7 @@ class Process:
 
     @property
     def status(self) -> int | None:
-        return self._popen.returncode
+        return self._popen.poll()
 
     def terminate(self) -> None:
         self._popen.terminate()
@@ -54,8 +65,3 @@ class Process:
     def kill(self) -> None:
         dismiss(self._guard)
         self._popen.wait()
-
-    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._popen.wait()
-        with contextlib.suppress(RuntimeError):  # The loop may have closed first.
-            loop.call_soon_threadsafe(self.exited.set)

@@ -40,10 +40,8 @@ class InChild(Supervised):
     async def _until_ready(self, process: Child) -> None:
         reader, writer = await asyncio.open_connection(sock=self._socket)
         try:
-            writer.write(
-                pickle.dumps((self.label, sys.path, sys.argv, self._folder, dict(os.environ), self._settings))
-                + self._job
-            )
+            surroundings = self.label, sys.path, sys.argv, self._folder, dict(os.environ), self._settings
+            writer.write(pickle.dumps(surroundings) + self._job)
             said = await reader.read()
         except OSError:
             said = b""

@@ -49,12 +49,8 @@ class Supervised(ABC):
             started = time.monotonic()
             await self._process.exited.wait()
             self._process.kill()
-            log().warning(
-                "a process died, and is being restarted",
-                process=self.label,
-                pid=self._process.pid,
-                status=self._process.status,
-            )
+            pid, status = self._process.pid, self._process.status
+            log().warning("a process died, and is being restarted", process=self.label, pid=pid, status=status)
             await anyio.sleep(pause if time.monotonic() - started < 1 else 0)
             self._process = self._spawn()
             try:

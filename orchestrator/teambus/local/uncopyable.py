@@ -64,11 +64,8 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((f"[{at}]", inner) for at, inner in enumerate(value))
     elif not inspect.ismodule(value):
         attributes = getattr(value, "__dict__", {})
-        yield from (
-            (f".{name}", inner)
-            for name, inner in attributes.items()
-            if name not in ("__dict__", "__weakref__", "_abc_impl")
-        )
+        machinery = ("__dict__", "__weakref__", "_abc_impl")
+        yield from ((f".{name}", inner) for name, inner in attributes.items() if name not in machinery)
         if not inspect.isclass(value):
             yield "", type(value)
 

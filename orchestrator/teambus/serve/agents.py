@@ -43,9 +43,8 @@ class _Serves(_RunsAlone, LocalAgent):
         """Makes this process the agent's worker, for the whole bus, until SIGTERM or Ctrl-C."""
         self.check()
         stop = stop_on_signals() if threading.current_thread() is threading.main_thread() else anyio.Event()
-        await serve(
-            WorkerJob(self, (AgentQueue(service_queue(self.service_id)),)), require_bus(url), stop, lambda: None
-        )
+        job = WorkerJob(self, (AgentQueue(service_queue(self.service_id)),))
+        await serve(job, require_bus(url), stop, lambda: None)
 
 
 class Agent(ModelAgent, _Serves):

@@ -48,9 +48,7 @@ class App:
             if member is not None and agent_id(member) != agent_id(chosen.name):
                 raise InvalidInput(f"{self.text} is the agent {chosen.name!r}, not a team. Leave out --agent.")
             teams = [*self._teams.values(), self.team()]
-            held = [
-                served for team in teams for job in Plan(team).workers if job.agent is chosen for served in job.queues
-            ]
+            held = [each for team in teams for job in Plan(team).workers if job.agent is chosen for each in job.queues]
             return WorkerJob(chosen, tuple(dict.fromkeys([AgentQueue(service_queue(chosen.service_id)), *held])))
         jobs = Plan(chosen).by_path
         matches = [job for path, job in jobs.items() if member and agent_id(member) == agent_id(job.agent.name)]

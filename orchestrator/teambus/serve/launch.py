@@ -91,7 +91,7 @@ class Launch:
         apart = await self._must_keep_apart()
         self.settings = await self._exits.enter_async_context(bus_for_team(options.url, options.folder, apart=apart))
         self.link = Link(self.settings)
-        self._exits.push_async_callback(self.link.close)
+        self._exits.push_async_callback(self.link.aclose)
         store = await self.link.store()
         if not plan.spec.private and await self.link.has_coordinator(plan.spec.name):
             self._grace = math.inf  # We are one more replica, and may be running other people's tools when we stop.
@@ -100,8 +100,7 @@ class Launch:
                     f"the live team {plan.spec.name!r} differs from this one in {', '.join(changes)}. Both will now "
                     "answer its tasks. Stop the other, or give this one another name"
                 )
-        for line in await define(store, plan.spec, reset=options.reset):
-            log().warning(line)
+        await define(store, plan.spec, reset=options.reset)
         if plan.spec.private:
             self._exits.push_async_callback(self._forget, store)
         if plan.on_agent_changed:
@@ -124,12 +123,10 @@ class Launch:
     async def _is_live_in_folder(self) -> bool:
         if self._plan.spec.private or locate.chosen_bus(self._options.url) or not (found := locate.bus_in_folder()):
             return False
-        link, name = Link(found), self._plan.spec.name
-        try:
+        name = self._plan.spec.name
+        async with contextlib.aclosing(Link(found)) as link:
             workers = await presence.workers((await link.store()).bus)
             return any(name in worker.teams for worker in workers) or await link.has_coordinator(name)
-        finally:
-            await link.close()
 
     async def stop(self, grace: float | None = None) -> None:
         async with self._exits:
@@ -151,7 +148,7 @@ class Launch:
 
     async def add(self, plan: Plan, member: Member) -> None:
         """Brings the running team in line with `plan`, which has that member anew."""
-        queues = {agent.queue for agent in (member.team.agents() if member.team else [member])}
+        queues = {agent.queue for agent in member.agents()}
         jobs: list[Job] = [job for job in plan.workers if queues & {served.name for served in job.queues}]
         ours, theirs = plan.coordinator.code, self._plan.coordinator.code
         if ours.output_types != theirs.output_types or ours.kinds.keys() != theirs.kinds.keys():
@@ -199,12 +196,7 @@ class Launch:
             with first_error():
                 await self._run([self._prepare(job, None) for job in jobs])
         except BaseException:
-            failed = [
-                runner
-                for slot, runners in self._runners.items()
-                if runners is not before.get(slot)
-                for runner in runners
-            ]
+            failed = [new for slot, own in self._runners.items() for new in own if new not in before.get(slot, ())]
             self._runners = before
             with anyio.CancelScope(shield=True):
                 await _stop(failed, 0)
@@ -233,9 +225,8 @@ class Launch:
         for _ in range(2):
             await anyio.sleep(0.5)
             waiting = await store.next(store.names.turns, store.names.turns_of(member.queue), 0)
-            if waiting or any(
-                approval.agent_name == member.name for approval in await approvals(store, self._plan.spec.name)
-            ):
+            parked = {approval.agent_name for approval in await approvals(store, self._plan.spec.name)}
+            if waiting or member.name in parked:
                 return True
         return False
 

@@ -14,7 +14,7 @@ from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, member_queue, service_queue
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.teams import Member, Path, PolicySpec, TeamSpec
-from teambus_protocol.storage.registry import describe
+from teambus_protocol.storage.registry import described_by
 from teambus_worker.agent.base import LocalAgent
 from teambus_worker.agent.output import OutputType
 from teambus_worker.models.choice import is_scripted
@@ -52,15 +52,7 @@ class Plan:
         if isinstance(member, LocalAgent):
             info, served = member.info(), self.queue(*path, id)
             self._places["/".join((*path, id))] = member, served
-            return Member(
-                label,
-                id,
-                served.name,
-                describe(info),
-                info.tool_descriptions,
-                examples=member.examples,
-                code=fingerprint(member),
-            )
+            return described_by(info, Member(label, id, served.name, code=fingerprint(member)))
         team = replace(self._team(member, (*path, id)), name=label, limits=_plain(member.limits))
         return Member(label, id, role=member.role or f"A team of {_listed(team)}.", team=team, examples=member.examples)
 

@@ -138,9 +138,8 @@ class RunnableTeam(TeamDefinition):
         return LocalTeam(self)
 
     async def _follow(self, task: Submission, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
-        async with contextlib.aclosing(
-            task.follow(await self._local.link(), detailed=detailed, timeout=timeout)
-        ) as events:
+        link = await self._local.link()
+        async with contextlib.aclosing(task.follow(link, detailed=detailed, timeout=timeout)) as events:
             async for event in events:
                 typed = event.result and event.result.output is not None
                 yield replace(event, result=self._typed(event.result)) if typed and event.result else event

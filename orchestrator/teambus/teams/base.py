@@ -90,9 +90,8 @@ class TeamDefinition:
             seen[id] = label
 
     def _holds(self, team: "TeamDefinition") -> bool:
-        return any(
-            member is team or member._holds(team) for member in self._members if isinstance(member, TeamDefinition)
-        )
+        nested = [member for member in self._members if isinstance(member, TeamDefinition)]
+        return any(member is team or member._holds(team) for member in nested)
 
     def _name_after(self, variable: str) -> None:
         if not self._named:

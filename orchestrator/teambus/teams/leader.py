@@ -4,6 +4,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args
 
+from msgspec.structs import replace
+
 from teambus.core.kinds import BUILT_IN
 from teambus.core.kinds.base import Kind
 from teambus.teams.agents import AnyAgent
@@ -67,11 +69,8 @@ class LeaderDefinition(TeamDefinition):
         if mode not in get_args(Mode):
             raise InvalidInput(f'mode must be "route", "coordinate" or "collaborate", not {mode!r}.')
         check_count("reasoning_min_steps", reasoning_min_steps)
-        check_count(
-            f"With reasoning_min_steps={reasoning_min_steps}, reasoning_max_steps",
-            reasoning_max_steps,
-            reasoning_min_steps,
-        )
+        what = f"With reasoning_min_steps={reasoning_min_steps}, reasoning_max_steps"
+        check_count(what, reasoning_max_steps, reasoning_min_steps)
         if reasoning_model is not None and reasoning_agent is not None:
             raise InvalidInput("Give reasoning_model or reasoning_agent, not both: the agent has a model of its own.")
         if not isinstance(reasoning_agent, AnyAgent | None):
@@ -109,38 +108,23 @@ class LeaderDefinition(TeamDefinition):
 
     def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         model = self.model if self.model is not None or os.environ.get("TEAMBUS_MODEL") else _first_model(self)
-        searches = self.search_knowledge
-        leader = ModelAgent(
-            LEADER,
-            self.instructions,
-            model=model,
-            knowledge=self.knowledge if searches else None,
-            retriever=self.retriever if searches else None,
-        )
+        knowledge, retriever = (self.knowledge, self.retriever) if self.search_knowledge else (None, None)
+        leader = ModelAgent(LEADER, self.instructions, model=model, knowledge=knowledge, retriever=retriever)
         members = tuple(describe(member, path) for member in (leader, *self._members))
         reasoning = None
         if self.reasoning:
-            reasoner = self.reasoning_agent or ModelAgent(
-                "reasoner", self.instructions, model=self.reasoning_model or model
-            )
-            reasoning = Reasoning(
-                describe(reasoner, (*path, LEADER)), self.reasoning_min_steps, self.reasoning_max_steps
-            )
+            thinker = self.reasoning_model or model
+            reasoner = self.reasoning_agent or ModelAgent("reasoner", self.instructions, model=thinker)
+            steps = self.reasoning_min_steps, self.reasoning_max_steps
+            reasoning = Reasoning(describe(reasoner, (*path, LEADER)), *steps)
         sharing = Sharing(
             brief=self.enable_agentic_context,
             interactions=self.share_member_interactions,
             information_tool=self.get_member_information_tool,
             member_tools=self.add_member_tools_to_system_message,
         )
-        return TeamSpec(
-            self.name,
-            self.mode,
-            members,
-            strict_routing=self.strict_routing,
-            sharing=sharing,
-            reasoning=reasoning,
-            member_timeout=self.member_timeout,
-        )
+        spec = TeamSpec(self.name, self.mode, members, sharing=sharing, reasoning=reasoning)
+        return replace(spec, strict_routing=self.strict_routing, member_timeout=self.member_timeout)
 
 
 def _first_model(team: TeamDefinition) -> ModelChoice:

@@ -26,10 +26,8 @@ class Policy:
     def __post_init__(self) -> None:
         # What a subclass defines, such as a `validate_input` method, must not be hidden by this class's defaults.
         for field in fields(self):
-            if (
-                getattr(self, field.name) is field.default
-                and getattr(type(self), field.name, None) is not field.default
-            ):
+            overridden = getattr(type(self), field.name, None) is not field.default
+            if overridden and getattr(self, field.name) is field.default:
                 vars(self).pop(field.name)
         for name in ("validate_input", "validate_output"):
             validator = getattr(self, name)

@@ -73,9 +73,5 @@ class HubDefinition(SwarmDefinition):
         return self._members[1:]
 
     def _describe(self, describe: Describe, path: Path) -> TeamSpec:
-        return replace(
-            super()._describe(describe, path),
-            workers_stay=self.after_worker == "stay",
-            relays=self.after_worker == "relay",
-            strict_routing=self.strict_routing,
-        )
+        spec = replace(super()._describe(describe, path), strict_routing=self.strict_routing)
+        return replace(spec, workers_stay=self.after_worker == "stay", relays=self.after_worker == "relay")

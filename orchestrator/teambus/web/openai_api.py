@@ -6,7 +6,6 @@ import string
 from urllib.parse import quote, unquote
 
 import anyio
-import msgspec
 from aiohttp import web
 
 from teambus.client.client import Client
@@ -22,6 +21,7 @@ from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id
 from teambus_protocol.schema.messages import Json, Message
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.text import json_text
 from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.telemetry.logs import log
 
@@ -69,7 +69,7 @@ class OpenAiApi:
         message, past, key = chat.message(), chat.past(team), request.headers.get("Idempotency-Key")
         task_id = new_id() if key is None else check_id("Idempotency-Key", key)
         # A repeat of a keyed request must come to the same session, and one with another past must not.
-        session_id = _named_session(request) or digest(task_id, msgspec.json.encode(past).decode(), length=20)
+        session_id = _named_session(request) or digest(task_id, json_text(past), length=20)
         if key is None or not await self._is_stored(task_id):
             await self._prepare(team, session_id, past)
 

@@ -37,7 +37,7 @@ class MemberView(Struct, frozen=True, kw_only=True):
     members: "list[MemberView]" = []
 
 
-class TeamView(Struct, frozen=True, kw_only=True):
+class TeamView(Struct, frozen=True):
     name: str
     kind: str
     private: bool
@@ -99,9 +99,7 @@ async def survey(store: Store) -> list[TeamView]:
         team = await registry.team(stored.name)
         inbox = await depth(names.inboxes, token(team.name), names.inbox(team_keys(team.name)))
         members = await members_of(team)
-        return TeamView(
-            name=team.name, kind=team.kind, private=team.private, served=served, inbox=inbox, members=members
-        )
+        return TeamView(team.name, team.kind, team.private, served, inbox, members)
 
     with first_error():
         views = await anyio.amap(team_view, [roster.defined for roster in await registry.rosters()])

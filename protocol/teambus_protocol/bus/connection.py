@@ -5,7 +5,6 @@ import contextlib
 import itertools
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import cast
 
 import anyio
 from nats.aio.client import Client
@@ -41,7 +40,7 @@ class Bus:
         self.on_reconnect: set[Callable[[], object]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
-        self._waiting: dict[str, tuple[asyncio.Future[bytes], str, float]] = {}
+        self._waiting: dict[str, tuple[asyncio.Future[bytes | Exception], str, float]] = {}
         """By reply subject: the reply to come, the subject that was asked, and when to give up."""
         self._loop = asyncio.get_running_loop()
         self._ticking = False
@@ -89,16 +88,24 @@ class Bus:
             raise self._gone()
 
     async def request(self, subject: str, data: bytes, timeout: float, headers: Headers = None) -> bytes:
-        """Raises `NoReply`. Unlike nats-py's own, it does so at once when the connection is replaced."""
-        reply, future = f"{self._replies}{next(self._numbers)}", self._loop.create_future()
-        self._waiting[reply] = future, subject, time.monotonic() + timeout
-        if not self._ticking:
-            self._tick()
+        return (await self.request_many(subject, [data], timeout, headers))[0]
+
+    async def request_many(self, subject: str, bodies: list[bytes], timeout: float, headers: Headers) -> list[bytes]:
+        """They share one round trip. Raises `NoReply`: unlike nats-py's, at once when the connection is replaced."""
+        replies = {f"{self._replies}{next(self._numbers)}": self._loop.create_future() for _ in bodies}
         try:
-            await self.publish(subject, data, reply, headers)
-            return cast(bytes, await future)
+            for data, (reply, future) in zip(bodies, replies.items(), strict=True):
+                self._waiting[reply] = future, subject, time.monotonic() + timeout
+                await self.publish(subject, data, reply, headers)
+            if not self._ticking:
+                self._tick()
+            answers = [await future for future in replies.values()]
         finally:
-            del self._waiting[reply]
+            for reply in replies:
+                self._waiting.pop(reply, None)
+        if error := next((answer for answer in answers if isinstance(answer, Exception)), None):
+            raise error
+        return answers
 
     async def gather(self, subject: str, seconds: float) -> list[bytes]:
         """Asks everyone who listens on `subject`, and collects their replies for a while."""
@@ -131,19 +138,16 @@ class Bus:
                 await subscription.unsubscribe()
 
     async def _on_reply(self, message: Msg) -> None:
-        if status_of(message) == "503":
-            self._fail(message.subject, NobodyListens())
-        elif (waiting := self._waiting.get(message.subject)) and not waiting[0].done():
-            waiting[0].set_result(message.data)
+        self._settle(message.subject, NobodyListens() if status_of(message) == "503" else message.data)
 
-    def _fail(self, reply: str, error: Exception) -> None:
-        if (waiting := self._waiting.get(reply)) and not waiting[0].done():
-            waiting[0].set_exception(error)
+    def _settle(self, reply: str, answer: bytes | Exception) -> None:
+        if (waiting := self._waiting.pop(reply, None)) and not waiting[0].done():
+            waiting[0].set_result(answer)
 
     def _tick(self) -> None:
         now = time.monotonic()
         for reply in [reply for reply, (_, _, give_up) in self._waiting.items() if give_up < now]:
-            self._fail(reply, NoReply())
+            self._settle(reply, NoReply())
         self._ticking = bool(self._waiting)
         if self._ticking:
             self._loop.call_later(TICK_SECONDS, self._tick)
@@ -153,12 +157,12 @@ class Bus:
         doomed = {reply: asked for reply, (_, asked, _) in self._waiting.items() if asked.lower() == subject}
         remedy = "Log in as a user of this role, or allow that subject, and check TEAMBUS_NAMESPACE."
         for reply, asked in doomed.items():
-            self._fail(reply, BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
+            self._settle(reply, BusUnavailable(f"The bus does not let this user publish to {asked}. {remedy}"))
         return bool(doomed)
 
     async def _reconnected(self) -> None:
         for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
-            self._fail(reply, NoReply())
+            self._settle(reply, NoReply())
         for callback in list(self.on_reconnect):
             callback()
 

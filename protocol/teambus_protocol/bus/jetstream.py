@@ -1,6 +1,5 @@
 """JetStream as a store: appending with compare-and-set, reading by subject, and riding out outages."""
 
-import functools
 import math
 import time
 from collections.abc import AsyncIterator, Sequence
@@ -73,7 +72,7 @@ class Store:
 
     async def append(self, subject: str, data: bytes, headers: Headers = None) -> int:
         """Stores the message at least once."""
-        reply, _ = await self._ask(subject, data, headers)
+        [reply], _ = await self._ask(subject, [data], headers)
         _raise_if_error(reply)
         return reply.seq
 
@@ -83,7 +82,7 @@ class Store:
         No two writes may have the same bytes, even from one process: by them we know a write whose reply was lost. A
         message id would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
         """
-        reply, repeated = await self._ask(subject, data, {"Nats-Expected-Last-Subject-Sequence": str(expected)})
+        [reply], repeated = await self._ask(subject, [data], {"Nats-Expected-Last-Subject-Sequence": str(expected)})
         if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:
             if repeated and (winner := await self.next(stream, subject, expected)) and winner.data == data:
                 return winner.seq
@@ -97,7 +96,8 @@ class Store:
         return await self._read(stream, {"seq": seq})
 
     async def get_many(self, stream: str, seqs: Sequence[int]) -> list[Stored | None]:
-        return await anyio.amap(functools.partial(self.get, stream), seqs)
+        replies, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", [b'{"seq":%d}' % seq for seq in seqs])
+        return [reply.message if _exists(reply) else None for reply in replies]
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         return await self._read(stream, {"last_by_subj": subject})
@@ -133,47 +133,56 @@ class Store:
 
     async def api(self, operation: str, body: Json | None = None) -> Reply | None:
         """Calls JetStream's API. None means that what the call names does not exist."""
-        reply, _ = await self._ask(f"$JS.API.{operation}", msgspec.json.encode(body) if body else b"")
-        if reply.error and reply.error.err_code in _ABSENT:
-            return None
-        _raise_if_error(reply)
-        return reply
+        [reply], _ = await self._ask(f"$JS.API.{operation}", [msgspec.json.encode(body) if body else b""])
+        return reply if _exists(reply) else None
 
     async def _read(self, stream: str, query: Json) -> Stored | None:
         reply = await self.api(f"STREAM.MSG.GET.{stream}", query)
         return reply.message if reply else None
 
-    async def _ask(self, subject: str, data: bytes, headers: Headers = None) -> tuple[Reply, bool]:
-        """The reply, and whether the request was sent more than once."""
+    async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[Reply], bool]:
+        """The replies, and whether the requests were sent more than once."""
         attempt, started = 0, time.monotonic()
         while True:
             try:
-                reply = _decode_reply(await self.bus.request(subject, data, min(1 + attempt, 4), headers))
-                if not (reply.error and (reply.error.code == 503 or _is_full(reply.error))):
-                    return reply, attempt > 0
-                if _is_full(reply.error) and self._patience < math.inf:
+                answers = await self.bus.request_many(subject, bodies, min(1 + attempt, 4), headers)
+                replies = [_decode_reply(answer) for answer in answers]
+                problem = next((reply.error for reply in replies if reply.error and _is_temporary(reply.error)), None)
+                if problem is None:
+                    return replies, attempt > 0
+                if _is_full(problem) and self._patience < math.inf:
                     raise StoreFull(
-                        f"The bus's store is full ({reply.error.description}), so this was not accepted. "
+                        f"The bus's store is full ({problem.description}), so this was not accepted. "
                         "Give JetStream more room (max_file_store, or disk), then try again."
                     )
-                cause = reply.error.description
+                cause = problem.description
             except NobodyListens:
                 cause = "JetStream is not enabled there, or has no leader"
             except NoReply:
                 cause = "no reply" if self.bus.connected else "disconnected"
             if time.monotonic() - started > self._patience:
-                raise BusUnavailable(
-                    f"The bus did not answer for {self._patience:g} s ({cause}). Run `teambus doctor`."
-                )
+                silence = f"The bus did not answer for {self._patience:g} s ({cause})."
+                raise BusUnavailable(f"{silence} Run `teambus doctor`.")
             attempt += 1
             if attempt % 30 == 5:
                 log().warning("waiting for the bus", cause=cause, subject=subject)
             await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 0.5))
 
 
+def _is_temporary(problem: _Problem) -> bool:
+    return problem.code == 503 or _is_full(problem)
+
+
 def _is_full(problem: _Problem) -> bool:
     no_room = "maximum" in problem.description or "no space" in problem.description
     return problem.err_code in _FULL or (problem.err_code == _STORE_FAILED and no_room)
+
+
+def _exists(reply: Reply) -> bool:
+    if reply.error and reply.error.err_code in _ABSENT:
+        return False
+    _raise_if_error(reply)
+    return True
 
 
 def _raise_if_error(reply: Reply) -> None:

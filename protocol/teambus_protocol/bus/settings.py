@@ -1,8 +1,10 @@
 """How to reach the bus, and how it is set up. Every setting is an environment variable."""
 
 import os
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any
 
 from teambus_protocol.schema.errors import InvalidInput
@@ -50,3 +52,8 @@ class Settings:
                 except ValueError:
                     raise InvalidInput(f"{variable} is {text!r}. Set it to a number, or unset it.") from None
         return cls(**values)
+
+
+def cache_folder() -> Path:
+    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "teambus"

@@ -42,9 +42,7 @@ async def ensure_streams(store: Store, deadline: float = 1) -> None:
 
 async def check_server(store: Store) -> None:
     if (version := store.bus.server_version) < OLDEST_SERVER:
-        raise BusUnavailable(
-            f"The NATS server is version {'.'.join(map(str, version))}. Upgrade it to 2.9.10 or later."
-        )
+        raise BusUnavailable("The NATS server is version {}.{}.{}. Upgrade it to 2.9.10 or later.".format(*version))
     for _ in range(4):
         try:
             if b'"err_code":10039' not in await store.bus.request("$JS.API.INFO", b"", 1):
@@ -57,7 +55,7 @@ async def check_server(store: Store) -> None:
 
 
 async def _ensure(store: Store, name: str, config: Json) -> None:
-    replicas = store.bus.settings.replicas
+    replicas, subjects = store.bus.settings.replicas, store.names.subjects_of(name)
     # Other processes do the same at the same time, so look again after each change.
     while True:
         info = await store.api(f"STREAM.INFO.{name}")
@@ -68,19 +66,11 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
                 "Upgrade the cluster to 2.10 or later, or set TEAMBUS_STREAM_REPLICAS=1."
             )
         if info is None:
-            basics = {
-                "name": name,
-                "subjects": store.names.subjects_of(name),
-                "storage": "file",
-                "num_replicas": copies,
-            }
+            basics = {"name": name, "subjects": subjects, "storage": "file", "num_replicas": copies}
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
-        wanted = {
-            **info.config,
-            "num_replicas": copies,
-            "max_age": info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0)),
-        }
+        max_age = info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0))
+        wanted = info.config | {"num_replicas": copies, "max_age": max_age}
         if wanted == info.config:
             return
         await _place(store, f"STREAM.UPDATE.{name}", wanted)

@@ -201,31 +201,11 @@ class Refused(Wire, frozen=True, tag="refused"):
     not_found: bool = False
 
 
-Change = (
-    TaskAccepted
-    | TaskStarted
-    | TaskFinished
-    | ClockSet
-    | TurnOpened
-    | TurnEnded
-    | MessagesAdded
-    | AnswerRefused
-    | TransferMade
-    | ThreadOpened
-    | MemberReturned
-    | Reasoned
-    | BriefSet
-    | WaitBegan
-    | WaitEnded
-    | AgentChanged
-    | AgentRepointed
-    | Emitted
-    | OutputCancelled
-    | BanSet
-    | SessionBegun
-    | SessionDeleted
-    | Refused
-)
+_OfTasks = TaskAccepted | TaskStarted | TaskFinished | ClockSet | BriefSet
+_OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
+_OfThreads = ThreadOpened | MemberReturned | Reasoned | WaitBegan | WaitEnded
+_OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
+Change = _OfTasks | _OfTurns | _OfThreads | _OfSessions | Refused
 
 
 def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:

@@ -1,5 +1,6 @@
 """What clients put in a session's inbox. A coordinator takes these in the order stored."""
 
+from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import Content, Json, Message, UserMessage, Wire
 from teambus_protocol.schema.teams import Member, Path
 from teambus_protocol.schema.turns import Verdict
@@ -14,6 +15,10 @@ class TaskRecord(Wire, frozen=True):
     digest: str
     preview: str
     at: float
+
+    @property
+    def key(self) -> str:
+        return session_key(self.team, self.session_id)
 
 
 class SessionRef(Wire, frozen=True):

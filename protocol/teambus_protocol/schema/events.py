@@ -1,6 +1,7 @@
 """Events: the public view of a session's log."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from msgspec import Struct
 
@@ -60,67 +61,43 @@ def _describe(change: c.Change) -> Iterator[Json]:
 
     match change:
         case c.TurnOpened(turn=turn):
-            yield {"type": "turn_started", "agent_name": turn.agent_name, "turn": turn.number}
+            yield _event("turn_started", agent_name=turn.agent_name, turn=turn.number)
         case c.TurnEnded(agent_name=name, number=number):
-            if change.recoveries:
-                yield {"type": "recovery", "agent_name": name, "turn": number, "count": change.recoveries}
-            for fields in _describe_steps(change.steps, change.guarded):
+            recovery = [_event("recovery", count=change.recoveries)] if change.recoveries else []
+            for fields in (*recovery, *_describe_steps(change.steps, change.guarded), _event("turn_finished")):
                 yield fields | {"agent_name": name, "turn": number}
-            yield {"type": "turn_finished", "agent_name": name, "turn": number}
         case c.TransferMade():
-            yield {"type": "transfer", "from_agent": change.from_agent, "to_agent": change.to_agent}
+            yield _event("transfer", from_agent=change.from_agent, to_agent=change.to_agent)
         case c.TaskAccepted(task):
             said: Json = {"truncated": True} if task.parts else {"content": task.message}
-            yield {"type": "task_accepted", "task_id": task.task_id, **said}
-        case c.TaskStarted():
-            yield {"type": "task_started"}
+            yield _event("task_accepted", task_id=task.task_id, **said)
         case c.TaskFinished(result):
-            yield {
-                "type": "task_finished",
-                "task_id": result.task_id,
-                "agent_name": result.agent_name,
-                "result": result,
-            }
+            yield _event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
-            yield {
-                "type": "delegation",
-                "from_agent": change.from_agent,
-                "to_agent": work.label,
-                "content": shown(work.request),
-            }
-        case c.MemberReturned(response=response):
-            content = shown(response.content)
-            yield {
-                "type": "member_response",
-                "agent_name": response.agent_name,
-                "content": content,
-                "error": response.error,
-            }
+            yield _event("delegation", from_agent=change.from_agent, to_agent=work.label, content=shown(work.request))
+        case c.MemberReturned(response=given):
+            content = shown(given.content)
+            yield _event("member_response", agent_name=given.agent_name, content=content, error=given.error)
         case c.Reasoned():
-            yield {"type": "reasoning", "agent_name": change.agent_name, "content": shown(change.content)}
-        case c.WaitBegan(wait=c.Wait(approval=approval)):
-            yield dict(type="approval_requested", **_about(approval), arguments=approval.arguments)
-        case c.WaitEnded(wait=c.Wait(approval=approval), verdict=verdict):
-            yield dict(type="approval_decided", **_about(approval), approved=verdict.approved, reason=verdict.reason)
+            yield _event("reasoning", agent_name=change.agent_name, content=shown(change.content))
+        case c.WaitBegan(wait=wait):
+            yield _event("approval_requested", **_about(wait.approval), arguments=wait.approval.arguments)
+        case c.WaitEnded(wait=wait, verdict=verdict):
+            yield _event("approval_decided", **_about(wait.approval), approved=verdict.approved, reason=verdict.reason)
         case c.AgentChanged():
-            yield {
-                "type": "agent_changed",
-                "from_agent": change.from_agent,
-                "to_agent": change.to_agent,
-                "reason": change.reason,
-            }
+            yield _event("agent_changed", from_agent=change.from_agent, to_agent=change.to_agent, reason=change.reason)
         case c.AgentRepointed():
-            yield {"type": "agent_ref_changed", "from_agent": change.agent_name, "to_agent": change.target.name}
+            yield _event("agent_ref_changed", from_agent=change.agent_name, to_agent=change.target.name)
         case c.Emitted():
-            yield {"type": "emit", "agent_name": change.agent_name, "content": change.content}
-        case c.OutputCancelled():
-            yield {"type": "output_cancelled"}
+            yield _event("emit", agent_name=change.agent_name, content=change.content)
         case c.BanSet(banned):
-            yield {"type": "ban" if banned else "unban"}
-        case c.SessionBegun():
-            yield {"type": "session_begun"}
-        case c.SessionDeleted():
-            yield {"type": "session_deleted"}
+            yield _event("ban" if banned else "unban")
+        case c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
+            yield _event(str(change.__struct_config__.tag))
+
+
+def _event(type: str, **fields: Any) -> Json:
+    return {"type": type, **fields}
 
 
 def _about(approval: c.Approval) -> Json:
@@ -136,21 +113,9 @@ def _describe_steps(steps: tuple[Step, ...], guarded: bool) -> Iterator[Json]:
         match step:
             case ModelStep(message):
                 arguments.update((call.id, call.arguments) for call in message.calls if not guarded)
-                yield {
-                    "type": "model_call",
-                    "model": message.model,
-                    "usage": step.usage,
-                    "reason": step.rejected,
-                    **fields,
-                }
+                yield _event("model_call", model=message.model, usage=step.usage, reason=step.rejected, **fields)
             case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what it brings about.
-                yield {
-                    "type": "tool_call",
-                    "tool": message.name,
-                    "call_id": message.call_id,
-                    "arguments": arguments.get(message.call_id),
-                    "failed": message.error,
-                    **fields,
-                }
+                fields |= {"call_id": message.call_id, "arguments": arguments.get(message.call_id)}
+                yield _event("tool_call", tool=message.name, failed=message.error, **fields)
             case FunctionStep():
-                yield {"type": "function_call", "failed": step.error is not None, **fields}
+                yield _event("function_call", failed=step.error is not None, **fields)

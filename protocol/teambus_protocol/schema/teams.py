@@ -47,8 +47,10 @@ class Member(Wire, frozen=True):
         return self.examples or tuple(example for member in inner for example in member.all_examples())
 
     def all_tools(self) -> dict[str, str]:
-        agents = self.team.agents() if self.team else [self]
-        return {name: about for agent in agents for name, about in agent.tools.items()}
+        return {name: about for agent in self.agents() for name, about in agent.tools.items()}
+
+    def agents(self) -> "list[Member]":
+        return self.team.agents() if self.team else [self]
 
 
 class PolicySpec(Wire, frozen=True):
@@ -122,7 +124,5 @@ class TeamSpec(Wire, frozen=True):
 
     def agents(self) -> list[Member]:
         """Every agent in the tree."""
-        found = [self.reasoning.member] if self.reasoning else []
-        for member in self.members:
-            found += member.team.agents() if member.team else [member]
-        return found
+        reasoner = [self.reasoning.member] if self.reasoning else []
+        return reasoner + [agent for member in self.members for agent in member.agents()]

@@ -2,6 +2,8 @@
 
 import re
 
+import msgspec
+
 # C0 and C1 controls but tab and newline, and the marks that reverse a line's direction.
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _USERINFO = re.compile(r"(?<=://)[^/\s]*@")
@@ -23,12 +25,13 @@ def encodable(text: str) -> str:
 
 
 def cut(text: str, limit: int) -> str:
-    return (
-        text
-        if len(text) <= limit
-        else f"{text[:limit]}\n[Cut: these are the first {limit:,} of {len(text):,} characters.]"
-    )
+    note = f"\n[Cut: these are the first {limit:,} of {len(text):,} characters.]"
+    return text if len(text) <= limit else text[:limit] + note
 
 
 def without_credentials(url: str) -> str:
     return _USERINFO.sub("", url)
+
+
+def json_text(value: object) -> str:
+    return msgspec.json.encode(value).decode()

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
+from msgspec.structs import replace
+
+from teambus_protocol.schema import wording
 from teambus_protocol.schema.merge import merged
 from teambus_protocol.schema.messages import (
     AssistantMessage,
@@ -144,6 +147,13 @@ class FunctionStep(Wire, frozen=True, tag="function"):
 Step = ModelStep | ToolStep | FunctionStep
 
 
+def not_made(step: Step, why: str) -> Step:
+    """The step without the transfer that it asked for, if it did."""
+    if isinstance(step, ToolStep) and step.transfer:
+        return replace(step, transfer=None, message=replace(step.message, content=wording.not_transferred(why)))
+    return step
+
+
 def in_call_order(steps: Sequence[Step], before: Sequence[Message]) -> tuple[Step, ...]:
     """Tools finish, and are journalled, in any order. Their results and their changes count in the order called."""
     position = {call.id: (-1, index) for index, call in enumerate(unanswered(before))}
@@ -223,7 +233,7 @@ class Report(Wire, frozen=True, kw_only=True):
     recoveries: int = 0
 
 
-class Progress(Wire, frozen=True, kw_only=True):
+class Progress(Wire, frozen=True):
     """Work under way, for whoever is watching. It is not stored."""
 
     type: Literal["text", "text_reset", "tool_started"]

@@ -1,9 +1,7 @@
 """What models are told by both the worker and the coordinator, so that they are told it in the same words."""
 
-import msgspec
-
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.text import cut
+from teambus_protocol.schema.text import cut, json_text
 
 OUTPUT_RETRIES = 2
 NOT_TRANSFERRED = "This transfer was not made:"
@@ -22,7 +20,7 @@ def not_transferred(why: str) -> str:
 
 
 def answer_format(schema: Json) -> str:
-    return f"Give your final answer as JSON alone, following this schema:\n{msgspec.json.encode(schema).decode()}"
+    return f"Give your final answer as JSON alone, following this schema:\n{json_text(schema)}"
 
 
 def wrong_format(problem: str) -> str:

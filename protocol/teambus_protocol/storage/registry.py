@@ -64,9 +64,7 @@ class Registry:
         """The team, with what its workers have said of themselves since it was defined."""
         stored = await self._store.last(self._names.registry, self._names.team(name))
         if stored is None:
-            known = ", ".join(
-                sorted([roster.defined.name for roster in await self.rosters() if not roster.defined.private])
-            )
+            known = ", ".join(sorted(team.name for team in await self.named_teams()))
             remedy = f"Its teams are: {known}." if known else "It has no teams yet: start one with `teambus up APP`."
             raise TeamUnavailable(f"The bus knows no team {name!r}. {remedy}")
         return await self._informed(await unpack(self._store, stored.data, Roster))
@@ -77,6 +75,9 @@ class Registry:
     async def rosters(self) -> list[Roster]:
         scan = self._store.scan(self._names.registry, self._names.team(None))
         return [await unpack(self._store, stored.data, Roster) async for stored in scan]
+
+    async def named_teams(self) -> list[TeamSpec]:
+        return [roster.current() for roster in await self.rosters() if not roster.defined.private]
 
     async def change(self, name: str, change: Callable[[Roster | None], Roster]) -> Roster:
         subject = self._names.team(name)
@@ -103,18 +104,13 @@ class Registry:
 
     async def announce(self, queue: str, info: AgentInfo) -> None:
         if info != await self.agent(queue):
-            await self._store.append(
-                self._names.agent(queue), await pack(self._store, info, "registry.agents", lasting=True)
-            )
+            data = await pack(self._store, info, "registry.agents", lasting=True)
+            await self._store.append(self._names.agent(queue), data)
             await self._store.bus.publish(self._names.registry_changed())
 
     async def _informed(self, roster: Roster) -> Roster:
-        return replace(
-            roster,
-            defined=await self._inform_team(roster.defined),
-            added=await self._inform(roster.added),
-            removed=await self._inform(roster.removed),
-        )
+        added, removed = await self._inform(roster.added), await self._inform(roster.removed)
+        return replace(roster, defined=await self._inform_team(roster.defined), added=added, removed=removed)
 
     async def _inform_team(self, team: TeamSpec) -> TeamSpec:
         return replace(team, members=await self._inform(team.members))
@@ -127,7 +123,7 @@ class Registry:
             elif info := await self.agent(member.queue):
                 member = replace(member, tools=info.tool_descriptions)
                 if member.service_id:
-                    member = replace(member, role=describe(info), examples=tuple(info.examples))
+                    member = described_by(info, member)
                     if agent_id(info.name) == member.id or agent_id(info.name) not in taken:
                         member = replace(member, name=info.name, id=agent_id(info.name))
                         taken.add(member.id)
@@ -135,9 +131,10 @@ class Registry:
         return tuple(informed)
 
 
-def describe(info: AgentInfo) -> str:
-    """What colleagues are told of an agent: its role, or failing that how its instructions begin."""
-    return info.role or " ".join(info.instructions.split())[:200]
+def described_by(info: AgentInfo, member: Member) -> Member:
+    """Colleagues are told of an agent's role, or failing that how its instructions begin."""
+    role = info.role or " ".join(info.instructions.split())[:200]
+    return replace(member, role=role, tools=info.tool_descriptions, examples=tuple(info.examples))
 
 
 async def agent_info(store: Store, queue: str) -> AgentInfo | None:

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import msgspec
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -15,6 +14,7 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from teambus_protocol.schema.ids import new_id
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage
 from teambus_protocol.schema.results import Result, Usage
+from teambus_protocol.schema.text import json_text
 from teambus_protocol.schema.turns import ModelStep, Step, ToolStep
 from teambus_protocol.telemetry.trace_ids import Traced
 
@@ -29,14 +29,22 @@ class _ChosenIds(IdGenerator):
         return self.span_id
 
 
+class _Span(NamedTuple):
+    operation: str
+    subject: str
+    part: object
+    parent: int
+    start: float
+    end: float
+
+
 class Spans:
     """It has a provider of its own, since the global one belongs to the user's program."""
 
     def __init__(self) -> None:
         self._ids = _ChosenIds()
-        resource = Resource.create(
-            {"service.name": os.environ.get("OTEL_SERVICE_NAME", "teambus"), "process.pid": os.getpid()}
-        )
+        service = os.environ.get("OTEL_SERVICE_NAME", "teambus")
+        resource = Resource.create({"service.name": service, "process.pid": os.getpid()})
         self._provider = TracerProvider(resource=resource, id_generator=self._ids)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("teambus")
@@ -48,11 +56,11 @@ class Spans:
     def task(self, task: Traced, team: str, result: Result, start: float, end: float) -> None:
         attributes = {"gen_ai.workflow.name": team, "teambus.status": result.status, **_usage(result.usage)}
         parent, error = int(task.caller.partition("-")[2] or "0", 16), result.error.code if result.error else None
-        self._send(task, "invoke_workflow", team, "task", parent, start, end, attributes, error)
+        self._send(task, _Span("invoke_workflow", team, "task", parent, start, end), attributes, error)
 
     def turn(self, task: Traced, number: int, agent_name: str, recoveries: int, start: float, end: float) -> None:
         attributes = {"gen_ai.agent.name": agent_name, "teambus.recoveries": recoveries}
-        self._send(task, "invoke_agent", agent_name, number, task.span_id("task"), start, end, attributes, None)
+        self._send(task, _Span("invoke_agent", agent_name, number, task.span_id("task"), start, end), attributes)
 
     def step(self, task: Traced, turn: int, step: Step, before: Sequence[Message]) -> None:
         attributes: Json
@@ -64,55 +72,25 @@ class Spans:
         elif isinstance(step, ToolStep) and step.started:
             operation, subject, error = "execute_tool", step.message.name, "tool_error" if step.message.error else None
             attributes = {"gen_ai.tool.name": subject, "gen_ai.tool.call.id": step.message.call_id}
-            calls = (
-                call for message in reversed(before) if isinstance(message, AssistantMessage) for call in message.calls
-            )
+            calls = (call for said in reversed(before) if isinstance(said, AssistantMessage) for call in said.calls)
             arguments = next((call.arguments for call in calls if call.id == step.message.call_id), {})
             content = {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": step.message.content}
         else:
             return
         if self._content:
-            attributes |= {key: msgspec.json.encode(value).decode() for key, value in content.items()}
-        self._send(
-            task,
-            operation,
-            subject,
-            new_id(),
-            task.span_id(turn),
-            step.started,
-            step.started + step.seconds,
-            attributes,
-            error,
-        )
+            attributes |= {key: json_text(value) for key, value in content.items()}
+        span = _Span(operation, subject, new_id(), task.span_id(turn), step.started, step.started + step.seconds)
+        self._send(task, span, attributes, error)
 
-    def _send(
-        self,
-        task: Traced,
-        operation: str,
-        subject: str,
-        part: object,
-        parent: int,
-        start: float,
-        end: float,
-        attributes: Json,
-        error: str | None,
-    ) -> None:
+    def _send(self, task: Traced, about: _Span, attributes: Json, error: str | None = None) -> None:
+        operation, subject, part, parent, start, end = about
         self._ids.trace_id, self._ids.span_id = task.trace_id(), task.span_id(part)
-        above = trace.SpanContext(
-            task.trace_id(), parent, is_remote=True, trace_flags=trace.TraceFlags(trace.TraceFlags.SAMPLED)
-        )
-        common = {
-            "gen_ai.operation.name": operation,
-            "gen_ai.conversation.id": task.session_id,
-            "teambus.task_id": task.task_id,
-        }
-        span = self._tracer.start_span(
-            f"{operation} {subject}",
-            trace.set_span_in_context(trace.NonRecordingSpan(above)),
-            trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL,
-            common | attributes,
-            start_time=int(start * 1e9),
-        )
+        above = trace.SpanContext(task.trace_id(), parent, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
+        attributes |= {"gen_ai.operation.name": operation, "gen_ai.conversation.id": task.session_id}
+        attributes["teambus.task_id"] = task.task_id
+        context = trace.set_span_in_context(trace.NonRecordingSpan(above))
+        kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
+        span = self._tracer.start_span(f"{operation} {subject}", context, kind, attributes, start_time=int(start * 1e9))
         if error:
             span.set_attribute("error.type", error)
             span.set_status(trace.StatusCode.ERROR)

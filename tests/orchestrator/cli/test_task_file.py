@@ -3,8 +3,7 @@ import io
 import tracemalloc
 
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, given, settings, strategies as st
 
 from teambus.cli.task_file import Row, check_file, read_rows
 from teambus_protocol.schema.errors import InvalidInput
@@ -84,7 +83,7 @@ def test_whatever_a_csv_writer_wrote_comes_back(saved, messages, delimiter):
         ("a.jsonl", '[{"message": "a"}]', 'line 1: It has no "message"'),
         ("a.jsonl", '{"message": 1}', "line 1: The message must be text"),
         ("a.jsonl", '{"message": "a", "id": true}', "line 1: The task id must be text"),
-        ("a.txt", b"\xef\xbb\xbfvu\ncaf\xe9 noir\n", "line 2: It holds .* bytes in another encoding"),
+        ("a.txt", b"a line that is in order\na stray \0 byte\n", "line 2: It holds .* bytes in another encoding"),
         ("a.txt", "The first message\nthe\0second\n", "line 2: It holds a NUL"),
         ("a.jsonl", '[\n{"message": "a"}\n]', "a JSON array"),
         ("a.jsonl", '{"message": null}', "line 1: The message is empty"),

@@ -13,10 +13,7 @@ from teambus.core.state import State, apply
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import Names
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import codec
-from teambus_protocol.schema import commands as do
-from teambus_protocol.schema import turns as t
+from teambus_protocol.schema import changes as c, codec, commands as do, turns as t
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure
@@ -70,8 +67,8 @@ class MemoryStore(Store):
     async def purge(self, stream, subject, before=0):
         self._moment()
 
-    async def get(self, stream, seq):
-        return self.messages.get(seq)
+    async def get_many(self, stream, seqs):
+        return [self.messages.get(seq) for seq in seqs]
 
     async def last(self, stream, subject):
         return next((stored for stored in reversed(self.messages.values()) if stored.subject == subject), None)

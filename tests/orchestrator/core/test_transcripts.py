@@ -13,9 +13,7 @@ from teambus.core.decide import decide
 from teambus.core.decision import Close, Decision, Seen, Unanswered, Validate
 from teambus.core.kinds import BUILT_IN
 from teambus.core.state import State
-from teambus_protocol.schema import changes as c
-from teambus_protocol.schema import commands as do
-from teambus_protocol.schema import turns as t
+from teambus_protocol.schema import changes as c, commands as do, turns as t
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage
 from teambus_protocol.schema.results import Failure

@@ -44,11 +44,11 @@ async def test_of_writers_that_race_exactly_one_wins(stores):
 
 def lose_the_next_reply(bus):
     async def request(*arguments):
-        del bus.request
-        await bus.request(*arguments)
+        del bus.request_many
+        await bus.request_many(*arguments)
         raise NoReply
 
-    bus.request = request
+    bus.request_many = request
 
 
 async def test_a_worker_does_not_take_its_earlier_claim_for_one_whose_reply_was_lost(stores):

@@ -1,5 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from teambus_worker.agent.view import shown_to, without_calls

@@ -1,6 +1,5 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from teambus_worker.documents.readers import sections
 from teambus_worker.knowledge.chunks import CHUNK_CHARS, chunks

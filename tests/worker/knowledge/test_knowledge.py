@@ -5,8 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, example, given, settings, strategies as st
 
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_worker.knowledge import Knowledge, index, search_toolset, sources, toolset

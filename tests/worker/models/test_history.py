@@ -2,8 +2,7 @@ import json
 from unittest.mock import Mock
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import ModelError

@@ -1,5 +1,4 @@
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from teambus_worker.models.repair.live import LiveText
 from teambus_worker.models.repair.reasoning import split_reasoning

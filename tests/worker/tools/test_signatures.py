@@ -12,8 +12,7 @@ import jsonschema
 import msgspec
 import pydantic
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from teambus import ToolContext, ToolError
 from teambus_worker.tools.function import function_tool

@@ -37,15 +37,10 @@ def accepts(toolbox: Toolbox, name: str, arguments: Json) -> bool:
 
 def needing_approval(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> Waiting | None:
     """Nobody is asked about a call that would be refused anyway."""
-    gated = tuple(
-        (call, tool.options.approval_timeout)
-        for call in calls
-        if (tool := toolbox.tools.get(call.name))
-        and tool.options.approval
-        and call.id not in active.turn.verdicts
-        and call.malformed is None
-        and accepts(toolbox, call.name, call.arguments)
-    )
+    options = {name: tool.options for name, tool in toolbox.tools.items() if tool.options.approval}
+    undecided = [call for call in calls if call.name in options and call.id not in active.turn.verdicts]
+    valid = [call for call in undecided if call.malformed is None and accepts(toolbox, call.name, call.arguments)]
+    gated = tuple((call, options[call.name].approval_timeout) for call in valid)
     return Waiting(gated) if gated else None
 
 
@@ -84,9 +79,8 @@ async def _step(toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Js
         if verdict and verdict.expired:
             raise ToolError("Nobody approved this call in time, so it was not run.")
         if verdict and not verdict.approved:
-            raise ToolError(
-                "A person denied this call, so it was not run." + (verdict.reason and f" Reason: {verdict.reason}")
-            )
+            reason = verdict.reason and f" Reason: {verdict.reason}"
+            raise ToolError(f"A person denied this call, so it was not run.{reason}")
         bound = guarded(lambda: tool.bind(call.arguments, context))
         if tool.options.approval and not verdict:  # Its arguments seemed wrong a moment ago, so nobody was asked.
             raise ToolError("This call needs a person's approval, so it was not run. Make it again.")
@@ -100,9 +94,8 @@ async def _step(toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Js
                 f"The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
             )
         transfer = transfer_in(value, active.turn)
-        content = (
-            wording.transferred(transfer) if transfer else "Done." if value is None else guarded(lambda: as_text(value))
-        )
+        value = wording.transferred(transfer) if transfer else "Done." if value is None else value
+        content = guarded(lambda: as_text(value))
         check_size("tool's result", len(content.encode()))
         return step(content, transfer=transfer, context=changes_to(before, context.context))
     except (ToolError, InvalidInput) as error:

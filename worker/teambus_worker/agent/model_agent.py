@@ -101,10 +101,6 @@ class ModelAgent(LocalAgent):
             raise InvalidInput(f"The agent {self.name!r} cannot start. {error}") from None
 
     def _info(self, toolbox: Toolbox, model: str) -> AgentInfo:
-        return replace(
-            super().info(),
-            instructions=self.instructions,
-            model=model,
-            tools=list(toolbox.tools),
-            tool_descriptions={spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs},
-        )
+        about = {spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs}
+        info = replace(super().info(), instructions=self.instructions, model=model)
+        return replace(info, tools=list(about), tool_descriptions=about)

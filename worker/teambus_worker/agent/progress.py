@@ -10,9 +10,12 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.messages import ToolCall
 from teambus_protocol.schema.turns import Progress, Turn
 
+PAUSE_SECONDS = 0.005
+"""Between two rounds of publishing. A message for each token would cost more than reading the token does."""
+
 
 class ProgressPublisher:
-    """Publishes a worker's progress. Text that is written before it next gets to run goes out as one message."""
+    """Publishes a worker's progress. Text that is written between two rounds goes out as one message."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
@@ -32,6 +35,7 @@ class ProgressPublisher:
             await self._added.wait()
             self._added = anyio.Event()
             await self.flush()
+            await anyio.sleep(PAUSE_SECONDS)
 
     async def flush(self) -> None:
         while self._unsent:
@@ -52,15 +56,7 @@ class TurnProgress:
         self._publisher, self._key, self._streams = publisher, key, turn.streams
         self.flush = publisher.flush
         self._quiet = False
-        self._blank = Progress(
-            type="text",
-            task_id=turn.task_id,
-            agent_name=turn.agent_name,
-            turn=turn.number,
-            step=0,
-            attempt=attempt,
-            final=turn.final,
-        )
+        self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
 
     def begin_step(self, step: int, *, quiet: bool = False) -> None:
         self._blank, self._quiet = replace(self._blank, step=step), quiet

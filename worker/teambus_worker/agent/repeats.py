@@ -1,5 +1,6 @@
 """Noticing that a model is going in circles."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -30,11 +31,6 @@ def is_repeating(shown: Sequence[Message], steps: Sequence[Step], limit: int) ->
     slow = {step.message.call_id for step in results if step.seconds >= POLLING_SECONDS}
     if any(call.id in slow for round in rounds for call, _ in round):
         return False
-    distinct = {
-        frozenset(
-            (call.name, msgspec.json.encode(call.arguments, order="sorted"), call.malformed, result.content)
-            for call, result in round
-        )
-        for round in rounds
-    }
+    encode = functools.partial(msgspec.json.encode, order="sorted")
+    distinct = {frozenset((c.name, encode(c.arguments), c.malformed, r.content) for c, r in round) for round in rounds}
     return len(distinct) == 1

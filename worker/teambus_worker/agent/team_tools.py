@@ -2,9 +2,7 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from teambus_protocol.schema import wording
+from teambus_protocol.schema import turns as t, wording
 from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.messages import (
     MAX_SHOWN_CHARS,
@@ -15,17 +13,7 @@ from teambus_protocol.schema.messages import (
     unanswered,
 )
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import (
-    Delegated,
-    Delegation,
-    ModelStep,
-    Remit,
-    Step,
-    TeamTool,
-    ToolStep,
-    Transferred,
-    Turn,
-)
+from teambus_protocol.schema.turns import Delegation, ModelStep, Remit, Step, TeamTool, ToolStep, Turn
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import meant, named
 from teambus_worker.models.base import Route
@@ -47,13 +35,12 @@ def routes_of(turn: Turn, request: str) -> tuple[Route, ...]:
         for member in tool.members if tool.effect in ("transfer", "forward", "delegate") else ():
             arguments = {} if tool.effect == "transfer" else {"member_id": member.id}
             arguments |= task if tool.effect == "delegate" else {}
-            routes.append(
-                Route(member.id, member.name, member.role, name, arguments, turn.remits.get(member.id, Remit()))
-            )
+            remit = turn.remits.get(member.id, Remit())
+            routes.append(Route(member.id, member.name, member.role, name, arguments, remit))
     return tuple(routes)
 
 
-async def settle(active: ActiveTurn) -> Transferred | Delegated | None:
+async def settle(active: ActiveTurn) -> t.Transferred | t.Delegated | None:
     """Answers the team's calls in the last reply, once the agent's own have their results.
 
     Results are journalled only if the turn goes on. If it ends here, a successor would work out the same ones.
@@ -71,24 +58,18 @@ async def settle(active: ActiveTurn) -> Transferred | Delegated | None:
         except ToolError as error:
             answers.append(ToolStep(ToolMessage(call.id, call.name, f"Error: {error}", error=True)))
 
-    if not delegations and not any(
-        isinstance(step, ToolStep) and step.transfer for step in (*active.results, *answers)
-    ):
+    transfers = [step for step in (*active.results, *answers) if isinstance(step, ToolStep) and step.transfer]
+    if not delegations and not transfers:
         for step in answers:
             await active.record(step)
         return None
     active.set_results([*active.results, *answers])
     if delegations:
-        return Delegated(tuple(delegations))
+        return t.Delegated(tuple(delegations))
     first, *others = [step for step in active.results if isinstance(step, ToolStep) and step.transfer]
-    not_made = wording.not_transferred(f"the conversation went to {first.transfer}")
-    active.set_results(
-        [
-            replace(step, transfer=None, message=replace(step.message, content=not_made)) if step in others else step
-            for step in active.results
-        ]
-    )
-    return Transferred(named(first.transfer or "", active.turn.transfer_targets))
+    why = f"the conversation went to {first.transfer}"
+    active.set_results([t.not_made(step, why) if step in others else step for step in active.results])
+    return t.Transferred(named(first.transfer or "", active.turn.transfer_targets))
 
 
 def brief_in(turn: Turn, history: Sequence[Message], steps: Sequence[Step]) -> str | None:
@@ -123,11 +104,9 @@ def _answer(tool: TeamTool, call: ToolCall, active: ActiveTurn, *, forwarded: bo
             member = meant(argument("member_id"), tool.members, active.turn.former)
             return Delegation(call.id, (member,), current_request(active.messages))
         case "delegate" | "collaborate":
-            members = (
-                tool.members
-                if tool.effect == "collaborate"
-                else (meant(argument("member_id"), tool.members, active.turn.former),)
-            )
+            members = tool.members
+            if tool.effect == "delegate":
+                members = (meant(argument("member_id"), members, active.turn.former),)
             request = argument("task_description")
             if expected := call.arguments.get("expected_output"):
                 request += f"\n\nExpected output: {as_text(expected)}"

@@ -3,7 +3,6 @@
 import functools
 import os
 import sqlite3
-import sys
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
+from teambus_protocol.bus.settings import cache_folder
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import check_count
@@ -75,7 +75,8 @@ class Knowledge(ToolSet):
 
     def refresh(self) -> None:
         """Indexes new and changed files, and drops deleted ones. Running workers that share the index see it too."""
-        location = self._location or _cached([str(self._base / path) for path in self._paths])
+        name = digest(str(FORMAT), *sorted(str(self._base / path) for path in self._paths))
+        location = self._location or cache_folder() / "knowledge" / f"{name}.sqlite"
         with self._lock:
             index = None
             try:
@@ -173,9 +174,3 @@ def _fused(rankings: list[list[int]]) -> list[tuple[int, float]]:
         for rank, chunk in enumerate(ranking):
             scores[chunk] += _FUSION_OFFSET / (_FUSION_OFFSET + rank) / len(rankings)
     return sorted(scores.items(), key=lambda entry: -entry[1])
-
-
-def _cached(paths: list[str]) -> Path:
-    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or default) / "teambus" / "knowledge"
-    return folder / f"{digest(str(FORMAT), *sorted(paths))}.sqlite"

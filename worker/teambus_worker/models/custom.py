@@ -23,9 +23,8 @@ class Custom(Model):
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         stream = _Stream(text)
         try:
-            completion = await self._model.complete(
-                replace(request, params=applicable(request.params, request)), stream
-            )
+            request = replace(request, params=applicable(request.params, request))
+            completion = await self._model.complete(request, stream)
             if not isinstance(completion, Completion):
                 raise ModelError(f"{self.id}.complete returned {type(completion).__name__}. Return Completion(text).")
         except ModelError:

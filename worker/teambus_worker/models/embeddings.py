@@ -1,7 +1,6 @@
 """Text as vectors, from a small model that runs on this machine."""
 
 import os
-import sys
 import threading
 from collections.abc import Iterable
 from functools import cache
@@ -9,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from teambus_protocol.bus.settings import cache_folder
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_protocol.schema.text import encodable, one_line, without_credentials
 
@@ -84,14 +84,11 @@ def _download(repository: str) -> Path:
     """The model's folder in the cache. fastembed's own download would sleep for 40 s before it reported a failure."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    folder = _cache_folder()
+    folder, paths = cache_folder() / "embeddings", []
     try:
-        paths = [
-            cached
-            if isinstance(cached := try_to_load_from_cache(repository, name, cache_dir=folder), str)
-            else hf_hub_download(repository, name, cache_dir=folder)
-            for name in (*_TOKENIZER_FILES, _WEIGHTS)
-        ]
+        for name in (*_TOKENIZER_FILES, _WEIGHTS):
+            cached = try_to_load_from_cache(repository, name, cache_dir=folder)
+            paths.append(cached if isinstance(cached, str) else hf_hub_download(repository, name, cache_dir=folder))
     except Exception as error:
         raise ModelError(
             f"Cannot download the embedding model {repository!r} into {folder}: "
@@ -99,8 +96,3 @@ def _download(repository: str) -> Path:
             "or give the path of a folder that holds the model."
         ) from None
     return Path(paths[0]).parent
-
-
-def _cache_folder() -> Path:
-    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "teambus" / "embeddings"

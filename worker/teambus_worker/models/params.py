@@ -6,28 +6,10 @@ from teambus_protocol.schema.messages import Json
 from teambus_worker.models.base import ModelRequest
 
 TOOL_PARAMS = ("parallel_tool_calls", "tool_choice")
-PARAMS = frozenset(
-    {
-        *TOOL_PARAMS,
-        "frequency_penalty",
-        "logit_bias",
-        "max_completion_tokens",
-        "max_tokens",
-        "min_p",
-        "presence_penalty",
-        "reasoning_effort",
-        "repeat_penalty",
-        "repetition_penalty",
-        "seed",
-        "service_tier",
-        "stop",
-        "temperature",
-        "top_k",
-        "top_p",
-        "user",
-        "verbosity",
-    }
-)
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "logit_bias")
+_PENALTIES = ("frequency_penalty", "presence_penalty", "repeat_penalty", "repetition_penalty")
+_LENGTH = ("max_tokens", "max_completion_tokens", "stop", "reasoning_effort", "verbosity")
+PARAMS = frozenset({*TOOL_PARAMS, *_SAMPLING, *_PENALTIES, *_LENGTH, "service_tier", "user"})
 
 
 def applicable(params: Json, request: ModelRequest) -> Json:

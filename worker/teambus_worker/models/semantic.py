@@ -56,9 +56,8 @@ class SemanticRouter(Model):
             )
         content = _colleagues_answer(request)
         if content is None:
-            route, score = await anyio.to_thread.run_sync(
-                self._nearest, current_request(request.transcript), request.routes
-            )
+            asked = current_request(request.transcript)
+            route, score = await anyio.to_thread.run_sync(self._nearest, asked, request.routes)
             must_choose = "member_id" in (request.schema or {}).get("properties", ())  # Strict routing asks so.
             usual = _THRESHOLD_WITH_EXAMPLES if route.remit.examples else _THRESHOLD
             if score >= (usual if self.threshold is None else self.threshold) or must_choose:

@@ -5,12 +5,13 @@ while a task runs, some queue always holds a turn of it, and whoever gets that t
 """
 
 import contextlib
+import itertools
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 
 import anyio
 
-from teambus_protocol.bus.connection import NobodyListens, NoReply
+from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.queue import Delivery
 from teambus_protocol.schema.messages import Message, unanswered
@@ -48,6 +49,22 @@ class Runtime:
                 yield
             finally:
                 self.slots.total_tokens = concurrency
+
+    async def report(self, report: Report, coordinator: str = "", deadline: float = 0) -> bool:
+        """Repeats a report until a coordinator has dealt with it, we are stopping, or the deadline has passed."""
+        bus, data = self.store.bus, await pack(self.store, report, report.key)
+        for attempt in itertools.count():
+            with contextlib.suppress(NoReply):
+                await bus.request(bus.names.reports(report.key, coordinator), data, bus.settings.lease / 2)
+                return True
+            if attempt == 8:
+                log().warning("waiting for a coordinator")
+            if not coordinator:  # The one that sent the turn is asked only once.
+                if self.stopping or time.time() > deadline:
+                    break
+                await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 1))
+            coordinator = ""
+        return False
 
 
 class TurnRunner:
@@ -155,9 +172,7 @@ class TurnRunner:
             recoveries=max(self._journal.unreleased - self.claimed, 0),
         )
         await runtime.progress.flush()
-        return await send_report(
-            runtime.store, report, turn.coordinator, lambda: runtime.stopping or time.time() > turn.deadline
-        )
+        return await runtime.report(report, turn.coordinator, turn.deadline)
 
     def _waited_for(self) -> str:
         name = self._turn.agent_name
@@ -165,23 +180,3 @@ class TurnRunner:
             return f"a worker of {name}"
         calls = unanswered([*self._history, *messages_of(self._journal.steps)])
         return f"the tool {calls[0].name} of {name}" if calls else f"a reply from {name}"
-
-
-async def send_report(store: Store, report: Report, coordinator: str, give_up: Callable[[], bool]) -> bool:
-    """Repeats a report until a coordinator has dealt with it."""
-    bus, attempt = store.bus, 0
-    data = await pack(store, report, report.key)
-    while True:
-        try:
-            if await bus.request(bus.names.reports(report.key, coordinator), data, bus.settings.lease / 2) == b"ok":
-                return True
-        except NobodyListens:
-            if attempt == 8:
-                log().warning("waiting for a coordinator")
-        except NoReply:
-            pass
-        if not coordinator:
-            if give_up():
-                return False
-            await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 1))
-        coordinator, attempt = "", attempt + 1

@@ -26,7 +26,7 @@ from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
-from teambus_worker.runtime.runner import Runtime, TurnRunner, send_report
+from teambus_worker.runtime.runner import Runtime, TurnRunner
 
 
 class AgentQueue(NamedTuple):
@@ -101,7 +101,7 @@ class Worker:
 
     async def _give_up(self, delivery: Delivery, report: Report) -> None:
         delivery.free_slot()
-        await send_report(self._store, report, "", lambda: True)
+        await self._runtime.report(report)
         await delivery.ack()
 
     async def _answer(self, ask: Msg) -> None:

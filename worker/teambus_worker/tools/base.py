@@ -48,5 +48,5 @@ class Tool:
 
     spec: ToolSpec
     bind: Callable[[Json, ToolContext], Callable[[], Any]]
-    """TeamCode a model's arguments, raising `ToolError`, and gives the call ready to be made. Has no effects."""
+    """Checks a model's arguments, raising `ToolError`, and gives the call ready to be made. Has no effects."""
     options: ToolOptions = ToolOptions()

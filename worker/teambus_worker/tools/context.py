@@ -60,9 +60,6 @@ def changes_to(before: Json, context: Json) -> ContextChange | None:
     changed = {key: value for key, value in after.items() if key not in before or encode(before[key]) != encode(value)}
     removed = tuple(key for key in before if key not in after)
     pasts = context.before() if isinstance(context, Tracked) else {}
-    edited = {
-        key: pasts[key]
-        for key in changed
-        if isinstance(pasts.get(key), list | dict) and isinstance(after[key], list | dict)
-    }
+    containers = [key for key in changed if all(isinstance(side.get(key), list | dict) for side in (pasts, after))]
+    edited = {key: pasts[key] for key in containers}
     return ContextChange(changed, removed, edited) if changed or removed else None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-_PARAMETERS_HEADING = re.compile(r"(keyword |other )?(args|arguments|params|parameters):?", re.IGNORECASE)
+_PARAMETERS_HEADING = re.compile(r"(keyword |other )?(args|arguments|params|parameters):?|-{3,}", re.IGNORECASE)
 
 
 def described(docstring: str, parameters: Collection[str]) -> tuple[str, dict[str, str]]:
@@ -23,9 +23,7 @@ def described(docstring: str, parameters: Collection[str]) -> tuple[str, dict[st
         text, indent = line.strip(), len(line) - len(line.lstrip())
         if entry := next((name for name in about if _begins_entry(text, name)), None):
             rest, entry_indent = [part.strip() for part in about[entry].splitlines()], indent
-            while kept and (
-                _PARAMETERS_HEADING.fullmatch(kept[-1].strip()) or re.fullmatch(r"-{3,}", kept[-1].strip())
-            ):
+            while kept and _PARAMETERS_HEADING.fullmatch(kept[-1].strip()):
                 kept.pop()
         elif not (text and indent > entry_indent and text in rest):
             kept.append(line)

@@ -162,9 +162,8 @@ def _docstring_of(fn: Callable[..., Any]) -> str:
 def _described_layers(fn: Callable[..., Any]) -> list[Any]:
     """Without the wrappers that forgot `functools.wraps`, whose names say nothing of the tool."""
     found = layers(fn)
-    return [
-        layer for layer in found if layer is found[-1] or not inspect.isfunction(layer) or hasattr(layer, "__wrapped__")
-    ]
+    named = [layer for layer in found[:-1] if not inspect.isfunction(layer) or hasattr(layer, "__wrapped__")]
+    return [*named, found[-1]]
 
 
 def _declared_names(fn: Callable[..., Any]) -> set[str]:

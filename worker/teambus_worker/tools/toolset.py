@@ -45,11 +45,8 @@ class ToolSet:
             name for name, found in methods.items() if any(_is_method(each) and is_marked(each) for each in found)
         ]
         # An unmarked class method is usually a constructor.
-        public = [
-            name
-            for name in methods
-            if not (name.startswith("_") or hasattr(ToolSet, name) or isinstance(methods[name][0], classmethod))
-        ]
+        own = [name for name in methods if not name.startswith("_") and not hasattr(ToolSet, name)]
+        public = [name for name in own if not isinstance(methods[name][0], classmethod)]
         return [_tool_of(getattr(self, name), name, methods[name]) for name in marked or public]
 
     async def _look_for_changes(self) -> bool:
@@ -67,11 +64,8 @@ def check_folder(toolset: str, name: object, path: object) -> None:
 
 def _is_method(value: object) -> bool:
     is_decorated = hasattr(type(value), "__get__") and callable(inspect.getattr_static(value, "__wrapped__", None))
-    return (
-        inspect.isfunction(value)
-        or isinstance(value, staticmethod | classmethod | functools.partialmethod)
-        or is_decorated
-    )
+    is_descriptor = isinstance(value, staticmethod | classmethod | functools.partialmethod)
+    return inspect.isfunction(value) or is_descriptor or is_decorated
 
 
 def _tool_of(method: Any, name: str, definitions: list[object]) -> Tool:

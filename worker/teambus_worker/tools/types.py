@@ -26,9 +26,8 @@ class JsonType:
         needs_pydantic = any(map(_is_pydantics, parts))
         problem: Exception | None = None
         # Each can describe what the other cannot: msgspec a struct that holds a model, pydantic a union of classes.
-        for describe in (
-            (self._by_pydantic, self._by_msgspec) if needs_pydantic else (self._by_msgspec, self._by_pydantic)
-        ):
+        ways = (self._by_pydantic, self._by_msgspec)
+        for describe in ways if needs_pydantic else reversed(ways):
             try:
                 schema = describe(parts)
                 break

@@ -64,9 +64,8 @@ def opened(value: Json, schema: Json, name: str = "") -> Json:
 
 def takes_null(schema: Json) -> bool:
     """Whether it names null as a value, and does not merely allow anything."""
-    return any(
-        form.get("type") == "null" or None in form.get("enum", ()) for form in _forms(schema, schema.get("$defs", {}))
-    )
+    forms = _forms(schema, schema.get("$defs", {}))
+    return any(form.get("type") == "null" or None in form.get("enum", ()) for form in forms)
 
 
 def _forms(schema: Json, definitions: Json) -> list[Json]:

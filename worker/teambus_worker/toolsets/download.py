@@ -23,7 +23,7 @@ class Download:
 
 
 class _CheckedResolver(aiohttp.ThreadedResolver):
-    """TeamCode the very addresses that are then connected to, so a name cannot change its answer in between."""
+    """Checks the very addresses that are then connected to, so a name cannot change its answer in between."""
 
     def __init__(self, rule: AddressRule) -> None:
         super().__init__()

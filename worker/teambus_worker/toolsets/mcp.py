@@ -160,9 +160,8 @@ class MCPToolSet(ToolSet):
                 raise ToolError(f"Wrong arguments: {', '.join(map(repr, missing))} missing.")
             # Small models write null for "leave this out".
             nullable = {key for key, value in schema["properties"].items() if takes_null(value)}
-            return functools.partial(
-                call, {k: v for k, v in arguments.items() if v is not None or k in nullable or k in required}
-            )
+            given = {k: v for k, v in arguments.items() if v is not None or k in nullable or k in required}
+            return functools.partial(call, given)
 
         spec = ToolSpec(tool_name(self._prefix + described.name), described.description or "", schema)
         return Tool(spec, bind, ToolOptions(idempotent, described.name in self._approval, self._timeout))

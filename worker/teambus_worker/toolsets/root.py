@@ -38,11 +38,8 @@ class Root:
         # At a loop of links `realpath` gives up and tidies the rest as text, which can leave a link unfollowed.
         if real != _real(real) or not real.is_relative_to(self.folder):
             return False
-        if (
-            (data := os.environ.get("TEAMBUS_DATA"))
-            and real.is_relative_to(bus := _real(Path(data).expanduser()))
-            and bus.is_relative_to(self.folder)
-        ):
+        bus = (data := os.environ.get("TEAMBUS_DATA")) and _real(Path(data).expanduser())
+        if bus and real.is_relative_to(bus) and bus.is_relative_to(self.folder):
             return False
         return _BUS_FOLDER not in self.shown(real).lower().split("/")
 

@@ -34,11 +34,8 @@ def examples(members: Sequence[Member], prefix: str = "") -> list[str]:
 def roster(members: Iterable[Member], *, tools: bool, described: bool = False) -> str:
     lines = ["The members:"]
     for member in members:
-        lines.append(
-            f"- {member.id}"
-            + (f" ({member.name})" if member.name != member.id else "")
-            + (member.role and f": {member.role}")
-        )
+        name = f" ({member.name})" if member.name != member.id else ""
+        lines.append(f"- {member.id}{name}" + (member.role and f": {member.role}"))
         if tools and (found := member.all_tools()):
             listed = (f"{name} ({about})" if described and about else name for name, about in found.items())
             lines.append(f"  Tools: {', '.join(listed)}")

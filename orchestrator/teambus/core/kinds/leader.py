@@ -31,16 +31,13 @@ class Led(Kind, ABC):
             return ()
         tools = [self.delegation_tool(team.members[1:])]
         if team.sharing.brief:
-            about, reply = (
-                "Replace the shared context, which every member is shown with its tasks.",
-                "The shared context is set.",
-            )
+            about = "Replace the shared context, which every member is shown with its tasks."
+            reply = "The shared context is set."
             tools.append(team_tool("set_shared_context", about, "brief", [], {"state": TEXT}, reply))
         if team.sharing.information_tool:
             reply = roster(team.members[1:], tools=True, described=True)
-            tools.append(
-                team_tool("get_member_information", "Get each member's role and tools.", "inform", reply=reply)
-            )
+            about = "Get each member's role and tools."
+            tools.append(team_tool("get_member_information", about, "inform", reply=reply))
         return tuple(tools)
 
     def briefing(self, team: TeamSpec, agent_id: str) -> str:

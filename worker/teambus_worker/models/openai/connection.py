@@ -9,21 +9,10 @@ from types import SimpleNamespace
 import aiohttp
 import anyio
 
+from teambus_worker.models import failures
 from teambus_worker.models.base import Completion, ModelRequest, TextSink
 from teambus_worker.models.endpoint import CHAT_PATH, Endpoint
-from teambus_worker.models.failures import (
-    CHECK_PROXY,
-    CHECK_TLS,
-    CHECK_URL,
-    CONNECT_SECONDS,
-    STOPPED_EARLY,
-    BadRequest,
-    Failed,
-    Transient,
-    Unreachable,
-    refusal,
-    silence,
-)
+from teambus_worker.models.failures import CHECK_PROXY, CHECK_URL, BadRequest, Failed, Transient, Unreachable
 from teambus_worker.models.history import Group
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.openai.dialect import Dialect
@@ -50,7 +39,7 @@ class Connection:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS, ssl=tls),
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=timeout, sock_connect=CONNECT_SECONDS, sock_read=timeout),
+            timeout=aiohttp.ClientTimeout(connect=timeout, sock_connect=failures.CONNECT_SECONDS, sock_read=timeout),
             trace_configs=[reuse],
         )
 
@@ -111,7 +100,7 @@ class Connection:
         unreachable = CHECK_PROXY if self._endpoint.proxy else CHECK_URL
         match error:
             case aiohttp.ClientSSLError():
-                return Failed(f"TLS failed ({error.__cause__})", CHECK_TLS)
+                return Failed(f"TLS failed ({error.__cause__})", failures.CHECK_TLS)
             case aiohttp.ClientHttpProxyError():
                 return Failed(f"the proxy answered HTTP {error.status}", CHECK_PROXY)
             case aiohttp.ClientConnectorError(os_error=socket.gaierror()):
@@ -122,11 +111,11 @@ class Connection:
             case aiohttp.ConnectionTimeoutError():
                 return Unreachable("connecting timed out", unreachable)
             case TimeoutError():
-                return silence(self._timeout)
+                return failures.silence(self._timeout)
             case aiohttp.ClientResponseError() | aiohttp.http.HttpProcessingError():
                 return Failed("it does not speak HTTP", CHECK_URL)
             case aiohttp.ClientPayloadError():
-                return Transient(STOPPED_EARLY)
+                return Transient(failures.STOPPED_EARLY)
         kind = Transient if self._has_answered else Unreachable
         return kind("the connection was lost before the reply was whole")
 
@@ -152,4 +141,4 @@ async def _refusal(response: aiohttp.ClientResponse) -> Failed:
     with suppress(aiohttp.ClientError, OSError):
         while len(body) < _MAX_ERROR_BYTES and (data := await response.content.readany()):
             body += data
-    return refusal(response.status, body, response.headers)
+    return failures.refusal(response.status, body, response.headers)

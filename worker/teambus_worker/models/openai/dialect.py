@@ -32,12 +32,7 @@ class Dialect:
         self._wants_reasoning = self._has_no_system_role = False
 
     def body(self, request: ModelRequest, history: list[Group]) -> Json:
-        fields: Json = {
-            "model": self.model,
-            "stream": True,
-            "stream_options": {"include_usage": True},
-            **request.params,
-        }
+        fields = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}, **request.params}
         if request.tools:
             fields |= {"tools": chat_tools(request.tools), "response_format": None}
         elif request.schema is not None:
@@ -95,6 +90,5 @@ class Dialect:
 
 def _names(refusal: str, field: str) -> bool:
     """Whether the refusal names the field as a field. `user`, `stop` and `reasoning` are ordinary words too."""
-    return bool(
-        re.search(rf"\b{re.escape(field)}\b" if "_" in field else rf"""(['"`.]|: ){re.escape(field)}\b""", refusal)
-    )
+    before = r"\b" if "_" in field else r"""(['"`.]|: )"""
+    return bool(re.search(rf"{before}{re.escape(field)}\b", refusal))

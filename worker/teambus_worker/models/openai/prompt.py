@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Set
 
+import msgspec
+
 from teambus_protocol.schema.ids import tool_name
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
 from teambus_worker.models.lenient_json import encode
@@ -42,10 +44,7 @@ def chat_messages(messages: Iterable[Message], model: str, replayed: Set[str]) -
 
 
 def chat_tools(tools: Iterable[ToolSpec]) -> list[Json]:
-    return [
-        {"type": "function", "function": {"name": t.name, "description": t.description, "parameters": t.parameters}}
-        for t in tools
-    ]
+    return [{"type": "function", "function": msgspec.structs.asdict(tool)} for tool in tools]
 
 
 def response_format(schema: Json) -> Json:
@@ -63,11 +62,8 @@ def _assistant(message: AssistantMessage, replayed: Set[str]) -> Json:
 def _call(call: ToolCall, replayed: Set[str]) -> Json:
     arguments = encode(call.arguments).decode() if call.arguments else "{}"
     chat = {name: value for name, value in call.extra.items() if name in replayed}
-    return chat | {
-        "id": call.id,
-        "type": "function",
-        "function": {"name": tool_name(call.name), "arguments": arguments},
-    }
+    function = {"name": tool_name(call.name), "arguments": arguments}
+    return chat | {"id": call.id, "type": "function", "function": function}
 
 
 def _is_strict(schema: Json) -> bool:

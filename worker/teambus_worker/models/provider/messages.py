@@ -47,11 +47,8 @@ def calls_of(response: ai.ModelResponse, tools: Iterable[ToolSpec]) -> Iterator[
     for part in response.tool_calls:
         text = encodable(part.args) if isinstance(part.args, str) else encode(part.args).decode()
         cut_off = response.finish_reason == "length" and part is response.parts[-1]
-        arguments = (
-            None
-            if cut_off and not part.args
-            else parse_arguments(text, offered.get(part.tool_name), repair=not cut_off)
-        )
+        never_begun = cut_off and not part.args
+        arguments = None if never_begun else parse_arguments(text, offered.get(part.tool_name), repair=not cut_off)
         malformed = (text if part.args else "(cut off before its arguments)") if arguments is None else None
         yield ToolCall(new_call_id(), encodable(part.tool_name), arguments or {}, malformed)
 

@@ -24,11 +24,8 @@ def split_reasoning(text: str, *, may_be_open: bool) -> tuple[str, str]:
             continue
         if not tag["slash"]:
             closing = CLOSING_TAG.search(text, position)
-            if (
-                closing
-                and _is_mentioned(text, tag.start(), closing.end())
-                and _is_brief(text[position : closing.start()])
-            ):
+            mentioned = closing and _is_mentioned(text, tag.start(), closing.end())
+            if closing and mentioned and _is_brief(text[position : closing.start()]):
                 position = closing.end()
                 continue
             answer += text[kept : tag.start()]
