@@ -20,8 +20,9 @@ from teambus.client.submit import Submission
 from teambus.coordinator.define import define, meet_remote_agents
 from teambus.local import jobs
 from teambus.local.forks import early_forks
-from teambus.local.jobs import Job, stop_on_signals
+from teambus.local.jobs import Job
 from teambus.local.loop import first_error
+from teambus.local.signals import stop_on_signals
 from teambus.serve.app import App
 from teambus.serve.callbacks import calling_back
 from teambus.serve.launch import Launch, Options
@@ -143,7 +144,7 @@ async def _serve(job: Job, settings: Settings) -> None:
         _ready(job.label, settings)
 
     locate.in_use.append(settings)
-    await jobs.serve(job, settings, jobs.stop_on_signals(), ready)
+    await jobs.serve(job, settings, stop_on_signals(), ready)
 
 
 async def _wait_for_bus(url: str | None) -> Settings:

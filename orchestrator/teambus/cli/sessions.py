@@ -79,9 +79,7 @@ async def fork(
     team: TeamName,
     session: SessionName,
     at: Annotated[str | None, typer.Option(metavar="TASK", help="By default the last finished task.")] = None,
-    to: Annotated[
-        str | None, typer.Option(metavar="SESSION", help="The new session's id. By default a random one.")
-    ] = None,
+    to: Annotated[str | None, typer.Option(metavar="SESSION", help="The new id. By default a random one.")] = None,
     nats: Nats = None,
 ) -> None:
     """Start a new session from the end of one of this one's tasks, and print its id."""

@@ -33,9 +33,7 @@ async def submit(
     detach: Annotated[bool, typer.Option("--detach", help="Print the task's id, and do not wait.")] = False,
     timeout: Timeout = None,
     file: Annotated[Path | None, typer.Option(metavar="F", help="Many tasks, from .txt, .jsonl or .csv.")] = None,
-    batch: Annotated[
-        str | None, typer.Option(metavar="NAME", help="With --file: a rerun of this name repeats nothing.")
-    ] = None,
+    batch: Annotated[str | None, typer.Option(metavar="NAME", help="With --file: a rerun repeats nothing.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
     as_json: AsJson = False,
     nats: Nats = None,

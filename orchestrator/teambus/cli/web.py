@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from teambus.cli.console import Nats, command, say
-from teambus.local.jobs import stop_on_signals
+from teambus.local.signals import stop_on_signals
 from teambus.web.server import serve
 from teambus_protocol.schema.errors import InvalidInput
 

@@ -48,6 +48,6 @@ async def _forget_abandoned(store: Store) -> None:
     """An unnamed team's queues expire by themselves, and so tell us that its script has gone."""
     for roster in await Registry(store).rosters():
         if roster.defined.private and roster.started < time.time() - PRIVATE_QUEUE_SECONDS:
-            consumer = store.names.consumer(token(roster.defined.name))
+            consumer = store.names.consumer(token(roster.defined.name), roster.format)
             if await store.api(f"CONSUMER.INFO.{store.names.inboxes}.{consumer}") is None:
                 await erase_team(store, roster)

@@ -8,7 +8,8 @@ import anyio
 
 from teambus.client.locate import require_bus
 from teambus.client.membership import meet
-from teambus.local.jobs import WorkerJob, serve, stop_on_signals
+from teambus.local.jobs import WorkerJob, serve
+from teambus.local.signals import stop_on_signals
 from teambus.serve.teams import SwarmTeam
 from teambus.teams.agents import AnyAgent, RemoteDefinition
 from teambus_protocol.schema.ids import service_queue

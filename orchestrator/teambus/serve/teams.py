@@ -89,11 +89,7 @@ class RunnableTeam(TeamDefinition):
 
     async def approvals(self) -> list[Approval]:
         """The team's tool calls that wait for a decision, oldest first."""
-
-        async def pending() -> list[Approval]:
-            return await listing.approvals(await (await self._local.link()).store(), self.name)
-
-        return await background.run(pending())
+        return await background.run(self._approvals())
 
     async def approve(self, approval_id: str) -> None:
         await background.run(self._decide(approval_id, True, ""))
@@ -159,6 +155,9 @@ class RunnableTeam(TeamDefinition):
             elif member.name == agent_name:
                 found.insert(1, getattr(member, "output_type", None))
         return [output_type for output_type in found if output_type is not None]
+
+    async def _approvals(self) -> list[Approval]:
+        return await listing.approvals(await (await self._local.link()).store(), self.name)
 
     async def _decide(self, approval_id: str, approved: bool, reason: str) -> None:
         await approvals.decide(await self._local.link(), approval_id, approved, reason)

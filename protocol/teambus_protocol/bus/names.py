@@ -112,9 +112,9 @@ class Names:
         return f"{self.root}.changed"
 
     @staticmethod
-    def consumer(queue_or_team: str) -> str:
-        """While it exists, the server refuses format 1's consumer of the same subjects, whose name begins `q_`."""
-        return f"v2_{queue_or_team}"
+    def consumer(queue_or_team: str, format: int = 2) -> str:
+        """The server lets a queue have one consumer, so ours keeps out the processes of format 1."""
+        return f"{'q' if format == 1 else 'v2'}_{queue_or_team}"
 
     @staticmethod
     def wake_up_consumer(team: str) -> str:

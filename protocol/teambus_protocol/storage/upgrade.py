@@ -5,15 +5,13 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import BusUnavailable
 from teambus_protocol.storage.registry import Registry
 
-_PREFIX = "q_"
-
 
 async def old_consumers(store: Store, stream: str) -> list[str]:
     """Those that format 1 has left on the stream. Raises if any process of that format is still up."""
     names: list[str] = []
     while (page := await store.api(f"CONSUMER.NAMES.{stream}", {"offset": len(names)})) and page.consumers:
         names += page.consumers
-    if old := [name for name in names if name.startswith(_PREFIX)]:
+    if old := [name for name in names if name.startswith(store.names.consumer("", format=1))]:
         await _refuse_old_processes(store)
     return old
 
