@@ -87,10 +87,7 @@ async def meet_remote_agents(store: Store, team: TeamSpec, *, insist: bool) -> d
         if not (info and info.replicas):
             log().warning("no worker serves a remote member yet; its work will wait", agent=service_id, team=team.name)
 
-    async with anyio.create_task_group() as group:
-        for member in team.agents():
-            if member.service_id:
-                group.start_soon(meet, member.service_id, member.queue)
+    await anyio.gather(*(meet(member.service_id, member.queue) for member in team.agents() if member.service_id))
     ids = [agent_id(names.get(member.service_id or "", member.name)) for member in team.members]
     if twice := next((id for id in ids if ids.count(id) > 1), None):
         raise InvalidInput(

@@ -1,36 +1,46 @@
 """Building the index from the logs. Every write can be repeated, so a build that was killed is simply done again."""
 
-import contextlib
-
-from teambus.coordinator.replay import load
+from teambus.coordinator.replay import Replay
 from teambus_protocol.bus.jetstream import Store
-from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
 
+WINDOW = 64
+
 
 async def build_index(store: Store) -> None:
-    index, names = Index(store), store.names
-    keys: dict[str, None] = {}
-    """In the order of their latest entries, which is the order that their rows must have."""
-    async for stored in store.scan(names.sessions, names.log(f"{ALL}.{ALL}")):
-        if not keys:
-            log().warning("building the index from the logs; work waits until that is done")
-        keys.pop(key := names.key_in(stored.subject), None)
-        keys[key] = None
-        with contextlib.suppress(Undecodable):
-            await index.put_tasks(stored.seq, await SessionLog(store, key).open(stored))
-    for key in keys:
+    if logs := await _entries_by_session(store):
+        log().warning("building the index from the logs; work waits until that is done", sessions=len(logs))
+    for key, seqs in logs.items():
         try:
-            row = (await load(store, key)).row()
+            await _index_session(store, key, seqs)
         except Undecodable as error:
             log().error("left a session out of the index", key=key, cause=str(error))
-            continue
-        await index.put_session(key, row)
-        for approval in row.approvals:
-            if not await store.last(names.registry, names.parked(approval.id)):
-                await index.put_wait(approval.id, SessionRef(row.team, row.session_id, row.seq))
-    await index.mark_built()
+    await Index(store).mark_built()
+
+
+async def _entries_by_session(store: Store) -> dict[str, list[int]]:
+    """In the order of their latest entries, which their rows must have. It reads by sequence, the quickest way."""
+    names, logs, after = store.names, dict[str, list[int]](), 0
+    while first := await store.next(names.sessions, ">", after):
+        after = first.seq + WINDOW
+        for stored in (first, *await store.get_many(names.sessions, range(first.seq + 1, after + 1))):
+            if stored and stored.subject.startswith(names.log("")):
+                key = names.key_in(stored.subject)
+                logs[key] = logs.pop(key, [])
+                logs[key].append(stored.seq)
+    return logs
+
+
+async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
+    index, replay = Index(store), Replay(SessionLog(store, key))
+    for stored in filter(None, await store.get_many(store.names.sessions, seqs)):
+        replay.take(stored.seq, entry := await replay.log.open(stored))
+        await index.put_tasks(stored.seq, entry)
+    await index.put_session(key, row := replay.row())
+    for approval in row.approvals:
+        if not await store.last(store.names.registry, store.names.parked(approval.id)):
+            await index.put_wait(approval.id, SessionRef(row.team, row.session_id, row.seq))

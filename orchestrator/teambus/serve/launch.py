@@ -185,9 +185,7 @@ class Launch:
         return runners
 
     async def _run(self, groups: Iterable[list[Runner]]) -> None:
-        async with anyio.create_task_group() as group:
-            for runner in (runner for runners in groups for runner in runners):
-                group.start_soon(runner.run_on, self.settings)
+        await anyio.gather(*(runner.run_on(self.settings) for runners in groups for runner in runners))
 
     async def _replace(self, jobs: Sequence[Job]) -> None:
         """The new processes are up before the old ones stop taking work."""
@@ -240,6 +238,4 @@ def _slot(job: Job) -> str:
 
 
 async def _stop(runners: list[Runner], grace: float) -> None:
-    async with anyio.create_task_group() as group:
-        for runner in runners:
-            group.start_soon(runner.stop, grace)
+    await anyio.amap(lambda runner: runner.stop(grace), runners)

@@ -13,6 +13,7 @@ from teambus_protocol.schema.messages import Json
 from teambus_protocol.telemetry.logs import log
 
 CLIENT_PATIENCE = 30.0
+_BATCH_BYTES = 32 * 1024 * 1024  # The server hangs up on a client that has twice this waiting for it.
 
 # JetStream's error codes.
 _WRONG_LAST_SEQUENCE = 10071
@@ -96,8 +97,12 @@ class Store:
         return await self._read(stream, {"seq": seq})
 
     async def get_many(self, stream: str, seqs: Sequence[int]) -> list[Stored | None]:
-        replies, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", [b'{"seq":%d}' % seq for seq in seqs])
-        return [reply.message if _exists(reply) else None for reply in replies]
+        found: list[Stored | None] = []
+        for start in range(0, len(seqs), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
+            queries = [b'{"seq":%d}' % seq for seq in seqs[start : start + size]]
+            replies, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", queries)
+            found += (reply.message if _exists(reply) else None for reply in replies)
+        return found
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         return await self._read(stream, {"last_by_subj": subject})

@@ -27,7 +27,7 @@ async def put(store: Store, key: str, data: bytes, *, lasting: bool) -> Content:
 async def get(store: Store, content: Content) -> bytes:
     if content.stream not in (store.names.sessions, store.names.journals):
         raise Damaged("The message names content that is not ours.")
-    chunks = [await store.get(content.stream, seq) for seq in content.seqs]
+    chunks = await store.get_many(content.stream, content.seqs)
     if None in chunks:
         raise Damaged("A part of the message has expired or was deleted.")
     return b"".join(chunk.data for chunk in chunks if chunk)

@@ -55,9 +55,7 @@ async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall])
     if len(calls) == 1:
         return await run(calls[0], contexts[0])
     try:
-        async with anyio.create_task_group() as group:
-            for call, context in zip(calls, contexts, strict=True):
-                group.start_soon(run, call, context)
+        await anyio.gather(*map(run, calls, contexts))
     except* Conflict:
         raise Conflict from None
 

@@ -14,6 +14,7 @@ from teambus_worker.agent.loop import take_turn
 from teambus_worker.agent.output import OutputType
 from teambus_worker.agent.prompt import ReadyAgent
 from teambus_worker.models.base import Model
+from teambus_worker.models.choice import is_scripted, resolve_model
 from teambus_worker.tools.toolbox import Declared, Toolbox
 from teambus_worker.tools.toolset import ToolSet
 
@@ -75,8 +76,6 @@ class ModelAgent(LocalAgent):
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
-        from teambus_worker.models.choice import is_scripted
-
         model = self._model()
         async with contextlib.AsyncExitStack() as stack:
             resources: list[Model | ToolSet] = [model, *(tool for tool in self.tools if isinstance(tool, ToolSet))]
@@ -93,8 +92,6 @@ class ModelAgent(LocalAgent):
         return Toolbox(self.name, self.tools, self._declared)
 
     def _model(self) -> Model:
-        from teambus_worker.models.choice import resolve_model
-
         try:
             return resolve_model(self.model)
         except InvalidInput as error:

@@ -8,14 +8,11 @@ from teambus_worker.models.base import Model
 from teambus_worker.models.custom import Custom
 from teambus_worker.models.fallback import Fallback
 from teambus_worker.models.openai.model import OpenAIChat
-from teambus_worker.models.params import check_params
 from teambus_worker.models.provider.catalogue import names_a_provider
 from teambus_worker.models.provider.model import ProviderModel
 from teambus_worker.models.scripted import ScriptedModel
 from teambus_worker.models.semantic import SemanticRouter
 from teambus_worker.models.served import ServedModel
-
-__all__ = ["MODEL_VARIABLE", "check_params", "is_scripted", "resolve_model"]
 
 MODEL_VARIABLE = "TEAMBUS_MODEL"
 

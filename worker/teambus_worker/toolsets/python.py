@@ -146,10 +146,7 @@ class PythonInterpreterToolSet(ToolSet):
 
     async def _release(self, keys: list[str]) -> None:
         seats = [self._seats.pop(key) for key in keys]
-        async with anyio.create_task_group() as group:
-            for seat in seats:
-                if seat.interpreter:
-                    group.start_soon(seat.interpreter.stop)
+        await anyio.gather(*(seat.interpreter.stop() for seat in seats if seat.interpreter))
 
 
 class PythonTools(PythonInterpreterToolSet):
