@@ -32,7 +32,7 @@ class Scenario:
     """These come first, one at a time, so that the recovery from each can be timed."""
     broken: str = ""
     coordinators: int = 2
-    """For each team. A lone one reads its inbox from its own deliveries."""
+    """For each team."""
 
 
 async def run(scenario, folder):

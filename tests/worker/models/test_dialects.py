@@ -1,4 +1,4 @@
-"""What servers refuse, and where they put their facts, beyond what whole tasks in tests/teams show."""
+"""What servers refuse, and where they put their facts, beyond what whole tasks in tests/orchestrator/teams show."""
 
 import json
 
