@@ -12,7 +12,7 @@ export Q
 # Tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ask test lint llm test-llm chaos bench
+.PHONY: run ask test lint llm test-llm chaos bench bench-resilience
 
 run: .venv/for-run
 	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
@@ -40,6 +40,9 @@ chaos: .venv/for-dev
 
 bench: .venv/for-dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-resilience: .venv/for-dev
+	$(BIN)/python -m benchmarks.resilience $(ARGS)
 
 # Debian's Python can lack ensurepip, in which case the system's pip fills the environment.
 $(BIN)/uv:

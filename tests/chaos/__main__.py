@@ -11,15 +11,16 @@ from pathlib import Path
 from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus.streams import OLDEST_TO_REPLICATE
 from tests.chaos.run import Scenario, run
-from tests.support.nats_versions import nats_2_10, version_of
+from tests.support.nats_versions import nats_2_10, nats_2_15, version_of
 
+SERVERS = {"installed": nats_server, "2.10": nats_2_10, "2.15": nats_2_15}
 RECOVERY_TARGET = 8
 LONE_KILLS = ("kill worker", "kill coordinator", "kill worker", "kill server")
 
 
 def scenarios(options):
-    binaries = {"installed": [nats_server()], "2.10": [], "both": [nats_server()]}[options.server]
-    for binary in dict.fromkeys(binaries + ([] if options.server == "installed" else [nats_2_10()])):
+    names = ["installed", "2.10"] if options.server == "both" else [options.server]
+    for binary in dict.fromkeys(SERVERS[name]() for name in names):
         for number, nodes in enumerate(options.nodes):
             nodes = nodes if version_of(binary) >= OLDEST_TO_REPLICATE else 1  # teambus refuses the other.
             tasks, faults = options.tasks // len(options.nodes), options.faults // len(options.nodes)
@@ -47,6 +48,8 @@ def judge(scenario):
     print(f"  tasks: {len(found.tasks)}, {dict(Counter(result['status'] for result in found.results.values()))}")
     print(f"  faults: {faults.total()}, {dict(faults)}")
     print(f"  takeovers: {sum(event['type'] == 'recovery' for event in found.events)}; tools interrupted: {unknown}")
+    if crowds := [under_way for *_, under_way in found.crowds()]:
+        print(f"  most of each crowd under way at once: {crowds}")
     if faults.total() < scenario.faults:
         problems.append("not every fault was injected")
     for kind, seconds in found.recoveries():
@@ -71,11 +74,11 @@ def main():
     parser.add_argument(
         "--nodes", type=int, nargs="+", choices=[1, 3], default=[1, 3], help="the runs that share those"
     )
-    parser.add_argument("--server", choices=["installed", "2.10", "both"], default="both")
+    parser.add_argument("--server", choices=[*SERVERS, "both"], default="both", help="both: the first two")
     parser.add_argument("--coordinators", type=int, choices=[1, 2, 3], default=2, help="replicas for each team")
     parser.add_argument("--untimed", action="store_true", help="leave out the lone kills that time recovery")
     parser.add_argument(
-        "--break", dest="broken", choices=["fence", "journal"], default="", help="the run should then fail"
+        "--break", dest="broken", choices=["fence", "journal", "admission"], default="", help="the run should then fail"
     )
     sys.exit(not all([judge(scenario) for scenario in scenarios(parser.parse_args())]))  # noqa: C419  Run them all.
 

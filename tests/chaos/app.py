@@ -6,6 +6,7 @@ import random
 import anyio
 
 from teambus import Agent, OpenAIChat, SwarmCenterTeam, Team, ToolContext, tool
+from teambus.coordinator.admission import Admission
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.storage.journal import Journal
 from tests.chaos.records import note
@@ -33,8 +34,8 @@ async def refund(task: str, nonce: str, ctx: ToolContext) -> str:
 
 
 def model(agent):
-    """The id tells the model server who is calling."""
-    return OpenAIChat(f"{agent}:{os.getpid()}", base_url=os.environ["CHAOS_MODEL"])
+    """The request tells the model server who is calling."""
+    return OpenAIChat(agent, base_url=os.environ["CHAOS_MODEL"], user=str(os.getpid()))
 
 
 clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund])
@@ -61,3 +62,5 @@ elif os.environ.get("CHAOS_BREAK") == "journal":
         journal.steps.clear()
 
     Journal.read = read_without_steps
+elif os.environ.get("CHAOS_BREAK") == "admission":
+    Admission._has_room = lambda *_: True

@@ -31,16 +31,17 @@ class Run:
                 self.first_used.setdefault(nonce, row["at"])
 
     def violations(self):
-        checks = (
-            self._one_result,
-            self._no_repeats,
-            self._tools,
-            self._order,
-            self._fence,
-            self._nothing_stuck,
-            self._usable,
-        )
-        return [f"guarantee {number}: {problem}" for number, check in enumerate(checks, 2) for problem in check()]
+        checks = {
+            2: self._one_result,
+            3: self._no_repeats,
+            4: self._tools,
+            5: self._order,
+            6: self._fence,
+            7: self._nothing_stuck,
+            8: self._usable,
+            10: self._overload_and_outages,
+        }
+        return [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
 
     def _one_result(self):
         stored = Counter(event["task_id"] for event in self.events if event["type"] == "task_finished")
@@ -133,6 +134,24 @@ class Run:
                 or outcomes != len(task.tools) + (task.team == "panel")
             ):
                 yield f"{id} ended wrongly: {result['status']} {result['content']} {result['error']}"
+
+    def _overload_and_outages(self):
+        for id, result in self.results.items():
+            if result["error"] and result["error"]["code"] == "model":
+                yield f"{id} did not wait for its model: {result['error']['message']}"
+        for crowd, size, under_way in self.crowds():
+            if under_way > size / 2:
+                yield f"{under_way} of the {size} tasks of {crowd} had started and not finished"
+
+    def crowds(self):
+        """For each, its size and the most of its tasks that were under way at once while the model was overloaded."""
+        for overload in self.rows["overload"]:
+            calls = {id: [] for id in self.tasks if id.startswith(f"{overload['crowd']}-")}
+            for row in self.rows["model"]:
+                calls.get(row["task"], []).append(row["at"])
+            spans = [(min(times), max(times)) for times in calls.values() if times]
+            moments = [began for began, _ in spans if began <= overload["until"]]
+            yield overload["crowd"], len(calls), max(sum(a <= at <= b for a, b in spans) for at in moments)
 
     def recoveries(self):
         """For each kill that came alone, the longest that any task then stood still."""

@@ -2,33 +2,44 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import signal
 import time
 
+from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import BusUnavailable
 from tests.chaos.records import note
+from tests.support.model_server import Raw, failure
 
 LEASE = 5
+AGENTS = 4
+DECK = {"kill worker": 14, "kill coordinator": 6, "kill client": 2, "freeze": 8, "cut": 8, "kill server": 2}
+DECK |= {"model outage": 1, "429 storm": 1, "full store": 1}
+OUTAGES = (failure(503), failure(500), Raw(drop=True))
+STORM = failure(429, headers={"Retry-After": "1"})
 
 
 class Faults:
-    def __init__(self, rng, folder, members, nodes, store):
+    def __init__(self, rng, folder, members, nodes, store, model):
         self._rng, self._folder, self._members, self._nodes, self._store = rng, folder, members, nodes, store
-        self._server_is_down = False
+        self._model, self._server_is_down, self._filling = model, False, asyncio.Lock()
 
     async def inject(self, count, seconds):
-        kinds = {"kill worker": 7, "kill coordinator": 3, "kill client": 1, "freeze": 4, "cut": 4, "kill server": 1}
         deck = []
         async with asyncio.TaskGroup() as group:
             for _ in range(count):
                 await asyncio.sleep(self._rng.uniform(0.5, 1.5) * seconds / count)
-                deck = deck or self._rng.sample(list(kinds), sum(kinds.values()), counts=kinds.values())
+                deck = deck or self._rng.sample(list(DECK), sum(DECK.values()), counts=DECK.values())
                 group.create_task(self.one(deck.pop()))
 
     async def one(self, kind, **fields):
         if kind == "kill server":
             return await self._kill_server(fields)
+        if kind in ("model outage", "429 storm"):
+            return await self._fail_model(kind)
+        if kind == "full store":
+            return await self._fill_store()
         role = kind.partition(" ")[2]
         while not (able := [m for m in self._members if m.name.startswith(role) and m.ready.is_set() and not m.busy]):
             if role == "client" and self._members[-1].done.is_set():
@@ -49,6 +60,32 @@ class Faults:
                 os.kill(pid, signal.SIGKILL)
         victim.busy = False
         return note("fault", self._folder, kind=kind, victim=victim.name, pid=pid, began=began, **fields)
+
+    async def _fail_model(self, kind):
+        while len(self._model.answered) < AGENTS:  # A model that has never answered is not waited for.
+            await asyncio.sleep(0.1)
+        began = time.time()
+        self._model.failures.append(trouble := (STORM, 0.7) if kind == "429 storm" else (self._rng.choice(OUTAGES), 1))
+        await asyncio.sleep(self._rng.uniform(2, 10))
+        self._model.failures.remove(trouble)
+        note("fault", self._folder, kind=kind, victim="model", pid=0, began=began)
+
+    async def _fill_store(self):
+        """Gives one stream a size, and fills it to the last byte."""
+        store, names, began = self._store, self._store.names, time.time()
+        stream = self._rng.choice([names.sessions, names.inboxes, names.turns, names.journals, names.index])
+        ballast, numbers = names.subjects_of(stream)[0].replace(">", "ballast"), itertools.count()
+        async with self._filling:
+            info = await store.info(stream)
+            await store.api(f"STREAM.UPDATE.{stream}", info.config | {"max_bytes": info.state["bytes"] + 4_000_000})
+            for size in 200_000, 5000, 0:
+                with contextlib.suppress(BusUnavailable):
+                    while True:
+                        await Store(store.bus, 30).append(f"{ballast}.{next(numbers)}.x.x", b"x" * size)
+            await asyncio.sleep(self._rng.uniform(2, 6))
+            await store.api(f"STREAM.UPDATE.{stream}", info.config)
+            await store.purge(stream, f"{ballast}.>")
+        note("fault", self._folder, kind="full store", victim=stream, pid=0, began=began)
 
     async def _kill_server(self, fields):
         while self._server_is_down:

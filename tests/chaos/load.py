@@ -16,6 +16,7 @@ async def persistently(call):
     while True:
         with contextlib.suppress(BusUnavailable):
             return await call()
+        await asyncio.sleep(0.5)
 
 
 async def converse(client, tasks, due):
@@ -48,16 +49,15 @@ async def decide_approvals(client, tasks):
 
 async def main(seed, count, start, seconds):
     sessions = plan.sessions(seed, int(count))
+    by_id = {task.id: task for _, tasks in sessions for task in tasks}
     finished = {row["task"] for row in records.read(os.environ["CHAOS_FOLDER"]) if row["what"] == "result"}
     async with Client() as client:
         print("ready", flush=True)
-        deciding = asyncio.create_task(
-            decide_approvals(client, {task.id: task for tasks in sessions for task in tasks})
-        )
+        deciding = asyncio.create_task(decide_approvals(client, by_id))
         async with asyncio.TaskGroup() as group:
-            for number, tasks in enumerate(sessions):
+            for share, tasks in sessions:
                 if tasks[-1].id not in finished:
-                    group.create_task(converse(client, tasks, float(start) + float(seconds) * number / len(sessions)))
+                    group.create_task(converse(client, tasks, float(start) + float(seconds) * share))
         deciding.cancel()
 
 

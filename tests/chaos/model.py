@@ -3,20 +3,51 @@
 import asyncio
 import random
 import re
+import time
 import uuid
 
+from tests.chaos.plan import crowd_of
 from tests.chaos.records import note
 from tests.support.model_server import Calls
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
+OVERLOAD_SECONDS = 30
+SLOTS_IN_OVERLOAD = 2
 
 
-async def reply(folder, request):
-    agent, pid = request["model"].split(":")
-    messages = request["messages"]
+class Model:
+    """It fails as a fault tells it to. When a crowd of tasks arrives, it is also slow for a while."""
+
+    def __init__(self, folder):
+        self._folder, self._crowds, self._slow_until = folder, set(), 0
+        self._slots = asyncio.Semaphore(SLOTS_IN_OVERLOAD)
+        self.failures, self.answered = [], set()
+        """Each failure is a reply, and the share of requests that get it."""
+
+    async def reply(self, request):
+        for failure, share in list(self.failures):
+            if random.random() < share:
+                return failure
+        if "<" not in str(request["messages"]):
+            return "OK"  # A worker asks whether the server is well.
+        task, nonce, reply = _answer(self._folder, request)
+        if (crowd := crowd_of(task)) and crowd not in self._crowds:
+            self._crowds.add(crowd)
+            self._slow_until = time.time() + OVERLOAD_SECONDS
+            note("overload", self._folder, crowd=crowd, until=self._slow_until)
+        seconds = random.Random(nonce).uniform(0.02, 0.3)
+        async with self._slots:
+            await asyncio.sleep(seconds if (is_slow := time.time() < self._slow_until) else 0)
+        await asyncio.sleep(0 if is_slow else seconds)
+        self.answered.add(request["model"])
+        return reply
+
+
+def _answer(folder, request):
+    agent, pid, messages = request["model"], request["user"], request["messages"]
     start = max(at for at, message in enumerate(messages) if message["role"] == "user")
     order = re.findall(r"(?m)^<.*", messages[start]["content"])[-1]  # A colleague's words may follow it.
-    task, tools = order.split()[0].strip("<>"), order.split()[1:]
+    task = order.split()[0].strip("<>")
     results = [message["content"] for message in messages[start:] if message["role"] == "tool"]
     nonce = f"n{uuid.uuid4().hex[:12]}"
     asked = " ".join(message["content"] for message in messages if message["role"] == "user")
@@ -31,8 +62,11 @@ async def reply(folder, request):
         builds_on=NONCE.findall(str(messages[start:])),
         history=re.findall(r"<(\S+)>", asked),
     )
-    await asyncio.sleep(random.Random(nonce).uniform(0.02, 0.3))
+    return task, nonce, _reply(agent, order, results, nonce)
 
+
+def _reply(agent, order, results, nonce):
+    task, tools = order.split()[0].strip("<>"), order.split()[1:]
     if agent == "triage" and not results:
         return Calls(("transfer_to_clerk", {}), content=nonce)
     if agent == "leader" and not results:

@@ -3,6 +3,11 @@
 import random
 from typing import NamedTuple
 
+TEAMS = ("swarm", "panel")
+TASKS_PER_CROWD = 1000
+CROWD = 400
+"""Tasks that come to one team at the same moment."""
+
 
 class Task(NamedTuple):
     id: str
@@ -17,13 +22,22 @@ class Task(NamedTuple):
         return f"<{self.id}> {' '.join(self.tools)}"
 
 
+def crowd_of(task_id):
+    return task_id.partition("-")[0] if "-" in task_id else None
+
+
 def sessions(seed, count):
-    """Lists of tasks, `count` tasks in all."""
-    rng, found = random.Random(seed), []
+    """Lists of tasks, `count` tasks in all, each with the share of the run after which it is submitted."""
+    rng, steady, crowds = random.Random(seed), [], count // TASKS_PER_CROWD
+    count -= crowds * CROWD
     while count:
-        name, team, size = f"s{len(found)}", rng.choice(["swarm", "panel"]), min(rng.randint(1, 4), count)
-        found.append([_task(rng, f"{name}.{number}", team, name) for number in range(size)])
+        name, team, size = f"s{len(steady)}", rng.choice(TEAMS), min(rng.randint(1, 4), count)
+        steady.append([_task(rng, f"{name}.{number}", team, name) for number in range(size)])
         count -= size
+    found = [(number / len(steady), tasks) for number, tasks in enumerate(steady)]
+    for crowd in range(crowds):
+        team, names = rng.choice(TEAMS), [f"crowd{crowd}-{number}" for number in range(CROWD)]
+        found += [((crowd + 0.5) / crowds, [_task(rng, name, team, name)]) for name in names]
     return found
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import functools
 import random
 import time
 from dataclasses import dataclass
@@ -11,8 +10,9 @@ from pathlib import Path
 import msgspec
 
 from teambus import BusUnavailable, Client
-from tests.chaos import checker, model, plan, records, system
+from tests.chaos import checker, plan, records, system
 from tests.chaos.faults import Faults
+from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
 from tests.support.model_server import ModelServer
 
@@ -38,7 +38,7 @@ class Scenario:
 async def run(scenario, folder):
     with (
         system.servers(folder, scenario.binary, scenario.nodes) as nodes,
-        ModelServer(functools.partial(model.reply, folder)) as server,
+        ModelServer((model := Model(folder)).reply) as server,
     ):
         environment = {
             "CHAOS_FOLDER": str(folder),
@@ -49,10 +49,10 @@ async def run(scenario, folder):
         }
         url = ",".join(node.url for node in nodes)
         async with await _connected(url) as client:
-            await _under_faults(scenario, folder, nodes, environment, await client._link.store(patient=True))
-            events = [msgspec.to_builtins(event) for team in ("swarm", "panel") async for event in client.events(team)]
+            await _under_faults(scenario, folder, nodes, environment, await client._link.store(patient=True), model)
+            events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
-    sessions = plan.sessions(str(scenario.seed), scenario.tasks)
+    sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
     return checker.Run(sessions, records.read(folder), events, server.rejections, orphans)
 
 
@@ -64,7 +64,7 @@ async def _connected(url):
                 return await Client(url).__aenter__()
 
 
-async def _under_faults(scenario, folder, nodes, environment, store):
+async def _under_faults(scenario, folder, nodes, environment, store, model):
     storm = scenario.faults * SECONDS_PER_FAULT
     seconds = len(scenario.lone_kills) * SECONDS_PER_LONE_KILL + storm
     members = [
@@ -79,7 +79,7 @@ async def _under_faults(scenario, folder, nodes, environment, store):
         members.append(client := system.Member("client", arguments, folder / "client.log", environment))
         running.append(group.create_task(client.keep_running(nodes)))
 
-        faults = Faults(random.Random(scenario.seed), folder, members, nodes, store)
+        faults = Faults(random.Random(scenario.seed), folder, members, nodes, store, model)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds + SECONDS_TO_FINISH):
                 await asyncio.sleep(3)

@@ -1,13 +1,17 @@
 """Real processes, killed and frozen at the moments that matter."""
 
+import contextlib
 import os
 import signal
+from urllib.parse import urlsplit
 
+import anyio
 import pytest
 
 from teambus import TaskFailed, WaitTimeout
 from tests.support.commands import until, wait_until
 from tests.support.desk import APP
+from tests.support.wire import Wire
 
 pytestmark = pytest.mark.usefixtures("bus")
 
@@ -126,6 +130,48 @@ async def test_a_task_that_keeps_killing_its_worker_fails_and_its_neighbours_fin
     assert [(await task.result()).content for task in neighbours] == [
         f"orders: redone n{number}" for number in range(3)
     ]
+
+
+async def test_a_killers_neighbours_go_on_side_by_side(cli, client, ledger):
+    cli.start("up", APP)
+    neighbours = [await client.submit("desk", f"orders redo:n{number}") for number in range(15)]
+    await until(lambda: len(ledger.find("redo")) == 15)
+    poison = await client.submit("desk", "orders die:x")
+    await until(lambda: len(ledger.find("die")) == 2)
+    dead = {row["pid"] for row in ledger.find("die")}
+    await until(lambda: sum(row["pid"] not in dead for row in ledger.find("redo")) >= 4)  # And none can have ended.
+    for number in range(15):
+        ledger.release(f"n{number}")
+
+    assert [(await task.result()).content for task in neighbours] == [f"orders: redone n{n}" for n in range(15)]
+    with pytest.raises(TaskFailed, match="crashed"):
+        await poison.result()
+
+
+@pytest.mark.parametrize("trouble", ["busy", "reconnecting"])
+async def test_a_holder_that_is_only_busy_or_reconnecting_keeps_its_turn(
+    cli, client, ledger, bus, monkeypatch, trouble
+):
+    monkeypatch.setenv("TEAMBUS_LEASE", "10")
+    cli.start("coordinator", APP)
+    start_by_hand(cli, "triage")
+    with contextlib.closing(wire := Wire()):
+        through_wire = {"NATS_URL": await wire.lay([urlsplit(bus)])}
+        [holder] = await anyio.to_thread.run_sync(lambda: start_by_hand(cli, "orders", env=through_wire))
+        task = await client.submit("desk", "orders hold:a")
+        await ledger.sees("hold", "a")
+        await anyio.to_thread.run_sync(start_by_hand, cli, "orders")
+        if trouble == "busy":
+            holder.send_signal(signal.SIGSTOP)
+            await anyio.sleep(5)  # The turn is delivered again after 2 s.
+            holder.send_signal(signal.SIGCONT)
+        else:
+            for _ in range(5):
+                await wire.cut(0, silently=False)
+                await anyio.sleep(1)
+        ledger.release("a")
+        assert (await task.result()).content == "orders: held a"
+    assert "recovery" not in [event.type async for event in task.events()]
 
 
 async def test_sigterm_lets_the_tool_finish_and_hands_the_turn_on(cli, client, ledger):

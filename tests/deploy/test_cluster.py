@@ -1,10 +1,13 @@
 import functools
 import json
+import signal
 import subprocess
 
+import anyio
 import pytest
 import trustme
 
+from teambus import Client
 from teambus_protocol.bus import streams
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
@@ -12,9 +15,9 @@ from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema.errors import BusUnavailable
 from tests.deploy import roles, shop
 from tests.support.cluster import see_all_join
-from tests.support.commands import PATIENCE, Background, Commands, wait_until
+from tests.support.commands import PATIENCE, Background, Commands, until, wait_until
 from tests.support.nats_server import free_port
-from tests.support.nats_versions import nats_2_10
+from tests.support.nats_versions import nats_2_10, nats_2_15
 
 
 class Cluster:
@@ -52,6 +55,13 @@ class Cluster:
                 self.nodes[url] = start()
                 self.nodes[url].wait_for("Server is ready")
 
+    def restart_gently(self, url):
+        """As an operator does: through lame-duck mode, and on to the next only when this one has caught up."""
+        self.nodes[url].send_signal(signal.SIGUSR2)
+        self.nodes[url].wait(PATIENCE)
+        assert "lame duck mode" in self.nodes.pop(url).output
+        self._start_nodes()
+
     def stop(self):
         while self.nodes:
             self.nodes.popitem()[1].kill()
@@ -64,9 +74,9 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(cli):
+def cluster(cli, request):
     try:
-        cluster = Cluster(nats_2_10(), cli)
+        cluster = Cluster(getattr(request, "param", nats_2_10)(), cli)
     except (RuntimeError, OSError, subprocess.SubprocessError) as error:
         pytest.skip(f"sync_interval needs NATS 2.10, and there is none: {error}")
     yield cluster
@@ -88,6 +98,40 @@ def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path)
     assert client.wait(PATIENCE) == 0, client.output
     assert client.output.splitlines()[-1] == "charged, shipped"
     assert [tool for tool, _ in shop.runs(tmp_path, "t")] == ["charge", "ship"]
+
+
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("cluster", [nats_2_15], indirect=True)
+async def test_a_rolling_restart_through_lame_duck_mode_interrupts_no_task(cluster, tmp_path, monkeypatch):
+    cluster.add_nodes(3)
+    cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3").wait_for("ready")
+    for name in ("triage", "clerk", "clerk"):
+        cluster.start("worker", "worker", shop.__name__, "--agent", name).wait_for("ready")
+    for name, value in cluster.environment("client").items():
+        monkeypatch.setenv(name, value or "")
+
+    async with Client() as client:
+        store, tasks = await client._link.store(patient=True), [await client.submit("shop", "buy", task_id="long")]
+
+        async def has_caught_up():
+            groups = [(await store.info(name)).cluster for name in streams.stream_configs(store.names)]
+            return all(group.get("leader") and all(peer["current"] for peer in group["replicas"]) for group in groups)
+
+        async def keep_buying():
+            for number in range(1000):
+                (tmp_path / f"t{number}").touch()
+                tasks.append(await client.submit("shop", "buy", task_id=f"t{number}"))
+                await anyio.sleep(0.2)
+
+        async with anyio.create_task_group() as load:
+            load.start_soon(keep_buying)
+            for url in list(cluster.nodes):
+                await anyio.to_thread.run_sync(cluster.restart_gently, url)
+                await until(has_caught_up)
+            load.cancel()
+        (tmp_path / "long").touch()
+        assert {(await task.result()).content for task in tasks} == {"charged, shipped"} and len(tasks) > 10
+    assert all([tool for tool, _ in shop.runs(tmp_path, task.task_id)] == ["charge", "ship"] for task in tasks)
 
 
 @pytest.mark.parametrize("streams_exist", [False, True])

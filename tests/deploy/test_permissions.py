@@ -11,7 +11,7 @@ from teambus.coordinator.erase import erase_team
 from teambus.local import jobs
 from teambus.serve.plan import Plan
 from teambus.testing import ScriptedModel
-from teambus.web.survey import Depth, survey
+from teambus.web.survey import survey
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import Names
@@ -118,7 +118,7 @@ async def test_the_web_server_may_read_the_queues_as_a_client(server):
 
             async def a_turn_waits():
                 [team] = await survey(store)
-                return team.members[0].queue == Depth(1)
+                return (queue := team.members[0].queue).waiting == 1 and queue.oldest_wait > 0
 
             await until(a_turn_waits)
     assert violations(server) == []

@@ -1,4 +1,4 @@
-"""NATS 2.10, for what needs a newer server than Debian 12 has."""
+"""Newer NATS servers than Debian 12 has."""
 
 import functools
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from teambus.local.nats_binary import nats_server
 from tests.support import debian
 
-FOLDER = Path(__file__).parents[2] / ".cache" / "nats-trixie"
+CACHE = Path(__file__).parents[2] / ".cache"
 
 
 def version_of(binary):
@@ -16,13 +16,21 @@ def version_of(binary):
     return tuple(map(int, re.search(r"(\d+)\.(\d+)\.(\d+)", said).groups()))
 
 
-@functools.cache
 def nats_2_10():
-    """The installed server if it is new enough, or else Debian 13's."""
-    if version_of(nats_server()) >= (2, 10):
+    return _at_least((2, 10), "trixie")
+
+
+def nats_2_15():
+    return _at_least((2, 15), "forky")
+
+
+@functools.cache
+def _at_least(version, release):
+    """The installed server if it is new enough, or else that Debian release's."""
+    if version_of(nats_server()) >= version:
         return nats_server()
-    if not FOLDER.exists():
+    if not (folder := CACHE / f"nats-{release}").exists():
         if not debian.mirror():
-            raise RuntimeError("This needs NATS 2.10 or later. Put such a nats-server on PATH.")
-        debian.unpack("nats-server", "trixie", FOLDER)
-    return next(FOLDER.glob("usr/*bin/nats-server"))
+            raise RuntimeError("This needs NATS {}.{} or later. Put such a nats-server on PATH.".format(*version))
+        debian.unpack("nats-server", release, folder)
+    return next(folder.glob("usr/*bin/nats-server"))

@@ -17,6 +17,7 @@ from teambus.cli.task_file import Row, check_file, read_rows
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
 from teambus.local.loop import first_error
+from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import TaskConflict, TaskError, WaitTimeout
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import MAX_ID_CHARS, check_id
@@ -34,6 +35,7 @@ class Batch:
     file: Path
     name: str | None
     session: str | None
+    priority: Priority
     concurrency: int
     detach: bool
     timeout: float | None
@@ -83,7 +85,9 @@ class Batch:
                     await slots.acquire()
                 try:
                     session = row.session or self.session
-                    handle = await client.submit(self.team, row.message, session_id=session, task_id=about["task_id"])
+                    handle = await client.submit(
+                        self.team, row.message, session_id=session, task_id=about["task_id"], priority=self.priority
+                    )
                 except TaskConflict:
                     slots.release()
                     cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."

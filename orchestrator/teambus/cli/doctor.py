@@ -3,14 +3,15 @@
 import functools
 import os
 from collections.abc import AsyncIterator
-from typing import Annotated, Literal
+from typing import Annotated
 
 import aiohttp
 import anyio
-import msgspec
 import typer
 
 from teambus.cli.console import AsJson, Nats, command, print_json
+from teambus.cli.findings import Finding
+from teambus.cli.quota import check_account
 from teambus.client.link import Link
 from teambus.serve.app import App
 from teambus_protocol.bus import presence
@@ -20,18 +21,12 @@ from teambus_protocol.schema.messages import ToolSpec, UserMessage
 from teambus_protocol.schema.text import printable, without_credentials
 from teambus_protocol.storage.registry import Registry
 from teambus_worker.agent.model_agent import ModelAgent
-from teambus_worker.models.base import Model, ModelRequest
+from teambus_worker.models.base import Model, ModelRequest, Unshown
 from teambus_worker.models.choice import resolve_model
 from teambus_worker.models.scripted import ScriptedModel
 from teambus_worker.models.semantic import SemanticRouter
 
 MODEL_SECONDS = 120
-
-
-class Finding(msgspec.Struct, frozen=True):
-    check: str
-    status: Literal["ok", "warning", "failed"]
-    detail: str
 
 
 @command
@@ -43,7 +38,7 @@ async def doctor(
 ) -> None:
     """Check the bus, each agent's liveness, and whether the model really calls tools."""
     status = 0
-    for failure_status, findings in ((3, _check_bus(nats, monitor)), (1, _check_models(app))):
+    for failure_status, findings in ((3, _check_bus(nats, monitor, app)), (1, _check_models(app))):
         async for finding in findings:
             if as_json:
                 print_json(finding)
@@ -53,7 +48,7 @@ async def doctor(
     raise typer.Exit(status)
 
 
-async def _check_bus(url: str | None, monitor: str | None) -> AsyncIterator[Finding]:
+async def _check_bus(url: str | None, monitor: str | None, app: str | None) -> AsyncIterator[Finding]:
     link = Link(url)
     try:
         store = await link.store()
@@ -61,6 +56,9 @@ async def _check_bus(url: str | None, monitor: str | None) -> AsyncIterator[Find
         yield await _check_sync(store, monitor)
         workers = await presence.workers(store.bus)
         teams = await Registry(store).named_teams()
+        planned = [App(app).plan().spec] if app else []
+        async for finding in check_account(store, list({team.name: team for team in teams + planned}.values())):
+            yield finding
         if not teams:
             yield Finding("teams", "warning", "none has started on this bus. Start one with `teambus up APP`")
         for team in teams:
@@ -109,11 +107,6 @@ async def _check_models(app: str | None) -> AsyncIterator[Finding]:
 
 
 async def _try_a_tool(check: str, model: Model) -> Finding:
-    class Unshown:
-        def write(self, text: str) -> None: ...
-
-        def reset(self) -> None: ...
-
     parameters = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
     request = ModelRequest(
         system="Answer by calling a tool.",

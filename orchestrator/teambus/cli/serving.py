@@ -71,7 +71,7 @@ async def run(
     """Start everything, run one task, and stop everything."""
     message = check_message(message_from(text))
     team = App(app).team()
-    task = Submission(team.name, message, session, id, None, {})
+    task = Submission(team.name, message, session, id, None, "normal", {})
     launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), early_forks())
     await launch.start()
     try:

@@ -13,6 +13,7 @@ from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
 from teambus.client.client import Client
 from teambus.client.handle import answer_in
 from teambus.client.terminal import describe, print_answer, show
+from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
@@ -35,6 +36,7 @@ async def submit(
     file: Annotated[Path | None, typer.Option(metavar="F", help="Many tasks, from .txt, .jsonl or .csv.")] = None,
     batch: Annotated[str | None, typer.Option(metavar="NAME", help="With --file: a rerun repeats nothing.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
+    priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
@@ -44,12 +46,14 @@ async def submit(
     if (id is not None) if file else (batch is not None):
         raise InvalidInput("--id goes with one task, and --batch with --file.")
     if file:
-        return await Batch(team, file, batch, session, concurrency, detach, timeout, as_json).run(Client(nats))
-    message = check_message(message_from(text or ""))
+        many = Batch(team, file, batch, session, priority or "low", concurrency, detach, timeout, as_json)
+        return await many.run(Client(nats))
+    message, priority = check_message(message_from(text or "")), priority or "normal"
     async with Client(nats) as client:
         if not detach:
-            return await report(client.stream(team, message, session_id=session, task_id=id, timeout=timeout), as_json)
-        handle = await client.submit(team, message, session_id=session, task_id=id)
+            events = client.stream(team, message, session_id=session, task_id=id, priority=priority, timeout=timeout)
+            return await report(events, as_json)
+        handle = await client.submit(team, message, session_id=session, task_id=id, priority=priority)
         if as_json:
             print_json({"task_id": handle.task_id, "session_id": handle.session_id})
         else:

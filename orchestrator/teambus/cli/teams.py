@@ -6,19 +6,39 @@ from teambus.cli.console import AsJson, Nats, TeamName, command, say
 from teambus.cli.tables import print_rows
 from teambus.client.client import Client
 from teambus.client.membership import add_service, remove_member
+from teambus_protocol.bus.backlog import backlog_of_agent, held_back
+from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.messages import Json
+from teambus_protocol.storage.registry import Registry
 
 
 @command
 async def agents(as_json: AsJson = False, nats: Nats = None) -> None:
-    """List the live worker processes."""
+    """List the live worker processes, with their load, their backlog and their models' state."""
     async with Client(nats) as client:
-        rows = await client.agents()
-    table = [
-        (r.name, r.service_id, _listed(r.teams), r.host, r.pid, f"{r.load}/{r.concurrency}", _listed(r.tools))
-        for r in rows
-    ]
-    print_rows(rows, as_json, "NAME, SERVICE, TEAMS, HOST, PID, LOAD, TOOLS", table, "No worker is up.")
+        rows, store = await client.agents(), await client._link.store()
+        table = [
+            (
+                *(r.name, r.service_id, _listed(r.teams), r.host, r.pid, f"{r.slots_in_use}/{r.concurrency}"),
+                *(r.backlog, f"{r.oldest_wait:.0f} s" if r.backlog else "-"),
+                _listed([f"{model.id} {model.state.replace('_', ' ')}" for model in r.models]),
+                _listed(r.tools),
+            )
+            for r in rows
+        ]
+        heads = "NAME, SERVICE, TEAMS, HOST, PID, LOAD, BACKLOG, OLDEST, MODELS, TOOLS"
+        print_rows(rows, as_json, heads, table, "No worker is up.")
+        await _say_what_else_waits(store, served={queue for row in rows for queue in row.queues})
+
+
+async def _say_what_else_waits(store: Store, served: set[str]) -> None:
+    for team in await Registry(store).named_teams():
+        if any((held := await held_back(store, team.name)).values()):
+            say(f"{team.name} holds back {held['normal']} normal and {held['low']} low tasks.")
+        for agent in team.agents():
+            if agent.queue not in served and (queue := await backlog_of_agent(store, agent.queue)).waiting:
+                waits = f"a backlog of {queue.waiting}, the oldest for {queue.oldest_wait:.0f} s"
+                say(f"{agent.name} of {team.name} has no worker, and {waits}.")
 
 
 @command

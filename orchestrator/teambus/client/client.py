@@ -10,7 +10,9 @@ from teambus.client.link import Link
 from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission
 from teambus_protocol.bus import presence
+from teambus_protocol.bus.backlog import with_backlogs
 from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_id
 from teambus_protocol.schema.messages import Json
@@ -41,10 +43,11 @@ class Client:
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         **model_params: Any,
     ) -> TaskHandle:
         """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
-        return await Submission(team_name, msg, session_id, task_id, context, model_params).store(self._link)
+        return await Submission(team_name, msg, session_id, task_id, context, priority, model_params).store(self._link)
 
     async def run(
         self,
@@ -54,11 +57,12 @@ class Client:
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
         """Submits a task and waits for its result."""
-        task = Submission(team_name, msg, session_id, task_id, context, model_params)
+        task = Submission(team_name, msg, session_id, task_id, context, priority, model_params)
         return await result_of(task.follow(self._link, detailed=False, timeout=timeout), task.task_id)
 
     def stream(
@@ -69,11 +73,12 @@ class Client:
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         timeout: float | None = None,
         **model_params: Any,
     ) -> AsyncGenerator[Event, None]:
         """Submits a task and yields its events and text. After `task_finished` it raises as `run` would."""
-        task = Submission(team_name, msg, session_id, task_id, context, model_params)
+        task = Submission(team_name, msg, session_id, task_id, context, priority, model_params)
         return raising(task.follow(self._link, detailed=True, timeout=timeout))
 
     def task(self, task_id: str) -> TaskHandle:
@@ -96,7 +101,7 @@ class Client:
 
     async def agents(self) -> list[presence.WorkerInfo]:
         """One for each live worker process."""
-        return await presence.workers((await self._link.store()).bus)
+        return await with_backlogs(await self._link.store())
 
     def tasks(
         self,

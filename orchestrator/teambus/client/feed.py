@@ -30,6 +30,7 @@ class Feed:
         self._log = SessionLog(Store(store.bus), key, whole=detailed)  # A waiter outlasts any outage.
         self._detailed = detailed
         self.after = after
+        self.quiet_seconds = QUIET_SECONDS
         self.behind = True
         """The log may hold entries that no notice will bring."""
         self._notices: deque[Msg] = deque(maxlen=BUFFERED)
@@ -60,7 +61,7 @@ class Feed:
                 return Quiet()
             else:
                 self._arrived = anyio.Event()
-                with anyio.move_on_after(QUIET_SECONDS) as timer:
+                with anyio.move_on_after(self.quiet_seconds) as timer:
                     await self._arrived.wait()
                 quiet = timer.cancelled_caught
                 self.behind |= quiet

@@ -1,14 +1,17 @@
 """One task, from any process."""
 
 import contextlib
+import functools
+import itertools
 import math
 import time
-from collections.abc import AsyncGenerator, Generator
+from collections.abc import AsyncGenerator, Generator, Iterator
 from typing import Any, Self
 
 import anyio
 
-from teambus.client.feed import Feed, Quiet
+from teambus.client.delays import BEHIND_OTHERS, Delay
+from teambus.client.feed import QUIET_SECONDS, Feed, Quiet
 from teambus.client.link import Link
 from teambus.client.live import LiveFilter, live_event
 from teambus_protocol.schema import changes as c, codec
@@ -20,7 +23,6 @@ from teambus_protocol.schema.turns import Progress
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
 
-BEHIND_OTHERS = "an earlier task of its session"
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
 
@@ -31,6 +33,7 @@ class TaskTracker:
     def __init__(self, record: TaskRecord) -> None:
         self._record = record
         self.accepted = self.started = False
+        self.held: c.TaskHeld | None = None
         self.turns: dict[int, c.OpenTurn] = {}
         self.approvals: dict[str, c.Approval] = {}
         self.result: Result | None = None
@@ -47,7 +50,9 @@ class TaskTracker:
             if isinstance(change, c.TaskChange) and change.task_id != task_id:
                 continue
             if isinstance(change, c.TurnOpened):
-                self.started, self.turns[change.turn.number] = True, change.turn
+                self.started, self.held, self.turns[change.turn.number] = True, None, change.turn
+            elif isinstance(change, c.TaskHeld):
+                self.held = change
             elif isinstance(change, c.TurnEnded):
                 self.turns.pop(change.number, None)
             elif isinstance(change, c.WaitBegan):
@@ -142,8 +147,11 @@ class TaskHandle:
                             )
                         if (waiting := await self._waiting_for(tracker, record)) != said and (said := waiting):
                             yield live_event("waiting", *where, agent_name=waiting[0], reason=waiting[1])
+                        # A large batch is held for long, and its waiters must not be a load of their own.
+                        feed.quiet_seconds = min(feed.quiet_seconds * 2, 30) if tracker.held else QUIET_SECONDS
                     case (at, entry):
                         tracker.note(entry)
+                        feed.quiet_seconds = QUIET_SECONDS
                         if detailed:
                             live.note(entry)
                             for event in events_of(at, entry):
@@ -164,17 +172,10 @@ class TaskHandle:
             return False
         return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
 
-    async def _waiting_for(self, tracker: TaskTracker, record: TaskRecord) -> tuple[str | None, str] | None:
-        """Who holds the task up, if that is not simply an agent at work."""
-        if not await self._link.has_coordinator(record.team):
-            return None, f"a coordinator of {record.team}. Start one with `teambus up APP`"
-        served = await self._link.served_queues()
-        for turn in tracker.turns.values():
-            if turn.queue not in served:
-                return turn.agent_name, f"{turn.agent_name}, which no worker serves. Start one with `teambus worker`"
-        for approval in tracker.approvals.values():
-            return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
-        return (None, BEHIND_OTHERS) if tracker.accepted and not tracker.started else None
+    async def _waiting_for(self, tracker: TaskTracker, record: TaskRecord) -> Delay | None:
+        turns, approvals = list(tracker.turns.values()), list(tracker.approvals.values())
+        queued = tracker.accepted and not tracker.started
+        return await (await self._link.delays()).find(record.team, turns, approvals, tracker.held, queued)
 
 
 async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:
@@ -182,9 +183,15 @@ async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result
     async for event in events:
         if event.result:
             results.append(event.result)
-        elif event.reason != BEHIND_OTHERS:
+        elif event.reason != BEHIND_OTHERS and next(_times_said(event.reason, time.monotonic() // 10)) < 3:
             log().warning(f"waiting for {event.reason}", session=event.session_id, task=task_id)
     return answer_in(results[0])
+
+
+@functools.lru_cache(16)
+def _times_said(reason: str | None, period: float) -> Iterator[int]:
+    """So that a thousand tasks which wait for one thing do not log a thousand lines."""
+    return itertools.count()
 
 
 def answer_in(result: Result) -> Result:

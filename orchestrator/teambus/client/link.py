@@ -6,13 +6,15 @@ import time
 import anyio
 from msgspec.structs import replace
 
+from teambus.client.delays import Delays
 from teambus.client.feed import Feed, Quiet
 from teambus.client.locate import require_bus
 from teambus_protocol.bus import presence
+from teambus_protocol.bus.account import check_server
 from teambus_protocol.bus.connection import Bus, Headers
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.bus.streams import check_server
+from teambus_protocol.bus.sizes import ACCEPT_BELOW, room_below
 from teambus_protocol.schema.changes import Entry, Refused
 from teambus_protocol.schema.commands import Action, Command, Delete, Submit
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
@@ -21,16 +23,18 @@ from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.content import fits, pack, put
 from teambus_protocol.storage.registry import Registry
 
-PRESENCE_SECONDS = 1.0
+TASK_BYTES = 5000
+"""About what a small task stores."""
 
 
 class Link:
     def __init__(self, bus: str | Settings | None) -> None:
         self._where = bus
         self._store: Store | None = None
-        self._connecting, self._asking = anyio.Lock(), anyio.Lock()
+        self._connecting = anyio.Lock()
         self._known_teams: set[str] = set()
-        self._served: tuple[float, set[str]] = (-math.inf, set())
+        self._delays: Delays | None = None
+        self._room = self._room_known_until = -math.inf
 
     async def store(self, *, patient: bool = False) -> Store:
         if self._store is None:
@@ -40,7 +44,7 @@ class Link:
         return Store(self._store.bus) if patient else self._store
 
     async def aclose(self) -> None:
-        store, self._store = self._store, None
+        store, self._store, self._delays = self._store, None, None
         if store:
             await store.bus.close()
 
@@ -55,13 +59,19 @@ class Link:
     async def has_coordinator(self, team: str) -> bool:
         return await presence.has_coordinator((await self.store()).bus, team)
 
-    async def served_queues(self) -> set[str]:
-        """One roll call serves all who wait at the same time."""
-        async with self._asking:
-            if self._served[0] < time.monotonic() - PRESENCE_SECONDS:
-                workers = await presence.workers((await self.store()).bus)
-                self._served = time.monotonic(), {queue for worker in workers for queue in worker.queues}
-            return self._served[1]
+    async def delays(self) -> Delays:
+        self._delays = self._delays or Delays(await self.store(patient=True))
+        return self._delays
+
+    async def has_room_for(self, size: int) -> bool:
+        """Whether the store should take a task of this size. Its streams are looked at only now and then."""
+        size += TASK_BYTES
+        if self._room < size or time.monotonic() > self._room_known_until:
+            store = await self.store()
+            self._room = await room_below(store, ACCEPT_BELOW, (store.names.sessions, store.names.inboxes))
+            self._room_known_until = time.monotonic() + (1 if self._room < math.inf else 30)
+        self._room -= size
+        return self._room >= 0
 
     async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
         store, key = await self.store(), session_key(team, session_id)
@@ -110,7 +120,7 @@ class Link:
         settings = self._where if isinstance(self._where, Settings) else require_bus(self._where)
         store = Store(await Bus.open(settings, "client"), CLIENT_PATIENCE)
         try:
-            await check_server(store)
+            await check_server(store.bus)
         except BaseException:
             await store.bus.close()
             raise

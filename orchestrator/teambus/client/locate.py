@@ -22,8 +22,8 @@ class Address(msgspec.Struct, frozen=True):
 
     def settings(self) -> Settings:
         plain = Settings.from_environment()
-        url = f"nats://127.0.0.1:{self.port}"
-        return Settings(url, self.token, namespace=plain.namespace, lease=plain.lease, retention=plain.retention)
+        kept = {name: getattr(plain, name) for name in ("namespace", "lease", "retention", "storage")}
+        return Settings(f"nats://127.0.0.1:{self.port}", self.token, **kept)
 
 
 in_use: list[Settings] = []

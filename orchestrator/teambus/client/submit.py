@@ -8,14 +8,15 @@ from typing import Any
 from teambus.client.feed import Feed
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
-from teambus_protocol.bus.jetstream import Conflict
+from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.commands import Submit, TaskRecord
-from teambus_protocol.schema.errors import TaskConflict
+from teambus_protocol.schema.commands import PRIORITIES, Priority, Submit, TaskRecord
+from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id, check_json, check_message
 from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.telemetry.tracing import callers_trace
 
 PREVIEW_CHARS = 120
@@ -31,6 +32,7 @@ class Submission:
         session_id: str | None,
         task_id: str | None,
         context: Json | None,
+        priority: Priority,
         params: dict[str, Any],
     ) -> None:
         self.team = check_id("team's name", team)
@@ -38,6 +40,9 @@ class Submission:
         self.session_id = None if session_id is None else check_id("session id", session_id)
         self.task_id = new_id() if task_id is None else check_id("task id", task_id)
         self.context = {} if context is None else check_json("context", context)
+        if priority not in PRIORITIES:
+            raise InvalidInput(f'The priority must be "normal" or "low", not {priority!r}.')
+        self.priority, self.nested = priority, in_a_turn.get()
         self.trace = callers_trace()
         if params:
             from teambus_worker.models.params import check_params
@@ -64,6 +69,8 @@ class Submission:
     async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
         """The task's handle, and whether the id was free. A second submission adopts the first one's record."""
         await link.check_team(self.team)
+        if not await link.has_room_for(len(self.message)) and not await self._was_accepted(link):
+            raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
         names = (store := await link.store()).names
         session_id, preview = self.session_id or new_id(), self.message[:PREVIEW_CHARS]
         record = TaskRecord(self.task_id, self.team, session_id, digest(self.message, length=16), preview, time.time())
@@ -83,9 +90,18 @@ class Submission:
                 raise TaskConflict(f"The task id {self.task_id!r} is in use for a different {what}. Choose another id.")
         return handle, False
 
+    async def _was_accepted(self, link: Link) -> bool:
+        """To submit a task again stores nothing, and is the way to go on waiting for it."""
+        try:
+            return (await TaskHandle(link, self.task_id)._tracked()).accepted
+        except NotFound:
+            return False
+
     async def _enqueue(self, link: Link, handle: TaskHandle, new: bool) -> None:
         """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
         if new or not (await handle._tracked()).accepted:
             seq, record = await handle._record()
-            submit = Submit(self.task_id, seq, self.message, self.context, self.params, self.trace)
+            submit = Submit(
+                self.task_id, seq, self.message, self.context, self.params, self.trace, (), self.priority, self.nested
+            )
             await link.enqueue(self.team, record.session_id, submit)

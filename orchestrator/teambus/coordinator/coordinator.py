@@ -1,4 +1,4 @@
-"""Serving one team: taking commands, reports and wake-ups, and ending turns that are overdue."""
+"""Serving one team: taking commands, reports, wake-ups and tickets, and ending turns that are overdue."""
 
 import contextlib
 import functools
@@ -10,7 +10,9 @@ import anyio
 from anyio.abc import TaskStatus
 from nats.aio.msg import Msg
 
+from teambus.coordinator.admission import Admission
 from teambus.coordinator.cache import SessionCache
+from teambus.coordinator.pressure import watch_silent_tasks, watch_store
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
@@ -18,7 +20,7 @@ from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import WakeUp
+from teambus_protocol.schema.commands import PRIORITIES, Priority, Ticket, WakeUp
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import team_keys, token
 from teambus_protocol.schema.teams import TeamSpec
@@ -29,6 +31,7 @@ from teambus_protocol.storage.registry import Registry
 from teambus_protocol.telemetry.logs import log
 
 SESSIONS_AT_ONCE = 256
+TICKETS_IN_HAND = 32
 LONGEST_SLEEP = 3600
 
 
@@ -39,11 +42,20 @@ class Coordinator:
         self._team, self._team_is_stale, self._reloading = code.enforced_on(team), True, anyio.Lock()
         self._keys = keys = team_keys(team.name)
         self._history = HistoryReader(store)
-        self._sessions = SessionCache(functools.partial(SessionWriter, store, code, self._history))
+        self._admission = Admission(team.limits.deadline)
+        self._sessions = SessionCache(functools.partial(SessionWriter, store, code, self._history, self._admission))
         slots = anyio.CapacityLimiter(SESSIONS_AT_ONCE)
         queue = functools.partial(Queue, store, names.inboxes, slots=slots, private=team.private)
         self._inbox = queue(names.consumer(token(team.name)), names.inbox(keys))
         self._wake_ups = queue(names.wake_up_consumer(team.name), names.wake_up(keys))
+        self._tickets = {
+            priority: queue(
+                names.ticket_consumer(team.name, priority),
+                names.ticket(keys, priority),
+                slots=anyio.CapacityLimiter(TICKETS_IN_HAND),
+            )
+            for priority in PRIORITIES
+        }
 
     def stop(self) -> None:
         self._inbox.stop()
@@ -71,6 +83,10 @@ class Coordinator:
                 bus.subscribed(names.coordinators(self._team.name), introduce),
             ):
                 await chores.start(self._wake_ups.run, self._take_wake_up)
+                chores.start_soon(watch_store, self._store, self._admission)
+                chores.start_soon(watch_silent_tasks, self._store, self._admission, lambda: self._team)
+                for priority, tickets in self._tickets.items():
+                    await chores.start(tickets.run, functools.partial(self._take_ticket, priority))
                 chores.start_soon(self._watch_deadlines)
                 chores.start_soon(self._doubt_team)
                 chores.start_soon(keep_up, self._store, self._team.name)
@@ -102,6 +118,16 @@ class Coordinator:
             await session.take_commands(team)  # A decision that came in time may still be in the inbox.
             await session.take(team, None)
         await delivery.ack()
+
+    async def _take_ticket(self, priority: Priority, delivery: Delivery) -> None:
+        """A ticket can outlive its task, which was cancelled or has started. Then it changes nothing."""
+        key, ticket = self._names.key_in(delivery.message.subject), codec.decode(delivery.message.data, Ticket)
+        await self._admission.wait_for_room(key, priority)
+        delivery.free_slot()
+        async with self._session(key) as (session, team):
+            await session.take(team, ticket)
+        if session.replay.seq >= ticket.seq:
+            await delivery.ack()
 
     async def _take_report(self, message: Msg) -> None:
         """Its worker sends it again until we reply, so one that we cannot read may yet find a replica that can."""

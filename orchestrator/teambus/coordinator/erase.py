@@ -10,7 +10,7 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
@@ -60,10 +60,10 @@ async def erase_team(store: Store, roster: Roster) -> None:
     await store.purge(names.index, names.session_row(keys))
     for subject in (names.log(keys), names.content(names.sessions, keys)):
         await store.purge(names.sessions, subject)
-    for subject in (names.inbox(keys), names.wake_up(keys)):
+    for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups have that form too.
         await store.purge(names.inboxes, subject)
     await store.purge(names.turns, names.turns_of(key=keys))
-    await delete_consumers(store, names.inboxes, [names.consumer(token(team.name)), names.wake_up_consumer(team.name)])
+    await delete_consumers(store, names.inboxes, names.consumers_of(team.name))
     members = [*team.agents(), *team.former]
     for queue in {*team.guests, *(member.queue for member in members if member.queue and not member.service_id)}:
         await delete_consumers(store, names.turns, [names.consumer(queue)])

@@ -6,6 +6,7 @@ from typing import Any
 
 import anyio
 
+from teambus.coordinator.admission import Admission
 from teambus.coordinator.erase import erase_deleted
 from teambus.coordinator.publish import publish_events, trace
 from teambus.coordinator.replay import Replay
@@ -16,9 +17,9 @@ from teambus.core.decision import Close, Decision, Parse, Question, Read, Recall
 from teambus.core.state import State
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Entry, TaskAccepted
+from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskHeld
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import Command, Delete, SessionRef, Submit, WakeUp
+from teambus_protocol.schema.commands import PRIORITIES, Command, Delete, SessionRef, Submit, Ticket, WakeUp
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Step
 from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
@@ -32,13 +33,13 @@ from teambus_protocol.telemetry.logs import log
 class SessionWriter:
     """All of this is a cache. Any coordinator may take any input, and the log's compare-and-set keeps them in line."""
 
-    def __init__(self, store: Store, code: TeamCode, history: HistoryReader, key: str) -> None:
+    def __init__(self, store: Store, code: TeamCode, history: HistoryReader, admission: Admission, key: str) -> None:
         self._store, self._names, self._code, self._history, self._key = store, store.names, code, history, key
-        self._index = Index(store)
+        self._index, self._admission = Index(store), admission
         self.replay = Replay(SessionLog(store, key))
         self.lock = anyio.Lock(fast_acquire=True)
-        self._sent: set[int | str] = set()
-        """The open turns and waits that we know to have gone out. Another replica's, we send again."""
+        self._sent: set[int | str | TaskHeld | None] = set()
+        """The open turns, waits and ticket that we know to have gone out. Another replica's, we send again."""
         self._unpublished: deque[tuple[State, int, Entry]] = deque()
         """Entries that we have stored, each with the state before it."""
         self._row: SessionRow | None = None
@@ -69,7 +70,8 @@ class SessionWriter:
         answers: dict[Question[Any], Any] = {}
         while not command or inbox_seq > replay.admitted:
             session_id = command.session_id if command else replay.session_id
-            decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers)
+            room = PRIORITIES if isinstance(cause, Ticket) else self._admission.room_for(self._key)
+            decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers, room)
             # A session that was used after it was found idle has been reprieved.
             reprieved = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
             try:
@@ -95,6 +97,9 @@ class SessionWriter:
                 snapshot=replay.snapshot_before(decision.changes),
                 base=replay.base,
             )
+            # Before it is stored, or every session that is deciding at this moment would be given the same room.
+            self._admission.learn(self._key, replay.state, entry)
+            self._admission.note(self._key, decision.state)
             try:
                 seq = await replay.log.append(entry)
             except Conflict:
@@ -107,10 +112,11 @@ class SessionWriter:
     async def send(self, team: TeamSpec) -> None:
         """Does whatever the state calls for. After a crash, the input that comes again leads here again."""
         replay = self.replay
+        self._admission.note(self._key, replay.state)
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
             self._deletions_erased = replay.state.deletions
-        await self._send_turns_and_waits(team)
+        await self._send_work(team)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
             await publish_events(self._store.bus, self._key, seq, entry)
@@ -125,7 +131,7 @@ class SessionWriter:
         if row.team and row != known and not (known and known.status == row.status == "running"):
             self._row_place, self._row = await self._index.put_session(self._key, row, self._row_place), row
 
-    async def _send_turns_and_waits(self, team: TeamSpec) -> None:
+    async def _send_work(self, team: TeamSpec) -> None:
         replay, store, state = self.replay, self._store, self.replay.state
         turns = state.turns()
         for at, opened in turns.items():
@@ -138,7 +144,9 @@ class SessionWriter:
                 await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
                 if wait.until:
                     await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
-        self._sent = {turn.number for turn in turns.values()} | {wait.id for wait in state.waits()}
+        if state.held and state.held not in self._sent:
+            await store.append(self._names.ticket(self._key, state.held.priority), codec.encode(Ticket(replay.seq)))
+        self._sent = {*(turn.number for turn in turns.values()), *(wait.id for wait in state.waits()), state.held}
 
     async def _answer(self, question: Question[Any]) -> Any:
         match question:

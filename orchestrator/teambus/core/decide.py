@@ -14,15 +14,15 @@ from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.schema.turns import Report
 
-Input = do.Action | Report | None
-"""None is the clock alone."""
+Input = do.Action | Report | do.Ticket | None
+"""None is the clock alone. So is a ticket, which comes with room for the task that was held."""
 
 
 def decide(d: Decision, cause: Input) -> None:
     """Leaves in `d.changes` all that follows from the input."""
     if isinstance(cause, Report):
         take_report(d, cause)
-    elif cause is not None:
+    elif not isinstance(cause, do.Ticket | None):
         try:
             _obey(d, cause)
         except InvalidInput as error:
@@ -40,7 +40,7 @@ def _obey(d: Decision, action: do.Action) -> None:
         case do.Cancel(task_id):
             if state.task and task_id in (None, state.task.id):
                 end_task(d, "cancelled", None)
-            elif task_id is None:
+            elif not (task_id := task_id or (state.held.task_id if state.held else "")):
                 d.record(c.OutputCancelled())
             elif state.is_queued(task_id):
                 d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
@@ -74,7 +74,7 @@ def _obey(d: Decision, action: do.Action) -> None:
                 raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
             d.record(c.SessionBegun(action))
         case do.Delete(idle_since):
-            if idle_since is None or state.task is None:
+            if idle_since is None or state.status() == "idle":
                 # Their steps are not recorded, since this entry is the one that stays.
                 d.ask(Close(tuple(turn.number for turn in state.turns().values())))
                 d.record(c.SessionDeleted())

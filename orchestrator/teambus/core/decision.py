@@ -5,7 +5,7 @@ the answer, and makes the decision again from the start.
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
@@ -15,6 +15,7 @@ from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.state import UNSTORED, State, Task, Thread, apply
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.commands import PRIORITIES, Priority
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_protocol.schema.turns import Step
@@ -84,6 +85,8 @@ class Decision:
     state: State
     now: float
     answers: Mapping[Question[Any], Any]
+    room: Collection[Priority] = PRIORITIES
+    """The priorities for which the team has room to start a task."""
     changes: list[c.Change] = field(default_factory=list)
 
     def record(self, change: c.Change) -> None:

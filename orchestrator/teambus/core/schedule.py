@@ -9,6 +9,7 @@ from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, pa
 from teambus.core.state import ROOT, Task, lineage
 from teambus.core.waits import expire_waits
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.results import Failure, Result
 from teambus_protocol.schema.teams import Member
@@ -63,6 +64,10 @@ def _start_next(d: Decision) -> bool:
     if not d.state.queue:
         return False
     team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
+    if not banned and (priority := _waits_as(d)):
+        if (held := c.TaskHeld(submit.task_id, priority)) != d.state.held:
+            d.record(held)
+        return False
     request = d.text_of(submit.request) if team.policy.checks_input else ""
     if banned or not d.allows("input", request):
         error = Failure("policy", "The session is banned.") if banned else refusal(d, Validate("input", request))
@@ -75,6 +80,15 @@ def _start_next(d: Decision) -> bool:
         keep, guarded = team.limits.history, team.policy.checks_output
         d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded))
     return True
+
+
+def _waits_as(d: Decision) -> Priority | None:
+    """None if the next task may start. It has the priority of the most urgent task that it holds up."""
+    normal = [submit for submit, _ in d.state.queue if submit.priority == "normal"]
+    if any(submit.nested for submit in normal):  # A task that has started may be waiting for it.
+        return None
+    priority: Priority = "normal" if normal else "low"
+    return None if priority in d.room else priority
 
 
 def _give_turn(d: Decision, at: int, allowance: int) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from teambus.core.history import PastTask, extended, split_into_tasks
 from teambus_protocol.schema import changes as c, wording
-from teambus_protocol.schema.commands import Memory, Submit
+from teambus_protocol.schema.commands import Memory, Priority, Submit
 from teambus_protocol.schema.messages import Excerpt, Json, Message, UserMessage, Wire
 from teambus_protocol.schema.results import MemberResponse, TransferRecord, Usage
 from teambus_protocol.schema.teams import Member, TeamSpec
@@ -51,6 +51,7 @@ class Task(Wire, frozen=True, kw_only=True):
     id: str
     params: Json = {}
     trace: str = ""
+    priority: Priority = "normal"
     started: float = 0
     deadline: float
     paused_at: float | None = None
@@ -74,6 +75,8 @@ class State(Wire, frozen=True):
     history: tuple[PastTask, ...] = ()
     refs: dict[str, Member] = {}
     queue: tuple[tuple[Submit, Excerpt], ...] = ()
+    held: c.TaskHeld | None = None
+    """Set while the first of the queue waits for room."""
     task: Task | None = None
     turns_opened: int = 0
     highest_record: int = 0
@@ -102,7 +105,7 @@ class State(Wire, frozen=True):
         return [wait for thread in self.threads().values() for wait in thread.waits]
 
     def status(self) -> Literal["idle", "running", "awaiting_approval"]:
-        return "awaiting_approval" if self.waits() else "running" if self.task else "idle"
+        return "awaiting_approval" if self.waits() else "running" if self.task or self.held else "idle"
 
     def is_queued(self, task_id: str) -> bool:
         return any(submit.task_id == task_id for submit, _ in self.queue)
@@ -119,12 +122,15 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
         case c.TaskAccepted(task):
             highest = max(state.highest_record, task.record)
             return replace(state, exists=True, queue=(*state.queue, (task, excerpt)), highest_record=highest)
+        case c.TaskHeld():
+            return replace(state, held=change)
         case c.TaskStarted():
             submit, request = state.queue[0]
             task_ = Task(
                 id=submit.task_id,
                 params=submit.params,
                 trace=submit.trace,
+                priority=submit.priority,
                 started=change.at,
                 deadline=change.deadline,
                 guarded=change.guarded,
@@ -132,10 +138,11 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
                 threads={ROOT: Thread(change.assignment, messages=(submit.request,), excerpts=(request,))},
             )
             state = _remember(state, context=state.memory.context | submit.context)
-            return replace(state, queue=state.queue[1:], task=task_)
+            return replace(state, queue=state.queue[1:], held=None, task=task_)
         case c.TaskFinished(result):
             if state.task is None or state.task.id != result.task_id:
-                return replace(state, queue=tuple(each for each in state.queue if each[0].task_id != result.task_id))
+                queue = tuple(each for each in state.queue if each[0].task_id != result.task_id)
+                return replace(state, queue=queue, held=state.held if queue[:1] == state.queue[:1] else None)
             root = state.task.threads[ROOT]
             history = extended(state.history, root.messages, root.excerpts, state.task.keep)
             return replace(state, task=None, history=history)

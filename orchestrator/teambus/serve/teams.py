@@ -22,6 +22,7 @@ from teambus.teams.base import Joinable, TeamDefinition, label_of
 from teambus.teams.leader import LeaderDefinition
 from teambus.teams.swarm import HubDefinition, SwarmDefinition
 from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id
@@ -39,6 +40,7 @@ class RunnableTeam(TeamDefinition):
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
@@ -46,7 +48,7 @@ class RunnableTeam(TeamDefinition):
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
         """
-        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
         return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
 
     def stream(
@@ -56,11 +58,12 @@ class RunnableTeam(TeamDefinition):
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         timeout: float | None = None,
         **model_params: Any,
     ) -> AsyncGenerator[Event, None]:
         """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
-        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
         return background.iterate(raising(self._follow(task, True, timeout)))
 
     def print_response(
@@ -71,13 +74,14 @@ class RunnableTeam(TeamDefinition):
         session_id: str | None = None,
         task_id: str | None = None,
         context: Json | None = None,
+        priority: Priority = "normal",
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
         from teambus.client.terminal import print_answer, show
 
-        task = Submission(self.name, msg, session_id, task_id, context, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
         events = self._follow(task, stream, timeout)
         result = background.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
         print_answer(result)

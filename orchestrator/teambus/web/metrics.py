@@ -3,11 +3,13 @@
 import re
 from collections import OrderedDict
 from collections.abc import Iterator
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from teambus.web.survey import MemberView, TeamView
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.model_state import ModelStatus
 
 MAX_TEAMS = 100
 MAX_AGENTS = 500
@@ -35,7 +37,7 @@ class Labels:
 class Metrics:
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
-        self._team, self._agent = Labels(MAX_TEAMS), Labels(MAX_AGENTS)
+        self._team, self._agent, self._model = Labels(MAX_TEAMS), Labels(MAX_AGENTS), Labels(MAX_AGENTS)
         self._accepted_at: OrderedDict[int, float] = OrderedDict()
         """By the hash of the task's id, which may be long."""
 
@@ -95,16 +97,29 @@ class Metrics:
         inbox = gauge("inbox_depth", "Tasks and commands that no coordinator has taken in yet.", "team")
         depth = gauge("queue_depth", "Turns in an agent's queue.", "team", "agent", "state")
         replicas = gauge("agent_replicas", "Live worker processes.", "team", "agent")
+        held_back = gauge("tasks_held_back", "Tasks that wait for the team to have room.", "team", "priority")
+        oldest = gauge("queue_oldest_wait_seconds", "How long the first waiting turn has waited.", "team", "agent")
+        slots = gauge("agent_slots", "Turns that the live workers can run at once.", "team", "agent")
+        in_use = gauge("agent_slots_in_use", "Turns that they are running.", "team", "agent")
+        models = gauge("model_state", "Workers that find a model in this state.", "team", "agent", "model", "state")
         for team in teams or ():
             if team.private:
                 continue
             served.labels(*self._team(team.name)).inc(team.served)
             inbox.labels(*self._team(team.name)).inc(team.inbox.waiting + team.inbox.held)
+            for priority, count in team.held_back.items():
+                held_back.labels(*self._team(team.name), priority).inc(count)
             for path, member in _agents(team.members):
                 agent = self._agent(team.name, path)
                 depth.labels(*agent, "waiting").inc(member.queue.waiting)
                 depth.labels(*agent, "held").inc(member.queue.held)
                 replicas.labels(*agent).inc(member.replicas)
+                oldest.labels(*agent).set(member.queue.oldest_wait)
+                slots.labels(*agent).inc(member.slots)
+                in_use.labels(*agent).inc(member.slots_in_use)
+                for model in member.models:
+                    for state in get_args(ModelStatus):
+                        models.labels(*agent, *self._model(model.id), state).inc(model.state == state)
         return generate_latest(now) + generate_latest(self._registry)
 
 

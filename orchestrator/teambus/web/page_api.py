@@ -11,10 +11,11 @@ from msgspec import Struct
 from teambus.client import listing
 from teambus.client.client import Client
 from teambus.client.session import Session
+from teambus.client.shared import Shared
 from teambus.web.bodies import as_json, read_body
 from teambus.web.paging import page_of
 from teambus.web.sse import EventStream
-from teambus.web.survey import Shared, TeamView
+from teambus.web.survey import TeamView
 from teambus.web.tap import Tap
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event

@@ -12,6 +12,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from teambus.client.client import Client
+from teambus.client.shared import Shared
 from teambus.local.loop import first_error
 from teambus.web import assets
 from teambus.web.bodies import Problem, as_json, explaining
@@ -19,7 +20,7 @@ from teambus.web.guard import HEADERS, Guard
 from teambus.web.metrics import Metrics
 from teambus.web.openai_api import OpenAiApi
 from teambus.web.page_api import PageApi
-from teambus.web.survey import Shared, survey
+from teambus.web.survey import survey
 from teambus.web.tap import Tap
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store

@@ -1,27 +1,16 @@
 """How things stand now: each team's members, who is alive, and what waits in the queues."""
 
-import math
-import time
-from collections.abc import Awaitable, Callable
-from typing import Generic, TypeVar
-
 import anyio
 from msgspec import Struct
 
 from teambus.local.loop import first_error
 from teambus_protocol.bus import presence
+from teambus_protocol.bus.backlog import Backlog, backlog, backlog_of_agent, held_back
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.presence import ModelState
 from teambus_protocol.schema.ids import team_keys, token
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.storage.registry import Registry
-
-T = TypeVar("T")
-
-
-class Depth(Struct, frozen=True):
-    waiting: int = 0
-    held: int = 0
-    """Delivered, and not yet acknowledged."""
 
 
 class MemberView(Struct, frozen=True, kw_only=True):
@@ -31,7 +20,11 @@ class MemberView(Struct, frozen=True, kw_only=True):
     remote: bool = False
     replicas: int = 0
     load: int = 0
-    queue: Depth = Depth()
+    slots: int = 0
+    slots_in_use: int = 0
+    models: list[ModelState] = []
+    """As each replica finds them."""
+    queue: Backlog = Backlog()
     kind: str | None = None
     """Set for a nested team, as are its `members`."""
     members: "list[MemberView]" = []
@@ -43,36 +36,13 @@ class TeamView(Struct, frozen=True):
     private: bool
     served: bool
     """A coordinator is up."""
-    inbox: Depth
+    inbox: Backlog
     members: list[MemberView]
-
-
-class Shared(Generic[T]):
-    """One reading serves every tab and scraper for a while. A slow one lasts longer, so it cannot hog the bus."""
-
-    def __init__(self, read: Callable[[], Awaitable[T]]) -> None:
-        self._read, self._lock = read, anyio.Lock()
-        self._good_until = -math.inf
-        self._value: T
-
-    async def get(self) -> T:
-        async with self._lock:
-            if (started := time.monotonic()) > self._good_until:
-                self._value = await self._read()
-                now = time.monotonic()
-                self._good_until = now + min(max(0.5, 3 * (now - started)), 5)
-            return self._value
+    held_back: dict[str, int]
 
 
 async def survey(store: Store) -> list[TeamView]:
     names, registry, workers = store.names, Registry(store), await presence.workers(store.bus)
-
-    async def depth(stream: str, name: str, subjects: str) -> Depth:
-        if info := await store.api(f"CONSUMER.INFO.{stream}.{names.consumer(name)}"):
-            return Depth(info.num_pending, info.num_ack_pending)
-        # A queue has no consumer until it is first served, and work waits in it all the same.
-        info = await store.api(f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
-        return Depth(sum(info.state.get("subjects", {}).values()) if info else 0)
 
     async def members_of(team: TeamSpec) -> list[MemberView]:
         members = (*team.members, *([team.reasoning.member] if team.reasoning else ()))
@@ -89,7 +59,10 @@ async def survey(store: Store) -> list[TeamView]:
             remote=member.service_id is not None,
             replicas=len(serving),
             load=sum(worker.load for worker in serving),
-            queue=await depth(names.turns, member.queue, names.turns_of(member.queue)),
+            slots=sum(worker.concurrency for worker in serving),
+            slots_in_use=sum(worker.slots_in_use for worker in serving),
+            models=[model for worker in serving for model in worker.models],
+            queue=await backlog_of_agent(store, member.queue),
         )
 
     async def team_view(stored: TeamSpec) -> TeamView | None:
@@ -97,9 +70,9 @@ async def survey(store: Store) -> list[TeamView]:
         if stored.private and not served:  # Its script has ended, and nothing can start it again.
             return None
         team = await registry.team(stored.name)
-        inbox = await depth(names.inboxes, token(team.name), names.inbox(team_keys(team.name)))
+        inbox = await backlog(store, names.inboxes, names.consumer(token(team.name)), names.inbox(team_keys(team.name)))
         members = await members_of(team)
-        return TeamView(team.name, team.kind, team.private, served, inbox, members)
+        return TeamView(team.name, team.kind, team.private, served, inbox, members, await held_back(store, team.name))
 
     with first_error():
         views = await anyio.amap(team_view, [roster.defined for roster in await registry.rosters()])

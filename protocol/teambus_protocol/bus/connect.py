@@ -21,6 +21,7 @@ Callback = Callable[[], Awaitable[None]]
 
 _SEED = rb"SU[A-Z2-7]{56}"
 _CREDENTIALS = rb"(?s).*BEGIN NATS USER JWT-+\n[\w.-]+\n.*BEGIN USER NKEY SEED-+\n" + _SEED + rb"\n.*"
+_WEBSOCKETS = ("ws", "wss")
 _LOGINS = "NATS_TOKEN, NATS_USER and NATS_PASSWORD, NATS_NKEY or NATS_CREDS"
 
 
@@ -32,8 +33,10 @@ async def connect(
     `denied` gets each subject, in lower case, that we may not publish to, and says whether it has told anyone.
     """
     addresses = _addresses(settings.url)
+    if len({url.scheme in _WEBSOCKETS for url in addresses}) > 1:
+        raise InvalidInput("NATS_URL or --nats mixes WebSocket addresses with others. Give only one kind.")
     # nats-py gets the credentials apart from the addresses, so that no message of its own can show them.
-    servers = [f"{url.scheme}://{url.netloc.rpartition('@')[2]}" + ("" if url.port else ":4222") for url in addresses]
+    servers = [_without_login(url) for url in addresses]
     login = _login_in(addresses) or _login(settings)
     tls = _tls(settings) if settings.ca or settings.cert or settings.key or _ask_for_tls(addresses) else None
     shown = ", ".join(servers)
@@ -115,12 +118,18 @@ def _addresses(urls: str) -> list[SplitResult]:
 
 
 def _is_address(url: SplitResult) -> bool:
-    bare = url.path in ("", "/") and not url.query and not url.fragment
-    return url.scheme in ("nats", "tls") and bool(url.hostname) and url.port != 0 and bare
+    """A proxy may serve WebSockets under a path. An @ in it is the end of a password that holds a slash."""
+    path = "@" not in url.path if url.scheme in _WEBSOCKETS else url.scheme in ("nats", "tls") and url.path in ("", "/")
+    return path and bool(url.hostname) and url.port != 0 and not url.query and not url.fragment
+
+
+def _without_login(url: SplitResult) -> str:
+    ending = url.path if url.scheme in _WEBSOCKETS else "" if url.port else ":4222"
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{ending}"
 
 
 def _ask_for_tls(addresses: list[SplitResult]) -> bool:
-    return any(url.scheme == "tls" for url in addresses)
+    return any(url.scheme in ("tls", "wss") for url in addresses)
 
 
 def _login_in(addresses: list[SplitResult]) -> dict[str, Any]:
@@ -183,6 +192,7 @@ def _read(variable: str, path: str) -> bytes:
 def _refusal(error: Exception | None, has_login: bool) -> str | None:
     """The cause and the remedy, if a server is there and one side will not have the other."""
     said = str(error).lower()
+    error = error.__cause__ if error and isinstance(error.__cause__, ssl.SSLError) else error  # As aiohttp wraps it.
     if isinstance(error, ssl.SSLCertVerificationError):
         return (
             f"its certificate is not trusted ({error.verify_message.rstrip('.')}). "

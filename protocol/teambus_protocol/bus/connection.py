@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import math
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 
@@ -36,7 +37,9 @@ class Bus:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.names = Names(settings.namespace)
+        self.api = f"$JS.{settings.domain}.API" if settings.domain else "$JS.API"
         self.instance = new_id()
+        self.reconnected_at = -math.inf
         self.on_reconnect: set[Callable[[], object]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
@@ -107,7 +110,7 @@ class Bus:
             raise error
         return answers
 
-    async def gather(self, subject: str, seconds: float) -> list[bytes]:
+    async def gather(self, subject: str, seconds: float, data: bytes = b"") -> list[bytes]:
         """Asks everyone who listens on `subject`, and collects their replies for a while."""
         replies: list[bytes] = []
         with anyio.move_on_after(seconds) as scope:
@@ -119,7 +122,7 @@ class Bus:
                     replies.append(message.data)
 
             async with self.subscribed(inbox := self.new_inbox(), collect):
-                await self.publish(subject, reply=inbox)
+                await self.publish(subject, data, inbox)
                 await anyio.sleep_forever()
         return replies
 
@@ -161,6 +164,7 @@ class Bus:
         return bool(doomed)
 
     async def _reconnected(self) -> None:
+        self.reconnected_at = time.monotonic()
         for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
             self._settle(reply, NoReply())
         for callback in list(self.on_reconnect):

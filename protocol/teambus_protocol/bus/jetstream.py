@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import AsyncIterator, Sequence
+from typing import Any
 
 import anyio
 import msgspec
@@ -13,6 +14,7 @@ from teambus_protocol.schema.messages import Json
 from teambus_protocol.telemetry.logs import log
 
 CLIENT_PATIENCE = 30.0
+MAKE_ROOM = "Delete sessions, or give JetStream more room (TEAMBUS_STORAGE, max_file_store, or disk)"
 _BATCH_BYTES = 32 * 1024 * 1024  # The server hangs up on a client that has twice this waiting for it.
 
 # JetStream's error codes.
@@ -20,6 +22,7 @@ _WRONG_LAST_SEQUENCE = 10071
 _ABSENT = {10014, 10037, 10043, 10057, 10059}  # No such consumer, message, sequence or stream.
 _FULL = {10002, 10023, 10028, 10047}
 _STORE_FAILED = 10077
+_OVER_LIMIT = {10026, 10027, 10122}  # Too many consumers or streams, or too large a stream.
 
 
 class Conflict(Exception):
@@ -38,6 +41,8 @@ class Stored(msgspec.Struct, frozen=True, gc=False):
     subject: str
     seq: int
     data: bytes = b""
+    time: str = ""
+    """When the server stored it, in RFC 3339. Only a read gives this."""
 
 
 class _Problem(msgspec.Struct):
@@ -55,9 +60,14 @@ class Reply(msgspec.Struct, gc=False):
     config: Json = {}
     state: Json = {}
     cluster: Json = {}
-    consumers: list[str] | None = None
+    consumers: Any = None
+    """Their names, or for an account their number."""
+    streams: int = 0
+    limits: Json = {}
+    tiers: Json = {}
     num_pending: int = 0
     num_ack_pending: int = 0
+    delivered: Json = {}
 
 
 _decode_reply = msgspec.json.Decoder(Reply).decode
@@ -100,7 +110,7 @@ class Store:
         found: list[Stored | None] = []
         for start in range(0, len(seqs), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
             queries = [b'{"seq":%d}' % seq for seq in seqs[start : start + size]]
-            replies, _ = await self._ask(f"$JS.API.STREAM.MSG.GET.{stream}", queries)
+            replies, _ = await self._ask(f"{self.bus.api}.STREAM.MSG.GET.{stream}", queries)
             found += (reply.message if _exists(reply) else None for reply in replies)
         return found
 
@@ -138,7 +148,7 @@ class Store:
 
     async def api(self, operation: str, body: Json | None = None) -> Reply | None:
         """Calls JetStream's API. None means that what the call names does not exist."""
-        [reply], _ = await self._ask(f"$JS.API.{operation}", [msgspec.json.encode(body) if body else b""])
+        [reply], _ = await self._ask(f"{self.bus.api}.{operation}", [msgspec.json.encode(body) if body else b""])
         return reply if _exists(reply) else None
 
     async def _read(self, stream: str, query: Json) -> Stored | None:
@@ -158,7 +168,7 @@ class Store:
                 if _is_full(problem) and self._patience < math.inf:
                     raise StoreFull(
                         f"The bus's store is full ({problem.description}), so this was not accepted. "
-                        "Give JetStream more room (max_file_store, or disk), then try again."
+                        f"{MAKE_ROOM}, then try again."
                     )
                 cause = problem.description
             except NobodyListens:
@@ -192,4 +202,5 @@ def _exists(reply: Reply) -> bool:
 
 def _raise_if_error(reply: Reply) -> None:
     if reply.error:
-        raise Rejected(f"The bus refused a request: {reply.error.description}.", reply.error.err_code)
+        remedy = " `teambus doctor` shows the account's limits." if reply.error.err_code in _OVER_LIMIT else ""
+        raise Rejected(f"The bus refused a request: {reply.error.description}.{remedy}", reply.error.err_code)

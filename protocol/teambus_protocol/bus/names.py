@@ -3,6 +3,7 @@
 A *key* is the two tokens `<team>.<session>`, and a *queue* is the one token that an agent's turns are filed under.
 """
 
+from teambus_protocol.schema.commands import PRIORITIES
 from teambus_protocol.schema.ids import token
 
 ALL = "*"
@@ -21,6 +22,8 @@ class Names:
         self.registry = f"{prefix}_registry"
         self.index = f"{prefix}_index"
         """What listings read. It can be rebuilt from the logs."""
+        self.models = f"{prefix}_models"
+        """What all workers know of each model: its budget, and that it has answered."""
         self.set_aside = f"{prefix}_set_aside"
 
     def subjects_of(self, stream: str) -> list[str]:
@@ -31,6 +34,7 @@ class Names:
             self.journals: ("journal", "passing"),
             self.registry: ("team", "agent", "parked"),
             self.index: ("index",),
+            self.models: ("model",),
             self.set_aside: ("aside",),
         }
         return [f"{self.root}.{kind}.>" for kind in kinds[stream]]
@@ -53,6 +57,9 @@ class Names:
 
     def wake_up(self, key: str) -> str:
         return f"{self.root}.inbox.{key}.wake"
+
+    def ticket(self, key: str, priority: str) -> str:
+        return f"{self.root}.inbox.{key}.{priority}"
 
     def turn(self, queue: str, key: str, number: int) -> str:
         """The last token hides it from workers of format 1, which would set it aside."""
@@ -81,6 +88,9 @@ class Names:
 
     def index_built(self) -> str:
         return f"{self.root}.index.built"
+
+    def model(self, model: str, fact: str) -> str:
+        return f"{self.root}.model.{model}.{fact}"
 
     def aside(self, stream: str, key: str) -> str:
         return f"{self.root}.aside.{stream}.{key}"
@@ -119,6 +129,16 @@ class Names:
     @staticmethod
     def wake_up_consumer(team: str) -> str:
         return f"wake_{token(team)}"
+
+    @staticmethod
+    def ticket_consumer(team: str, priority: str) -> str:
+        return f"{priority}_{token(team)}"
+
+    @classmethod
+    def consumers_of(cls, team: str) -> list[str]:
+        """A team's own, all on the stream of inboxes."""
+        tickets = [cls.ticket_consumer(team, priority) for priority in PRIORITIES]
+        return [cls.consumer(token(team)), cls.wake_up_consumer(team), *tickets]
 
     @staticmethod
     def key_in(subject: str) -> str:

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from teambus_protocol.bus.connection import Bus, NoReply
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.model_state import ModelState
 
 ROLL_CALL_SECONDS = 0.3
 
@@ -25,11 +26,21 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     queues: list[str]
     format: int = 1
     """The newest format that it can read."""
+    slots_in_use: int = 0
+    """Out of `concurrency`. A turn that has ended, and waits for a coordinator, holds none."""
+    model_calls: int = 0
+    """Under way, or waiting for their model."""
+    models: list[ModelState] = []
+    backlog: int = 0
+    """Turns in its queues that no worker has taken. Replicas share their queues, and so this figure."""
+    oldest_wait: float = 0
+    """Seconds for which the first of those has waited."""
 
 
-async def workers(bus: Bus) -> list[WorkerInfo]:
+async def workers(bus: Bus, coordinator: str = "") -> list[WorkerInfo]:
+    """Without their backlogs. With `coordinator`, only the model calls of the turns that it sent are counted."""
     found = []
-    for reply in await bus.gather(bus.names.workers(), ROLL_CALL_SECONDS):
+    for reply in await bus.gather(bus.names.workers(), ROLL_CALL_SECONDS, coordinator.encode()):
         with contextlib.suppress(codec.Undecodable):
             found.append(codec.decode(reply, WorkerInfo))
     return sorted(found, key=lambda worker: (worker.name, worker.host, worker.pid))

@@ -1,4 +1,8 @@
-"""Taking messages from a durable queue, and holding each under a lease until it is acknowledged."""
+"""Taking messages from a durable queue, and holding each until it is acknowledged.
+
+A message that goes unrenewed for a fifth of the lease is delivered again. That only prompts another process to look:
+it may find that the holder is alive, or the work done.
+"""
 
 import contextlib
 import time
@@ -56,23 +60,25 @@ Handler = Callable[[Delivery], Awaitable[None]]
 
 
 class Queue:
-    """A message whose handler ends without acknowledging it is delivered again when its lease runs out."""
+    """A message whose handler ends without acknowledging it is delivered again."""
 
     def __init__(
         self, store: Store, stream: str, consumer: str, subjects: str, slots: anyio.CapacityLimiter, private: bool
     ) -> None:
         self._store, self._bus, self._stream, self._consumer, self._slots = store, store.bus, stream, consumer, slots
         self._lease = store.bus.settings.lease
+        self._ack_wait = self._lease / 5
         self._config: Json = {
             "durable_name": consumer,
             "filter_subject": subjects,
             "ack_policy": "explicit",
-            "ack_wait": int(self._lease * NANOSECONDS),
+            "ack_wait": int(self._ack_wait * NANOSECONDS),
             "max_ack_pending": -1,
             "max_waiting": 4096,
             "inactive_threshold": PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0,
         }
         self._held: dict[int, Delivery] = {}
+        self._holding = anyio.Event()
         self._owed = 0
         """How many more messages the standing pull may bring. It stays above 0 if that pull is lost."""
         self._pulling = anyio.CancelScope()
@@ -107,7 +113,7 @@ class Queue:
         """Keeps one pull standing, sized to the free slots."""
         # A pull expires before the lease does, or a frozen process would swallow the redelivery of its own work.
         seconds = self._lease / 2
-        subject = f"$JS.API.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        subject = f"{self._bus.api}.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
         while True:
             async with self._slots:
                 self._owed = max(int(self._slots.available_tokens), 0) + 1
@@ -133,6 +139,7 @@ class Queue:
             held.receipt = message.reply
             return None
         self._held[stored.seq] = delivery = Delivery(self._bus, self._slots, stored, message.reply)
+        self._holding.set()
         return delivery
 
     async def _handle(self, handle: Handler, delivery: Delivery) -> None:
@@ -141,15 +148,20 @@ class Queue:
             await handle(delivery)
         except TooNew as error:
             log().warning("leaving a message for a newer teambus", subject=delivery.message.subject, cause=str(error))
+            await delivery.give_back(delay=self._lease)
         except Exception:
             log().exception("a message could not be handled, and will be tried again", subject=delivery.message.subject)
+            await delivery.give_back(delay=self._lease)
         finally:
             delivery.free_slot()
             del self._held[delivery.message.seq]
 
     async def _renew_leases(self) -> None:
         while True:
-            await anyio.sleep(self._lease / 5)
-            due = time.monotonic() - self._lease / 6
+            if not self._held:
+                self._holding = anyio.Event()
+                await self._holding.wait()
+            await anyio.sleep(self._ack_wait / 4)
+            due = time.monotonic() - self._ack_wait / 3
             for delivery in [held for held in self._held.values() if held.renewed < due]:
                 await delivery.renew()

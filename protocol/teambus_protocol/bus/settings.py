@@ -1,6 +1,7 @@
 """How to reach the bus, and how it is set up. Every setting is an environment variable."""
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
@@ -27,14 +28,24 @@ class Settings:
     ca: str = _setting("NATS_CA", "")
     cert: str = _setting("NATS_CERT", "")
     key: str = _setting("NATS_KEY", "")
+    domain: str = _setting("NATS_DOMAIN", "")
+    """Of JetStream, for a process behind a leaf node."""
     namespace: str = _setting("TEAMBUS_NAMESPACE", "default")
     lease: float = _setting("TEAMBUS_LEASE", 5.0, float)
-    """Seconds of silence after which a process's work goes to another."""
+    """Seconds of silence after which a process's work goes to another. One that is gone loses it sooner."""
     replicas: int | None = _setting("TEAMBUS_STREAM_REPLICAS", None, int)
     retention: float | None = _setting("TEAMBUS_RETENTION", None, float)
     """Seconds after which an idle session is deleted. By default it is kept."""
+    storage: int | None = _setting("TEAMBUS_STORAGE", None, int)
+    """Bytes that the namespace's streams may take together."""
 
     def __post_init__(self) -> None:
+        if not re.fullmatch(r"[^\s.*>]*", self.domain):
+            raise InvalidInput(
+                f"NATS_DOMAIN is {self.domain!r}. Set it to the `domain` in the server's jetstream block."
+            )
+        if self.storage is not None:
+            check_count("TEAMBUS_STORAGE, in bytes,", self.storage, 1_000_000)
         check_seconds("TEAMBUS_LEASE", self.lease)
         if self.retention is not None:
             check_seconds("TEAMBUS_RETENTION", self.retention)

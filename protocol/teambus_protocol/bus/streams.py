@@ -5,61 +5,57 @@ import time
 
 import anyio
 
-from teambus_protocol.bus.connection import NobodyListens, NoReply
+from teambus_protocol.bus.account import check_server
 from teambus_protocol.bus.jetstream import Rejected, Store
-from teambus_protocol.schema.errors import BusUnavailable
+from teambus_protocol.bus.names import Names
+from teambus_protocol.bus.sizes import START_BELOW, stream_sizes
+from teambus_protocol.schema.errors import BusUnavailable, InvalidInput, StoreFull
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.telemetry.logs import log
 
-OLDEST_SERVER = (2, 9, 10)
 OLDEST_TO_REPLICATE = (2, 10, 0)
 """With replicas, 2.9.10 lets racing compare-and-sets all pass, and its copies diverge when a leader is killed."""
 NANOSECONDS = 10**9
+MODELS_KEPT_SECONDS = 3600
 NODES_PATIENCE = 30.0
 """A cluster answers as soon as most of its nodes are up, which can be before it has one for every replica."""
 _TOO_FEW_NODES = 10005
 _NAME_IN_USE = 10058
 
 
-async def ensure_streams(store: Store, deadline: float = 1) -> None:
-    """Creates what is missing, and makes journals outlast turns that may take `deadline` seconds."""
-    await check_server(store)
-    names = store.names
+def stream_configs(names: Names, deadline: float = 1) -> dict[str, Json]:
     # A journal is the fence of its turn, so it must outlive it, by enough to cover clocks that disagree.
     journal_age = int((deadline + min(max(deadline, 30), 600)) * NANOSECONDS)
-    configs: dict[str, Json] = {
+    return {
         names.sessions: {"republish": {"src": names.log(">"), "dest": names.feed(">")}},
         names.inboxes: {"retention": "workqueue"},
         names.turns: {"retention": "workqueue"},
         names.journals: {"max_age": journal_age, "allow_rollup_hdrs": True},
         names.registry: {"max_msgs_per_subject": 1},
         names.index: {"max_msgs_per_subject": 1},
-        names.set_aside: {"max_msgs": 1000},
+        names.models: {"max_msgs_per_subject": 1, "max_age": MODELS_KEPT_SECONDS * NANOSECONDS},
+        names.set_aside: {"max_msgs": 1000, "discard": "old"},
     }
-    for name, config in configs.items():
-        await _ensure(store, name, config)
 
 
-async def check_server(store: Store) -> None:
-    if (version := store.bus.server_version) < OLDEST_SERVER:
-        raise BusUnavailable("The NATS server is version {}.{}.{}. Upgrade it to 2.9.10 or later.".format(*version))
-    for _ in range(4):
-        try:
-            if b'"err_code":10039' not in await store.bus.request("$JS.API.INFO", b"", 1):
-                return
-        except NobodyListens:
-            await anyio.sleep(0.25)
-        except NoReply:
-            return  # A cluster is choosing its leader, and the caller's requests will wait for it.
-    raise BusUnavailable("The NATS server has no JetStream for this account. Start it with `nats-server -js`.")
+async def ensure_streams(store: Store, deadline: float | None = None) -> None:
+    """Creates what is missing.
+
+    A coordinator gives its team's `deadline`. Then the streams that exist are also brought in line with the settings,
+    and journals are made to outlast turns of that length.
+    """
+    await check_server(store.bus)
+    sizes = await stream_sizes(store)
+    for name, config in stream_configs(store.names, deadline or 1).items():
+        await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, bool(deadline))
 
 
-async def _ensure(store: Store, name: str, config: Json) -> None:
-    replicas, subjects = store.bus.settings.replicas, store.names.subjects_of(name)
+async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
+    settings, subjects = store.bus.settings, store.names.subjects_of(name)
     # Other processes do the same at the same time, so look again after each change.
     while True:
         info = await store.api(f"STREAM.INFO.{name}")
-        copies = replicas or (info.config["num_replicas"] if info else 1)
+        copies = settings.replicas or (info.config["num_replicas"] if info else 1)
         if copies > 1 and store.bus.server_version < OLDEST_TO_REPLICATE:
             raise BusUnavailable(
                 "Replicated streams on NATS 2.9 can lose or fork a session. "
@@ -70,9 +66,17 @@ async def _ensure(store: Store, name: str, config: Json) -> None:
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
         max_age = info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0))
-        wanted = info.config | {"num_replicas": copies, "max_age": max_age}
-        if wanted == info.config:
+        size = config["max_bytes"] if settings.storage else info.config["max_bytes"]
+        wanted = info.config | {"num_replicas": copies, "max_age": max_age, "discard": config["discard"]}
+        if not update or (wanted := wanted | {"max_bytes": size}) == info.config:
             return
+        # The server would drop the oldest messages to fit. The margin is for what is stored meanwhile.
+        is_smaller = size > 0 and not 0 < info.config["max_bytes"] <= size
+        if is_smaller and config["discard"] == "new" and info.state["bytes"] > size * START_BELOW:
+            raise InvalidInput(
+                f"TEAMBUS_STORAGE gives the stream {name} {size:,} bytes, and it holds {info.state['bytes']:,}. "
+                "Raise it, or first delete sessions. Nothing was dropped."
+            )
         await _place(store, f"STREAM.UPDATE.{name}", wanted)
 
 
@@ -80,7 +84,12 @@ async def _place(store: Store, operation: str, config: Json) -> None:
     started, replicas = time.monotonic(), config["num_replicas"]
     for attempt in itertools.count(1):
         try:
-            await store.api(operation, config)
+            await Store(store.bus, NODES_PATIENCE * 10).api(operation, config)
+        except StoreFull:
+            raise BusUnavailable(
+                f"JetStream has no room for the stream {config['name']}. Set TEAMBUS_STORAGE to fewer bytes, "
+                "or raise the account's quota or the server's max_file_store."
+            ) from None
         except Rejected as error:
             if error.code == _NAME_IN_USE:
                 return

@@ -4,7 +4,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Raw, Struct
 
-from teambus_protocol.schema.commands import Begin, Interaction, Submit
+from teambus_protocol.schema.commands import Begin, Interaction, Priority, Submit
 from teambus_protocol.schema.messages import Json, Message, Wire
 from teambus_protocol.schema.results import MemberResponse, Result
 from teambus_protocol.schema.teams import Member, Path
@@ -71,6 +71,12 @@ class ThreadChange(TaskChange, frozen=True):
 
 class TaskAccepted(Wire, frozen=True, tag="task_accepted"):
     task: Submit
+
+
+class TaskHeld(TaskChange, frozen=True, tag="task_held"):
+    """It is the session's next task, and the team has no room to start it."""
+
+    priority: Priority
 
 
 class TaskStarted(TaskChange, frozen=True, tag="task_started"):
@@ -201,7 +207,7 @@ class Refused(Wire, frozen=True, tag="refused"):
     not_found: bool = False
 
 
-_OfTasks = TaskAccepted | TaskStarted | TaskFinished | ClockSet | BriefSet
+_OfTasks = TaskAccepted | TaskHeld | TaskStarted | TaskFinished | ClockSet | BriefSet
 _OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | MemberReturned | Reasoned | WaitBegan | WaitEnded
 _OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted

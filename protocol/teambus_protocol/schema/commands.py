@@ -1,9 +1,14 @@
 """What clients put in a session's inbox. A coordinator takes these in the order stored."""
 
+from typing import Literal
+
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import Content, Json, Message, UserMessage, Wire
 from teambus_protocol.schema.teams import Member, Path
 from teambus_protocol.schema.turns import Verdict
+
+Priority = Literal["normal", "low"]
+PRIORITIES: tuple[Priority, ...] = ("normal", "low")
 
 
 class TaskRecord(Wire, frozen=True):
@@ -66,6 +71,9 @@ class Submit(Wire, frozen=True, tag="submit"):
     params: Json = {}
     trace: str = ""
     parts: tuple[Content, ...] = ()
+    priority: Priority = "normal"
+    nested: bool = False
+    """A tool or a function of a running task submitted it, and may be waiting for it."""
 
     @property
     def request(self) -> UserMessage:
@@ -135,3 +143,10 @@ class WakeUp(Wire, frozen=True):
     """Has a coordinator look at a session again, once this time has come."""
 
     at: float
+
+
+class Ticket(Wire, frozen=True):
+    """A session's place in line, while its next task is held back."""
+
+    seq: int
+    """A position in the session's log at which the task was held."""

@@ -92,7 +92,7 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("emit", agent_name=change.agent_name, content=change.content)
         case c.BanSet(banned):
             yield _event("ban" if banned else "unban")
-        case c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
+        case c.TaskHeld() | c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
             yield _event(str(change.__struct_config__.tag))
 
 

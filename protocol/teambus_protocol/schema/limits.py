@@ -21,7 +21,7 @@ class Limits(msgspec.Struct, frozen=True):
     """Transfers and delegations."""
     model_calls: int = 100
     deadline: float = 3600
-    """Seconds from the task's start, not counting waits for approval."""
+    """Seconds from the task's start, not counting waits for approval. A task that is held back has not started."""
     attempts: int = 5
     """Attempts at a step that keeps killing its process."""
     history: int = 400

@@ -6,6 +6,7 @@ expires after its turn's deadline.
 """
 
 import itertools
+import math
 import time
 
 import anyio
@@ -46,7 +47,7 @@ class Journal:
     def __init__(self, store: Store, key: str, number: int) -> None:
         self._store, self._key = store, key
         self._subject = store.names.journal(key, number)
-        self._seq = 0
+        self._seq, self._ours_at = 0, -math.inf
         self._appending = anyio.Lock(fast_acquire=True)
         self.steps: list[Step] = []
         self.claims: list[Claimed] = []
@@ -71,10 +72,17 @@ class Journal:
             stream, sent = self._store.names.journals, time.monotonic()
             self._seq = await self._store.append_after(stream, self._subject, data, self._seq)
             self._note(record)
-            # If we were frozen or cut off while the reply was on its way, the turn may be someone else's by now.
-            late = time.monotonic() - sent > self._store.bus.settings.lease / 2
-            if late and await self._store.next(stream, self._subject, self._seq):
+            self._ours_at = sent
+            if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
+
+    async def is_fenced(self) -> bool:
+        """Asks the server only if the turn was last known to be ours long enough ago for a successor to have it."""
+        if (now := time.monotonic()) - self._ours_at > self._store.bus.settings.lease / 5:
+            if await self._store.next(self._store.names.journals, self._subject, self._seq):
+                return True
+            self._ours_at = now
+        return False
 
     async def read(self) -> None:
         async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):

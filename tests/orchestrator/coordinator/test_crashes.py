@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from teambus.coordinator.admission import Admission
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.writer import SessionWriter
@@ -91,7 +92,7 @@ class World:
         self.submitted, self.reports = [], {}
 
     def new_writer(self):
-        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), KEY)
+        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), Admission(3600), KEY)
 
     async def state(self):
         replay = Replay(SessionLog(self.store, KEY))

@@ -23,15 +23,17 @@ from teambus_protocol.schema.teams import Member, PolicySpec, TeamSpec
 class Driver:
     def __init__(self):
         self.state, self.now, self.records, self.accepted = State(), 0, {}, set()
+        self.room = do.PRIORITIES
 
     def take(self, verb, *words):
         if verb == "down":  # Time passes with no coordinator to notice.
             self.now += int(words[0])
             return []
         cause, answers = self.read(verb, words), {}
+        room = do.PRIORITIES if verb == "ticket" else self.room
         while True:
             try:
-                decide(decision := Decision(self.team, BUILT_IN, "s", self.state, self.now, answers), cause)
+                decide(decision := Decision(self.team, BUILT_IN, "s", self.state, self.now, answers, room), cause)
                 break
             except Unanswered as asked:
                 answers[asked.question] = self.answer(asked.question)
@@ -67,8 +69,16 @@ class Driver:
                 self.team = replace(self.team, members=kept, former=(self.team.member(name),))
             case "wait", (seconds,):
                 self.now += int(seconds)
-            case "submit", (id, *text):
-                return do.Submit(id, self.records.setdefault(id, len(self.records) + 1), " ".join(text))
+            case "room", priorities:
+                self.room = priorities
+            case "ticket", ():
+                return do.Ticket(0)
+            case "submit" | "submit_low" | "submit_nested", (id, *text):
+                record, priority = (
+                    self.records.setdefault(id, len(self.records) + 1),
+                    "low" if "low" in verb else "normal",
+                )
+                return do.Submit(id, record, " ".join(text), priority=priority, nested="nested" in verb)
             case "turn", (number, *outcome):
                 return report(int(number), *outcome)
             case "cancel", id:
@@ -110,6 +120,8 @@ def describe(change):
     match change:
         case c.TaskAccepted(task):
             detail = task.task_id
+        case c.TaskHeld():
+            detail = f"{change.task_id} {change.priority}"
         case c.TaskStarted() | c.ClockSet():
             detail = f"deadline {change.deadline:g}" + " paused" * (getattr(change, "paused_at", None) is not None)
         case c.TurnOpened(turn=turn):

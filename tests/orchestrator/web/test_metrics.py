@@ -1,10 +1,15 @@
+import re
+
 from prometheus_client.parser import text_string_to_metric_families
 
 from teambus.web import metrics
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.results import Result, Usage
+from tests.delivery.served import Model, Shop
 from tests.orchestrator.web.site import Site
 from tests.support.commands import wait_until
+from tests.support.desk import APP
+from tests.support.model_server import ModelServer, failure
 
 
 def event(type, team="t", task_id="task", at=0, **fields):
@@ -43,6 +48,34 @@ def test_tasks_tokens_latency_and_queues_follow_a_real_team(bus, cli):
     refused = site.ask("/v1/chat/completions", {"model": "echo", "messages": [{"role": "user", "content": "four"}]})
     assert (refused.status, refused.headers["X-Should-Retry"]) == (503, "true")
     assert site.ask("/api/tasks", q="four").json["rows"] == []
+
+
+def test_an_agents_backlog_and_slots_are_in_the_metrics_and_in_the_agents_command(bus, cli, ledger):
+    site = Site(cli)
+    cli.start("up", APP, env={"DESK_SLOTS": "2"})
+    for number in range(5):
+        site.submit("desk", "orders hold:a", f"t{number}")
+    wait_until(lambda: site.metric("queue_depth", agent="orders", state="waiting") == 3)
+    wait_until(lambda: site.metric("queue_oldest_wait_seconds", agent="orders") > 1)
+    assert (site.metric("agent_slots_in_use", agent="orders"), site.metric("agent_slots", agent="orders")) == (2, 2)
+    orders = next(row for row in cli.json("agents") if row["name"] == "orders")
+    assert (orders["backlog"], orders["slots_in_use"]) == (3, 2) and orders["oldest_wait"] > 1
+    assert re.search(r"orders .* 2/2 +3 +\d+ s", cli("agents").stdout)
+
+    ledger.release("a")
+    wait_until(lambda: site.metric("queue_oldest_wait_seconds") == site.metric("agent_slots_in_use") == 0)
+
+
+def test_a_models_state_and_the_tasks_that_it_holds_back_are_in_the_metrics(bus, cli):
+    site, model = Site(cli), Model()
+    with ModelServer(model.reply) as server:
+        Shop(cli, server.url).start()
+        cli("submit", "shop", "before")
+        wait_until(lambda: site.metric("model_state", agent="clerk", model="m", state="up") == 1)
+        model.down_with = failure(503)
+        cli("submit", "shop", "--file", cli.write("tasks.txt", "task\n" * 10), "--detach")
+        wait_until(lambda: site.metric("model_state", state="down") == site.metric("model_state") == 1)
+        assert (site.metric("tasks_held_back", priority="low"), site.metric("tasks_held_back")) == (6, 6)
 
 
 def test_label_values_are_bounded_and_nothing_goes_uncounted():

@@ -1,8 +1,8 @@
 import pytest
 
-from teambus_worker.models import served
+from teambus_worker.models import sender
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(served, "_FIRST_PAUSE", 0.001)
+    monkeypatch.setattr(sender, "_FIRST_PAUSE", 0.001)

@@ -9,7 +9,7 @@ from email.utils import formatdate
 import pytest
 
 from teambus_protocol.schema.errors import ModelError
-from teambus_worker.models import served
+from teambus_worker.models import sender
 from teambus_worker.models.failures import refusal
 from teambus_worker.models.fallback import Fallback
 from teambus_worker.models.limiter import RequestLimiter
@@ -124,7 +124,7 @@ async def test_a_server_that_refuses_stream_options_is_asked_without_them():
 
 
 async def test_a_port_that_never_answered_is_not_waited_for(monkeypatch):
-    monkeypatch.setattr(served, "_FIRST_PAUSE", 0.5)
+    monkeypatch.setattr(sender, "_FIRST_PAUSE", 0.5)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         model = OpenAIChat("m", base_url=f"http://127.0.0.1:{unused.getsockname()[1]}/v1", retries=1000)

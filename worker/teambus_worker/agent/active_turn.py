@@ -1,8 +1,12 @@
 """A turn in progress: what it was given, and the steps that it has stored."""
 
+import contextlib
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 
+import anyio
+
+from teambus_protocol.bus.jetstream import Conflict
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Json, Message
 from teambus_protocol.schema.turns import ModelStep, Step, Turn, context_after, in_call_order, messages_of
@@ -26,6 +30,8 @@ class ActiveTurn:
     ) -> None:
         self.turn, self.progress = turn, progress
         self._journal, self._stopping = journal, stopping
+        self._asking: anyio.CancelScope | None = None
+        self._held_up = self._fenced = False
         self.history = history
         self.messages = list(history)
         self.steps: list[Step] = []
@@ -72,6 +78,38 @@ class ActiveTurn:
     def between_steps(self) -> None:
         if self._stopping():
             raise HandOver
+
+    @property
+    def is_asking(self) -> bool:
+        return self._asking is not None
+
+    @contextlib.contextmanager
+    def asking_model(self) -> Iterator[None]:
+        try:
+            with anyio.CancelScope() as self._asking:
+                yield
+                return
+            raise Conflict if self._fenced else HandOver
+        finally:
+            self._asking = None
+
+    @contextlib.asynccontextmanager
+    async def held_up(self) -> AsyncIterator[None]:
+        """A request waits to be sent. That can take minutes, in which the turn may become another worker's."""
+        self._held_up = True
+        self.hand_over_if_held_up()
+        try:
+            yield
+        finally:
+            self._held_up = False
+        if self._asking and await self._journal.is_fenced():
+            self._fenced = True
+            self._asking.cancel()  # An exception might be caught by a user's model that wraps ours.
+            await anyio.sleep_forever()
+
+    def hand_over_if_held_up(self) -> None:
+        if self._asking and self._held_up and self._stopping():
+            self._asking.cancel()
 
     def tool_context(self, call: str, *, in_parallel: bool = False) -> ToolContext:
         turn = self.turn

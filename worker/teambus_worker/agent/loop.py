@@ -61,7 +61,8 @@ async def _ask_model(agent: ReadyAgent, active: ActiveTurn, request: ModelReques
         request = strict_routing.as_choice(request)
     started = time.time()
     active.progress.begin_step(len(replies), quiet=turn.must_route)
-    completion = await agent.model.complete(request, active.progress)
+    with active.asking_model():
+        completion = await agent.model.complete(request, active.progress)
     message = replace(completion.message, agent_name=turn.agent_name)
     step = ModelStep(message, completion.usage, completion.reasoning, started=started, seconds=time.time() - started)
 

@@ -74,6 +74,7 @@ class Prompt:
             number=turn.calls_made + len(replies),
             first=not (turn.has_called or any(not reply.rejected for reply in replies)),
             accepts=offered,
+            waiting=self._active.held_up,
         )
 
     def _catch_up(self) -> None:

@@ -1,13 +1,15 @@
 """The interface between the agent loop and a model. Users implement it to add a model of their own."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Protocol, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput, ModelError
 from teambus_protocol.schema.ids import new_call_id
 from teambus_protocol.schema.limits import check_json
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolSpec, UserMessage
@@ -54,6 +56,14 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """Whether this is the agent's first model call of the task."""
     accepts: Callable[[str, Json], bool] = lambda _name, _arguments: False
     """Whether a tool of this name is on offer, and these arguments suit it."""
+    patience: float = math.inf
+    """Seconds to wait for a server that is down, before raising `ModelDown` so that another can be tried."""
+    waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
+    """Entered while the request waits to be sent, so that its worker can still give it up."""
+
+
+class ModelDown(ModelError):
+    """The server has an outage. It is worth asking again."""
 
 
 class Completion:
@@ -108,6 +118,14 @@ class TextSink(Protocol):
 
     def reset(self) -> None:
         """Retracts all that was written for this request."""
+
+
+class Unshown:
+    """A `TextSink` for a reply that nobody watches."""
+
+    def write(self, text: str) -> None: ...
+
+    def reset(self) -> None: ...
 
 
 class Model(ABC):

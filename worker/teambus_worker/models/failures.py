@@ -25,6 +25,8 @@ _SLIP = re.compile(
     r"|malformed_function_call",
     re.IGNORECASE,
 )
+# No wait that a task could afford will help: the account or the day's quota is spent, or one request exceeds it.
+_SPENT = re.compile(r"insufficient[_ ](quota|balance)|per[_ ]?day|daily (quota|limit)|request too large", re.IGNORECASE)
 _WAIT = re.compile(r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)", re.I)
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _REMEDIES = {
@@ -79,6 +81,10 @@ class Slip(Transient):
         super().__init__(cause, "Use a model that is better at calling tools, or add a fallback model.")
 
 
+class Busy(Transient):
+    """The server says that it cannot take requests now, whatever they hold."""
+
+
 class Unreachable(Transient):
     """No connection could be made."""
 
@@ -124,8 +130,10 @@ def classified(status: int, error: object, headers: Mapping[str, str], what: str
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
         window = _WINDOW.search(whole)
         return Overflow(cause, int(window[1]) if window else None)
-    if (status in (408, 409, 429, 498) or status >= 500) and status != 501 and "insufficient_quota" not in whole:
-        return Transient(cause, _REMEDIES.get(status, SERVER_REMEDY), _wait(headers, whole))
+    if (status in (408, 409, 429, 498) or status >= 500) and status != 501 and not _SPENT.search(whole):
+        return (Busy if status in (429, 498, 503, 529) else Transient)(
+            cause, _REMEDIES.get(status, SERVER_REMEDY), _wait(headers, whole)
+        )
     if re.search(r"v1/responses|Responses API", whole):
         return Failed(cause, _USE_RESPONSES)
     if "API_KEY_INVALID" in whole or re.search("(?i)valid API key|API key not valid", whole):  # Gemini's is a 400.

@@ -1,11 +1,17 @@
 """Several models tried in order."""
 
+import math
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
 
+from msgspec.structs import replace
+
 from teambus_protocol.schema.errors import InvalidInput, ModelError
 from teambus_protocol.telemetry.logs import log
-from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
+from teambus_worker.models.base import Completion, Model, ModelDown, ModelRequest, TextSink
+
+WATCH_SECONDS = 1.0
 
 
 class Fallback(Model):
@@ -33,12 +39,20 @@ class Fallback(Model):
                 opened.push_async_callback(model.close)
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
-        failures = []
-        for model in self.models:
-            try:
-                return await model.complete(request, text)
-            except ModelError as error:
-                text.reset()
-                failures.append(str(error))
-                log().warning("model failed", model=model.id, error=str(error))
-        raise ModelError("\n- ".join(["Every model failed.", *failures]))
+        """An outage is waited for only when no other model answers. Then each model that is down is watched in turn."""
+        failures, hopeful, patience, started = {}, self.models, 0.0, time.monotonic()
+        while True:
+            down = []
+            for model in hopeful:
+                try:
+                    return await model.complete(replace(request, patience=patience), text)
+                except ModelError as error:
+                    text.reset()
+                    failures[model] = str(error)
+                    if isinstance(error, ModelDown):
+                        down.append(model)
+                    else:
+                        log().warning("model failed", model=model.id, error=str(error))
+            if not down or time.monotonic() > started + request.patience:
+                raise (ModelDown if down else ModelError)("\n- ".join(["Every model failed.", *failures.values()]))
+            hopeful, patience = tuple(down), min(request.patience, WATCH_SECONDS if down[1:] else math.inf)

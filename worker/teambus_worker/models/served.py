@@ -1,12 +1,8 @@
-"""What all models behind an HTTP API share: their options, retries, compaction, and the words of their errors."""
+"""What all models behind an HTTP API share: their options, compaction, and the words of their errors."""
 
 import asyncio
-import random
-import time
 from abc import abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
 
 import anyio
 from msgspec.structs import replace
@@ -18,36 +14,16 @@ from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.compaction import Window, compacted, size_of
 from teambus_worker.models.endpoint import Endpoint, shown
-from teambus_worker.models.failures import CHECK_PROXY, BadRequest, Failed, Overflow, Slip, Transient, Unreachable
+from teambus_worker.models.failures import CHECK_PROXY, BadRequest, Failed, Overflow
 from teambus_worker.models.history import Group, calls_told, grouped
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.limiter import limiter_of
 from teambus_worker.models.params import applicable
+from teambus_worker.models.sender import Pacing, Sender, Transport
 
-_FIRST_PAUSE = 0.5
-_LONGEST_PAUSE = 60
-_RETRIES_OF_A_SLIP = 2  # The server is well, so this holds even where `retries` is 0.
-_PATIENCE_WITH_A_NEW_URL = 1.0
 # Real text takes 3 to 5 bytes a token. At twice that, the server cannot have read all of a long prompt.
 _SUSPECT_BYTES_PER_TOKEN = 9
 _SUSPECT_FROM_BYTES = 8000
-
-
-class Transport(Protocol):
-    """Speaks one API, over connections that belong to one event loop."""
-
-    async def send(self, request: ModelRequest, history: list[Group], text: TextSink) -> Completion:
-        """One attempt. Raises `Failed`, and leaves `text` empty then."""
-
-    async def close(self) -> None: ...
-
-
-@dataclass
-class _Opened:
-    endpoint: Endpoint
-    transport: Transport
-    users: int = 0
-    has_answered: bool = False
 
 
 class ServedModel(Model):
@@ -58,8 +34,7 @@ class ServedModel(Model):
         api_key: str | None,
         headers: Mapping[str, str] | None,
         timeout: float,
-        retries: int,
-        max_concurrency: int | None,
+        pacing: Pacing,
         context_window: int | None,
         params: Json,
     ) -> None:
@@ -71,24 +46,22 @@ class ServedModel(Model):
         if not isinstance(headers, Mapping) or not all(isinstance(s, str) for pair in headers.items() for s in pair):
             raise InvalidInput("headers must be a dict of text to text.")
         check_seconds("A model's timeout", timeout)
-        check_count("retries", retries, 0)
-        for name, count in ("max_concurrency", max_concurrency), ("context_window", context_window):
-            if count is not None:
-                check_count(name, count)
+        if context_window is not None:
+            check_count("context_window", context_window)
         self.id = id
         self._base_url, self._api_key, self._headers = base_url, api_key, dict(headers)
-        self._timeout, self._retries, self._max_concurrency = timeout, retries, max_concurrency
+        self._timeout, self._pacing = timeout, pacing
         self._params = params
         self._window = Window(context_window)
         self._has_warned = False
-        self._opened: dict[asyncio.AbstractEventLoop, _Opened] = {}
+        self._senders: dict[asyncio.AbstractEventLoop, Sender] = {}
 
     def __repr__(self) -> str:
         where = "" if self._base_url is None else f", base_url={shown(self._base_url)!r}"
         return f"{type(self).__name__}({self.id!r}{where})"
 
     def __getstate__(self) -> Json:
-        return self.__dict__ | {"_opened": {}}
+        return self.__dict__ | {"_senders": {}}
 
     @abstractmethod
     def _endpoint(self) -> Endpoint: ...
@@ -102,39 +75,40 @@ class ServedModel(Model):
 
     async def open(self) -> None:
         loop = asyncio.get_running_loop()
-        if loop not in self._opened:
+        if loop not in self._senders:
             endpoint = self._endpoint()
-            self._opened[loop] = _Opened(endpoint, self._transport(endpoint))
-            if self._max_concurrency:
-                limiter_of(endpoint.shown).add_limit(self._max_concurrency)
-        self._opened[loop].users += 1
+            self._senders[loop] = Sender(self.id, endpoint, self._transport(endpoint), self._pacing)
+            if self._pacing.max_concurrency:
+                limiter_of(endpoint.shown).add_limit(self._pacing.max_concurrency)
+        self._senders[loop].users += 1
+        self._senders[loop].facts()
 
     async def close(self) -> None:
         loop = asyncio.get_running_loop()
-        if opened := self._opened.get(loop):
-            opened.users -= 1
-            if not opened.users:
-                del self._opened[loop]
-                if self._max_concurrency:
-                    limiter_of(opened.endpoint.shown).remove_limit(self._max_concurrency)
+        if sender := self._senders.get(loop):
+            sender.users -= 1
+            if not sender.users:
+                del self._senders[loop]
+                if self._pacing.max_concurrency:
+                    limiter_of(sender.endpoint.shown).remove_limit(self._pacing.max_concurrency)
                 with anyio.CancelScope(shield=True):
-                    await opened.transport.close()
+                    await sender.close()
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         await self.open()  # So that the connections outlast this call, whoever else closes the model.
-        opened = self._opened[asyncio.get_running_loop()]
+        sender = self._senders[asyncio.get_running_loop()]
         try:
-            if not opened.endpoint.proxy_is_valid:  # Not an error at start-up, since a fallback may need no proxy.
+            if not sender.endpoint.proxy_is_valid:  # Not an error at start-up, since a fallback may need no proxy.
                 raise Failed("the proxy's address is not like http://host:3128", CHECK_PROXY)
             params = applicable(self._params | request.params, request)
-            return await self._fit_and_ask(opened, replace(request, params=params), text)
+            return await self._fit_and_ask(sender, replace(request, params=params), text)
         except Failed as failure:
-            where, cause = opened.endpoint.shown, opened.endpoint.quote(failure.cause)
+            where, cause = sender.endpoint.shown, sender.endpoint.quote(failure.cause)
             raise ModelError(f"The model {self.id!r} at {where} failed: {cause}. {failure.remedy}") from None
         finally:
             await self.close()
 
-    async def _fit_and_ask(self, opened: _Opened, request: ModelRequest, text: TextSink) -> Completion:
+    async def _fit_and_ask(self, sender: Sender, request: ModelRequest, text: TextSink) -> Completion:
         """Asks, and asks again for as long as a refusal shows how to change the history."""
         reply_tokens = request.params.get("max_completion_tokens") or request.params.get("max_tokens")
         whole = grouped(request.messages)
@@ -152,7 +126,8 @@ class ServedModel(Model):
         history, size = fitted(room)
         while True:
             try:
-                completion = await self._ask(opened, request, history, text)
+                tokens = size // 4 + (reply_tokens if isinstance(reply_tokens, int) else 0)
+                completion = await sender.send(request, history, text, tokens)
                 break
             except Overflow as overflow:
                 is_guess = overflow.window is None
@@ -174,31 +149,6 @@ class ServedModel(Model):
             self._window.learn_bytes(max(room, size))
         self._notice_truncation(size, request, completion.usage.input_tokens)
         return completion._by(self.id)
-
-    async def _ask(self, opened: _Opened, request: ModelRequest, history: list[Group], text: TextSink) -> Completion:
-        """The one layer of retries."""
-        started, failures = time.monotonic(), 0
-        while True:
-            try:
-                async with limiter_of(opened.endpoint.shown):
-                    completion = await opened.transport.send(request, history, text)
-                opened.has_answered = True
-                return completion
-            except Failed as failure:
-                opened.has_answered |= not isinstance(failure, Unreachable)
-                retries = max(self._retries, _RETRIES_OF_A_SLIP) if isinstance(failure, Slip) else self._retries
-                if not isinstance(failure, Transient) or failures >= retries or failure.wait > _LONGEST_PAUSE:
-                    raise
-                backoff = min(_FIRST_PAUSE * 2 ** min(failures, 8), _LONGEST_PAUSE)
-                pause = failure.wait + backoff * random.uniform(0.5, 1)
-                # A server that has answered before may be restarting. One that never has is more likely a typo.
-                if opened.has_answered:
-                    cause = opened.endpoint.quote(failure.cause)
-                    log().warning("retrying the model", model=self.id, cause=cause, seconds=round(pause, 1))
-                elif time.monotonic() + pause - started > _PATIENCE_WITH_A_NEW_URL:
-                    raise
-            failures += 1
-            await anyio.sleep(pause)
 
     def _notice_truncation(self, size: int, request: ModelRequest, tokens: int) -> None:
         if self._has_warned or size < _SUSPECT_FROM_BYTES or not 0 < tokens * _SUSPECT_BYTES_PER_TOKEN < size:

@@ -7,7 +7,6 @@ while a task runs, some queue always holds a turn of it, and whoever gets that t
 import contextlib
 import itertools
 import time
-from collections.abc import AsyncIterator
 
 import anyio
 
@@ -19,14 +18,16 @@ from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.schema.turns import Failed, Outcome, Report, Step, Stopped, Turn, in_call_order, messages_of
 from teambus_protocol.storage.content import pack
-from teambus_protocol.storage.journal import Claimed, Journal, Released
+from teambus_protocol.storage.journal import Journal, Released
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.active_turn import ActiveTurn, HandOver
 from teambus_worker.agent.base import TakeTurn
 from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
 from teambus_worker.agent.team_tools import brief_in
+from teambus_worker.runtime.holder import still_holds
+from teambus_worker.runtime.suspects import Suspects
 
-CRASHES_BEFORE_RUNNING_ALONE = 2
+CRASHES_BEFORE_SUSPICION = 2
 
 
 class Runtime:
@@ -36,19 +37,7 @@ class Runtime:
         self.store, self.progress = store, ProgressPublisher(store.bus)
         self.slots = anyio.CapacityLimiter(concurrency)
         self.stopping = False
-        self._isolating = anyio.Lock()
-
-    @contextlib.asynccontextmanager
-    async def isolated(self, delivery: Delivery) -> AsyncIterator[None]:
-        """Waits for the other turns to end, and starts no more until the block does."""
-        delivery.free_slot()
-        async with self._isolating:
-            concurrency, self.slots.total_tokens = self.slots.total_tokens, 1
-            try:
-                await delivery.take_slot()
-                yield
-            finally:
-                self.slots.total_tokens = concurrency
+        self.suspects = Suspects(self.slots)
 
     async def report(self, report: Report, coordinator: str = "", deadline: float = 0) -> bool:
         """Repeats a report until a coordinator has dealt with it, we are stopping, or the deadline has passed."""
@@ -75,7 +64,9 @@ class TurnRunner:
         self._steps: list[Step] | None = None
         """Set while our own run of the turn is the one that counts."""
         self._running = anyio.CancelScope()
+        self.name, self.coordinator = f"{key}.{turn.number}", turn.coordinator
         self.claimed = False
+        self.active: ActiveTurn | None = None
 
     def cancel(self) -> None:
         self._running.cancel()
@@ -114,15 +105,16 @@ class TurnRunner:
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
                 await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
                 return None
-            if journal.holder and await self._still_holds(journal.holder):
+            if journal.holder and await still_holds(self._bus, journal.holder.worker, self.name):
                 return None
             # A crash may have been a neighbour's doing, so a turn is given up only when it has crashed by itself.
             crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
             if crashes >= attempts and journal.holder and journal.holder.alone:
                 cause = f"The process of {self._turn.agent_name} died {crashes} times at the same step of this task."
                 return Failed(Failure("crashed", f"{cause} Its log may say why."))
-            alone = crashes >= min(CRASHES_BEFORE_RUNNING_ALONE, max(attempts - 1, 1))
-            async with self._runtime.isolated(self._delivery) if alone else contextlib.nullcontext():
+            suspect = crashes >= min(CRASHES_BEFORE_SUSPICION, max(attempts - 1, 1))
+            trial = self._runtime.suspects.trial(self._delivery, attempts - crashes) if suspect else None
+            async with trial or contextlib.nullcontext(False) as alone:
                 if self._runtime.stopping:
                     raise HandOver
                 try:
@@ -137,7 +129,7 @@ class TurnRunner:
     async def _work(self, take_turn: TakeTurn) -> Outcome:
         progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
         active = ActiveTurn(self._turn, self._history, self._journal, progress, lambda: self._runtime.stopping)
-        self._steps = active.steps
+        self.active, self._steps = active, active.steps
         if active.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
         try:
@@ -148,16 +140,6 @@ class TurnRunner:
             log().exception("the agent failed")
             cause = f"{self._turn.agent_name} failed: {type(error).__name__}: {error}"
             return Failed(Failure("agent", encodable(cause)))
-
-    async def _still_holds(self, claim: Claimed) -> bool:
-        """A redelivery does not prove that the holder is dead: the server may have restarted, or we were frozen."""
-        if claim.worker == self._bus.instance:
-            return False
-        subject, turn = self._bus.names.holder(claim.worker, "holds"), f"{self._key}.{self._turn.number}"
-        try:
-            return await self._bus.request(subject, turn.encode(), self._bus.settings.lease / 5) == b"yes"
-        except NoReply:
-            return False
 
     async def _report(self, outcome: Outcome) -> bool:
         turn, runtime = self._turn, self._runtime

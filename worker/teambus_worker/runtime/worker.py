@@ -16,16 +16,19 @@ from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.bus.streams import ensure_streams
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
+from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.turns import Failed, Report, Stopped, Turn
 from teambus_protocol.storage.content import set_aside, unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.model_facts import ModelFacts
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
+from teambus_worker.models.sender import WorkersModels, workers_models
 from teambus_worker.runtime.runner import Runtime, TurnRunner
 
 
@@ -48,21 +51,27 @@ class Worker:
             for name, _, private in queues
         ]
         self._history = HistoryReader(store)
-        self._runners: dict[TurnRunner, str] = {}
+        self._runners: set[TurnRunner] = set()
+        self._models = WorkersModels(functools.partial(ModelFacts, store))
 
     def stop(self) -> None:
         """Lets the steps under way finish, and hands each turn on to another replica."""
         self._runtime.stopping = True
         for queue in self._queues:
             queue.stop()
+        for runner in self._runners:
+            if runner.active:
+                runner.active.hand_over_if_held_up()
 
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         store, bus, names = self._store, self._bus, self._names
         await ensure_streams(store)
         await delete_consumers(store, names.turns, await old_consumers(store, names.turns))
         bus.on_reconnect.add(self._history.clear)  # The server may have been restored from a backup.
-        async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as publishing:
-            publishing.start_soon(self._runtime.progress.run)
+        workers_models.set(self._models)
+        async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as chores:
+            chores.start_soon(self._runtime.progress.run)
+            chores.start_soon(self._runtime.suspects.run)
             for served in self._served:
                 await Registry(store).announce(served.name, info)
             async with (
@@ -73,7 +82,7 @@ class Worker:
                 for queue in self._queues:
                     await serving.start(queue.run, functools.partial(self._take, take_turn))
                 task_status.started()
-            publishing.cancel()
+            chores.cancel()
 
     async def _take(self, take_turn: TakeTurn, delivery: Delivery) -> None:
         key, number = self._names.turn_in(delivery.message.subject)
@@ -84,6 +93,7 @@ class Worker:
             failure = Failure("agent", f"The worker of {self._agent.name} cannot read its turn. {error}")
             return await self._give_up(delivery, Report(key=key, number=number, outcome=Failed(failure)))
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
+        in_a_turn.set(True)
         log().debug("turn received", turn=number)
         try:
             history = [*await self._history.read(key, turn.history), *turn.messages]
@@ -93,11 +103,11 @@ class Worker:
                 raise
             return await self._give_up(delivery, Report(key=key, number=number, outcome=Stopped()))
         runner = TurnRunner(self._runtime, delivery, key, turn, history)
-        self._runners[runner] = f"{key}.{number}"
+        self._runners.add(runner)
         try:
             await runner.run(take_turn)
         finally:
-            del self._runners[runner]
+            self._runners.remove(runner)
 
     async def _give_up(self, delivery: Delivery, report: Report) -> None:
         delivery.free_slot()
@@ -105,7 +115,7 @@ class Worker:
         await delivery.ack()
 
     async def _answer(self, ask: Msg) -> None:
-        runners = [runner for runner, turn in self._runners.items() if turn.encode() == ask.data]
+        runners = [runner for runner in self._runners if runner.name.encode() == ask.data]
         if ask.subject.endswith(".drop"):
             for runner in runners:
                 runner.cancel()
@@ -113,6 +123,7 @@ class Worker:
             await self._bus.publish(ask.reply, b"yes" if any(runner.claimed for runner in runners) else b"no")
 
     async def _introduce(self, info: AgentInfo, ask: Msg) -> None:
+        asked_about = [runner for runner in self._runners if ask.data in (b"", runner.coordinator.encode())]
         me = WorkerInfo(
             name=info.name,
             service_id=info.service_id,
@@ -124,6 +135,9 @@ class Worker:
             teams=sorted({served.team for served in self._served if served.team}),
             queues=[served.name for served in self._served],
             format=codec.VERSION,
+            slots_in_use=self._runtime.slots.borrowed_tokens,
+            model_calls=sum(runner.active.is_asking for runner in asked_about if runner.active),
+            models=[sender.state() for sender in self._models.senders],
         )
         if ask.reply:
             await self._bus.publish(ask.reply, codec.encode(me))

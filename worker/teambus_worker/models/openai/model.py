@@ -10,7 +10,8 @@ from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import OPENAI_URL, Endpoint, endpoint_at
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.params import check_params
-from teambus_worker.models.served import ServedModel, Transport
+from teambus_worker.models.sender import Pacing, Transport
+from teambus_worker.models.served import ServedModel
 
 
 class OpenAIChat(ServedModel):
@@ -22,7 +23,10 @@ class OpenAIChat(ServedModel):
         api_key: Defaults to `OPENAI_API_KEY`, unless `base_url` is given.
         headers: Sent with every request, and kept as secret as the key.
         timeout: Seconds for which the server may send nothing.
-        retries: Further attempts after a failure that may pass.
+        retries: Further attempts after a failure that may pass; by default 3. Giving it turns `outage_timeout` off.
+        outage_timeout: Seconds that work waits for a server that has answered before, and now fails everyone.
+        requests_per_minute: One budget for this server and model, shared by every worker in the namespace.
+        tokens_per_minute: Likewise, counting what is read and what is written.
         max_concurrency: Requests in flight to this base URL, from all the models in a process.
         context_window: In tokens. Without it, history is compacted only once the server has refused a prompt.
         extra_body: Fields of the server's own, added to every request. None removes a field.
@@ -37,7 +41,10 @@ class OpenAIChat(ServedModel):
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 300,
-        retries: int = 3,
+        retries: int | None = None,
+        outage_timeout: float | None = 600,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
         max_concurrency: int | None = None,
         context_window: int | None = None,
         extra_body: Json | None = None,
@@ -45,7 +52,8 @@ class OpenAIChat(ServedModel):
     ) -> None:
         check_params(params)
         fields = check_json("model parameters", params) | check_json("extra_body", extra_body or {})
-        super().__init__(id, base_url, api_key, headers, timeout, retries, max_concurrency, context_window, fields)
+        pacing = Pacing(retries, outage_timeout, max_concurrency, requests_per_minute, tokens_per_minute)
+        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, fields)
         self._dialect = Dialect(id)
         if base_url is not None:
             self.check()

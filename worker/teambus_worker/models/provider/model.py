@@ -12,7 +12,8 @@ from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import Endpoint, endpoint_at
 from teambus_worker.models.params import check_params
 from teambus_worker.models.provider.catalogue import PROVIDERS, names_a_provider
-from teambus_worker.models.served import ServedModel, Transport
+from teambus_worker.models.sender import Pacing, Transport
+from teambus_worker.models.served import ServedModel
 
 
 class ProviderModel(ServedModel):
@@ -36,7 +37,10 @@ class ProviderModel(ServedModel):
         api_key: str | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 300,
-        retries: int = 3,
+        retries: int | None = None,
+        outage_timeout: float | None = 600,
+        requests_per_minute: float | None = None,
+        tokens_per_minute: float | None = None,
         max_concurrency: int | None = None,
         context_window: int | None = None,
         **params: Any,
@@ -50,7 +54,8 @@ class ProviderModel(ServedModel):
         own = ("thinking", "extra_body", PROVIDERS[self._prefix].settings_prefix)
         check_params({name: value for name, value in params.items() if not (name in own or name.startswith(own[-1]))})
         settings: Json = check_json("model parameters", params)
-        super().__init__(id, base_url, api_key, headers, timeout, retries, max_concurrency, context_window, settings)
+        pacing = Pacing(retries, outage_timeout, max_concurrency, requests_per_minute, tokens_per_minute)
+        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, settings)
 
     def _endpoint(self) -> Endpoint:
         provider = PROVIDERS[self._prefix]

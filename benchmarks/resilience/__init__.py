@@ -1,0 +1,1 @@
+"""`make bench-resilience`: real processes under overload, outages, rate limits and kills."""

@@ -1,0 +1,24 @@
+"""Runs the measures, and prints a table. A missed target is a result, and no failure."""
+
+import argparse
+import asyncio
+import os
+
+from benchmarks.resilience.measures import MEASURES
+
+LONGEST_MEASURE = 1200
+
+
+async def main(names):
+    print("| Measure | Figure | Target | Result |\n|---|---|---|---|")
+    for name in names:
+        async with asyncio.timeout(LONGEST_MEASURE):
+            async for measure, figure, target, met in MEASURES[name]():
+                print(f"| {measure} | {figure} | {target} | {'met' if met else '**missed**'} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="make bench-resilience ARGS=...", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
+    os.environ["TEAMBUS_LOG"] = "error"
+    asyncio.run(main(parser.parse_args().only))

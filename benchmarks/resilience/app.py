@@ -1,0 +1,30 @@
+"""The team that is measured: triage, and a desk with two tools. A task makes four model calls."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import anyio
+
+from teambus import Agent, Limits, OpenAIChat, SwarmCenterTeam, tool
+
+model = OpenAIChat("m", base_url=os.environ["MODEL_URL"], requests_per_minute=float(os.environ.get("RPM", 0)) or None)
+
+
+@tool(idempotent=True)
+async def work(task: str, seconds: float) -> str:
+    with Path("started").open("a") as file:
+        file.write(f"{task} {os.getpid()} {time.time()}\n")
+    await anyio.sleep(seconds)
+    if task == "killer":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return "worked"
+
+
+team = SwarmCenterTeam(
+    Agent("triage", model=model),
+    [Agent("desk", model=model, tools=[work])],
+    name="shop",
+    limits=Limits(deadline=float(os.environ.get("DEADLINE", 3600))),
+)

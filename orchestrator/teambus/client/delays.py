@@ -1,0 +1,56 @@
+"""Why a task stands still, in words for its client."""
+
+import functools
+
+from teambus.client.shared import Shared
+from teambus_protocol.bus import presence
+from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
+from teambus_protocol.bus.presence import WorkerInfo
+from teambus_protocol.bus.sizes import room_to_start
+from teambus_protocol.schema.changes import Approval, OpenTurn, TaskHeld
+
+BEHIND_OTHERS = "an earlier task of its session"
+_NO_DEADLINE_YET = "Its deadline has not begun to run"
+
+Delay = tuple[str | None, str]
+"""The agent concerned, if any, and words that follow "Waiting for"."""
+
+
+class Delays:
+    """Thousands of a client's tasks may wait at once, so they share what is asked of the bus."""
+
+    def __init__(self, store: Store) -> None:
+        self._workers = Shared(functools.partial(presence.workers, store.bus))
+        self._room = Shared(functools.partial(room_to_start, store))
+        self._served = functools.cache(lambda team: Shared(lambda: presence.has_coordinator(store.bus, team)))
+
+    async def find(
+        self, team: str, turns: list[OpenTurn], approvals: list[Approval], held: TaskHeld | None, queued: bool
+    ) -> Delay | None:
+        """None if the task is simply with an agent that is at work."""
+        if not await self._served(team).get():
+            return None, f"a coordinator of {team}. Start one with `teambus up APP`"
+        workers = await self._workers.get()
+        for turn in turns:
+            if not (serving := [worker for worker in workers if turn.queue in worker.queues]):
+                return turn.agent_name, f"{turn.agent_name}, which no worker serves. Start one with `teambus worker`"
+            if trouble := _model_trouble(serving):
+                return turn.agent_name, trouble
+        for approval in approvals:
+            return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
+        if held and await self._room.get() <= 0:
+            return None, f"room in the bus's store, which is nearly full. {MAKE_ROOM}"
+        if held:
+            overload = f"room in {team}, which is overloaded and holds this task back until others have finished"
+            cause = _model_trouble([worker for worker in workers if team in worker.teams]) or overload
+            return None, f"{cause}. {_NO_DEADLINE_YET}"
+        return (None, BEHIND_OTHERS) if queued else None
+
+
+def _model_trouble(workers: list[WorkerInfo]) -> str | None:
+    for worker in workers:
+        if worker.models and all(model.state == "down" for model in worker.models):
+            return f"the model {worker.models[0].id!r}, which is down ({worker.models[0].cause})"
+        if limited := next((model for model in worker.models if model.state == "rate_limited"), None):
+            return f"the model {limited.id!r}, which is at its rate limit"
+    return None

@@ -1,0 +1,72 @@
+"""How many tasks a team can have under way, judged from what its agents get done. There is no I/O or clock here.
+
+Each turn that ends tells how long a step took, and at what load: how many tasks were under way when it began. If steps
+at a load of 60 take three times as long as at a light load, the team is really working on 20 tasks, and the rest only
+queue while their deadlines run. The limit is a small multiple of that 20. While steps are not slowed, it grows.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Hashable
+from statistics import fmean
+
+from teambus.coordinator.step_times import StepTimes
+from teambus_protocol.schema.commands import Priority
+
+HEADROOM: dict[Priority, float] = {"normal": 2, "low": 1.05}
+"""Low work keeps the queue at a model short, because a normal task will have to join it."""
+STEP_SECONDS = 4
+"""Normal work may also slow a step to this, so that a burst for a quick model soon starts whole."""
+LOW_GROWTH = 1.25
+FASTEST_CHANGE = 4
+SHARE_OF_DEADLINE = 0.5
+
+
+class Capacity:
+    def __init__(self, deadline: float) -> None:
+        self._step_seconds = min(STEP_SECONDS, deadline / 16)
+        self._at_rest: dict[Priority, float] = {"normal": min(max(deadline, 8), 32), "low": 4}
+        self._times = defaultdict[Hashable, StepTimes](StepTimes)
+        self._recent: list[tuple[int, float, float]] = []
+        """Each turn's load, its seconds a step, and what those would have been at most with nothing queued."""
+        self._heaviest = 0
+        self._in_time = deque[float](maxlen=8)
+        """For each of the last tasks, the load at which it would have used its share of the deadline."""
+        self.rest()
+
+    def rest(self) -> None:
+        """Nothing has been running, and the limits that held before may no longer."""
+        self.limits = dict(self._at_rest)
+        self._has_slowed = False
+        self._recent.clear()
+        self._in_time.clear()
+
+    def task_ended(self, load: int, share_of_deadline: float) -> None:
+        self._in_time.append(load * SHARE_OF_DEADLINE / max(share_of_deadline, 0.001))
+
+    def turn_ended(self, kind: Hashable, load: int, step_seconds: float, held: Priority | None) -> None:
+        """Only turns of one `kind` are compared. `held` is the highest priority that is being held back."""
+        times, log_seconds = self._times[kind], math.log(max(step_seconds, 0.001))
+        times.add(load, log_seconds)
+        self._heaviest = max(self._heaviest, load) if self._recent else load
+        self._recent.append((load, log_seconds, times.unloaded(load)))
+        if len(self._recent) >= max(self._heaviest / 2, min(4 + 24 * times.variance, 32)):
+            self._review(times, held)
+            self._recent.clear()
+
+    def _review(self, times: StepTimes, held: Priority | None) -> None:
+        load, now, unloaded = map(fmean, zip(*self._recent, strict=True))
+        slowdown = max(math.exp(now - times.error(len(self._recent)) - unloaded), 1)
+        self._has_slowed |= slowdown > 1
+        for priority, headroom in HEADROOM.items():
+            if priority == "normal":
+                headroom = max(headroom, self._step_seconds / math.exp(unloaded))
+            elif slowdown == 1:
+                headroom = LOW_GROWTH if self._has_slowed else 2
+            gain = min(max(headroom / slowdown, 1 / FASTEST_CHANGE), FASTEST_CHANGE)
+            limit, light = (load if slowdown > 1 else self._heaviest) * gain, max(int(load / slowdown / 2), 1)
+            if priority == held and slowdown > 1 and not times.knows(light):
+                limit = light  # Only a load at which nothing should queue can show whether that is so.
+            if slowdown > 1 or not times.knows(light):  # Tasks that are long by nature gain nothing by being fewer.
+                limit = min(limit, fmean(self._in_time or [limit]))
+            self.limits[priority] = max(limit, 1 if held in (priority, "normal") else self._at_rest[priority])
