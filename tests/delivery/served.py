@@ -10,6 +10,7 @@ import time
 import anyio
 
 from teambus import Agent, Client, Limits, OpenAIChat, SwarmCenterTeam, tool
+from tests.support.commands import PATIENCE
 from tests.support.model_server import Calls, failure
 
 
@@ -86,7 +87,7 @@ class Shop:
 
 
 async def reason_for_waiting(task):
-    async with contextlib.aclosing(task.events()) as events:
+    async with asyncio.timeout(PATIENCE), contextlib.aclosing(task.events()) as events:
         return await anext(event.reason async for event in events if event.type == "waiting")
 
 

@@ -113,7 +113,7 @@ async def test_sized_streams_refuse_new_work_keep_the_old_and_can_be_emptied(cli
             with pytest.raises(StoreFull, match=r"not accepted\. Delete sessions"):
                 for count in range(1000):
                     await ask(count)
-            assert count > 10 and findings(cli, APP, env=env, status=3)["store"][0] == "failed"
+            assert count > 10 and findings(cli, APP, env=env)["store"][0] == "warning"
             assert [(await ask(n)).content for n in range(count)] == [f"orders: found {n}" for n in range(count)]
 
             smaller = cli("coordinator", APP, env=env | {"TEAMBUS_STORAGE": str(MB)}, status=2)

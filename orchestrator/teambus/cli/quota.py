@@ -9,6 +9,8 @@ from teambus_protocol.bus.sizes import ACCEPT_BELOW, stream_sizes
 from teambus_protocol.bus.streams import stream_configs
 from teambus_protocol.schema.teams import TeamSpec
 
+WARN_FROM = 0.7
+
 
 async def check_account(store: Store, teams: list[TeamSpec]) -> AsyncIterator[Finding]:
     names = store.names
@@ -32,8 +34,11 @@ async def check_account(store: Store, teams: list[TeamSpec]) -> AsyncIterator[Fi
         shares = {name: info.state["bytes"] / info.config["max_bytes"] for name, info in sized.items()}
         share, name = max((share, name) for name, share in (shares | {names.set_aside: 0}).items())
         detail = f"the fullest stream, {name}, holds {share:.0%} of its size"
-        is_full = share >= ACCEPT_BELOW
-        yield Finding("store", "failed" if is_full else "ok", f"{detail}. {MAKE_ROOM}" if is_full else detail)
+        if share < WARN_FROM:
+            yield Finding("store", "ok", detail)
+        else:
+            detail += f", and tasks are refused from {ACCEPT_BELOW:.0%}. {MAKE_ROOM}"
+            yield Finding("store", "warning" if share < ACCEPT_BELOW else "failed", detail)
     if total := sum(sizes.values()):
         yield _within(
             "storage", f"the streams reserve {total:,} bytes", total, limits.max_storage, "Lower TEAMBUS_STORAGE"

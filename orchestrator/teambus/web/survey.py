@@ -7,8 +7,8 @@ from teambus.local.loop import first_error
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import Backlog, backlog, backlog_of_agent, held_back
 from teambus_protocol.bus.jetstream import Store
-from teambus_protocol.bus.presence import ModelState
 from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.model_state import ModelState
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.storage.registry import Registry
 

@@ -55,20 +55,23 @@ class TurnProgress:
     def __init__(self, publisher: ProgressPublisher, key: str, turn: Turn, attempt: int) -> None:
         self._publisher, self._key, self._streams = publisher, key, turn.streams
         self.flush = publisher.flush
-        self._quiet = False
+        self._quiet = self._has_text = False
         self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
 
     def begin_step(self, step: int, *, quiet: bool = False) -> None:
         self._blank, self._quiet = replace(self._blank, step=step), quiet
-        if self._blank.attempt > 1:  # An earlier holder may have begun this very step.
-            self.reset()
+        self._has_text = self._blank.attempt > 1  # An earlier holder may have begun this very step.
+        self.reset()
 
     def write(self, text: str) -> None:
         if text and not self._quiet:
+            self._has_text = True
             self._add(replace(self._blank, text=text))
 
     def reset(self) -> None:
-        self._add(replace(self._blank, type="text_reset"))
+        if self._has_text:
+            self._has_text = False
+            self._add(replace(self._blank, type="text_reset"))
 
     def tool_started(self, call: ToolCall) -> None:
         self._add(replace(self._blank, type="tool_started", call=ToolCall(call.id, call.name, call.arguments)))
