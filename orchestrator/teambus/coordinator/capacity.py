@@ -20,11 +20,14 @@ STEP_SECONDS = 4
 LOW_GROWTH = 1.25
 FASTEST_CHANGE = 4
 SHARE_OF_DEADLINE = 0.5
+SHARE_WHEN_NOT_SLOWED = 0.8
+USUAL_STEPS = 4
+"""In a task, until one has ended."""
 
 
 class Capacity:
     def __init__(self, deadline: float) -> None:
-        self._step_seconds = min(STEP_SECONDS, deadline / 16)
+        self._deadline, self._step_seconds = deadline, min(STEP_SECONDS, deadline / 16)
         self._at_rest: dict[Priority, float] = {"normal": min(max(deadline, 8), 32), "low": 4}
         self._times = defaultdict[Hashable, StepTimes](StepTimes)
         self._recent: list[tuple[int, float, float]] = []
@@ -67,6 +70,8 @@ class Capacity:
             limit, light = (load if slowdown > 1 else self._heaviest) * gain, max(int(load / slowdown / 2), 1)
             if priority == held and slowdown > 1 and not times.knows(light):
                 limit = light  # Only a load at which nothing should queue can show whether that is so.
-            if slowdown > 1 or not times.knows(light):  # Tasks that are long by nature gain nothing by being fewer.
-                limit = min(limit, fmean(self._in_time or [limit]))
+            in_time = fmean(self._in_time or [load * self._deadline * SHARE_OF_DEADLINE / USUAL_STEPS / math.exp(now)])
+            if slowdown == 1 and times.knows(light):  # Tasks that are long by nature gain nothing by being fewer.
+                in_time = max(in_time * SHARE_WHEN_NOT_SLOWED / SHARE_OF_DEADLINE, self._at_rest["normal"])
+            limit = min(limit, in_time)
             self.limits[priority] = max(limit, 1 if held in (priority, "normal") else self._at_rest[priority])

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import anyio
 
@@ -93,15 +93,18 @@ class ActiveTurn:
         finally:
             self._asking = None
 
-    @contextlib.asynccontextmanager
-    async def held_up(self) -> AsyncIterator[None]:
-        """A request waits to be sent. That can take minutes, in which the turn may become another worker's."""
+    @contextlib.contextmanager
+    def held_up(self) -> Iterator[None]:
+        """The model call waits for an outage to end, or for its budget. That can take minutes."""
         self._held_up = True
         self.hand_over_if_held_up()
         try:
             yield
         finally:
             self._held_up = False
+
+    async def stop_if_fenced(self) -> None:
+        """While a request was held up, the turn may have become another worker's."""
         if self._asking and await self._journal.is_fenced():
             self._fenced = True
             self._asking.cancel()  # An exception might be caught by a user's model that wraps ours.

@@ -75,6 +75,7 @@ class Prompt:
             first=not (turn.has_called or any(not reply.rejected for reply in replies)),
             accepts=offered,
             waiting=self._active.held_up,
+            before_sending=self._active.stop_if_fenced,
         )
 
     def _catch_up(self) -> None:

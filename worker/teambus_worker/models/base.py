@@ -2,8 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Protocol, Self
 
 from msgspec import Struct
@@ -34,6 +34,10 @@ class Route(Struct, frozen=True):
     remit: Remit = Remit()
 
 
+async def _nothing() -> None:
+    pass
+
+
 class ModelRequest(Struct, frozen=True, kw_only=True):
     """One question to a model. The fields after `params` serve teambus's own models."""
 
@@ -58,8 +62,10 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """Whether a tool of this name is on offer, and these arguments suit it."""
     patience: float = math.inf
     """Seconds to wait for a server that is down, before raising `ModelDown` so that another can be tried."""
-    waiting: Callable[[], AbstractAsyncContextManager[None]] = nullcontext
-    """Entered while the request waits to be sent, so that its worker can still give it up."""
+    waiting: Callable[[], AbstractContextManager[None]] = nullcontext
+    """Entered while the request waits to be sent, so that a stopping worker can hand it on."""
+    before_sending: Callable[[], Awaitable[None]] = _nothing
+    """The worker's last chance to give it up."""
 
 
 class ModelDown(ModelError):

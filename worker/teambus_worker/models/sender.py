@@ -120,10 +120,9 @@ class Sender:
 
     async def send(self, request: ModelRequest, history: list[Group], text: TextSink, tokens: int) -> Completion:
         """The one layer of retries. `tokens` is an estimate, of the reply too. Raises `Failed` or `ModelDown`."""
-        started, failures, pause = time.monotonic(), 0, 0.0
+        started, failures, pause, sent_at = time.monotonic(), 0, 0.0, 0.0
         while True:
-            async with request.waiting():
-                await self._wait_turn(pause, give_up=started + request.patience)
+            await self._wait_turn(request, pause, was_refused=bool(sent_at), give_up=started + request.patience)
             sent_at, pause = time.monotonic(), 0
             try:
                 return await self._attempt(request, history, text, tokens)
@@ -145,25 +144,28 @@ class Sender:
                     log().warning("retrying the model", model=self._model, cause=cause, seconds=round(pause, 1))
                 elif time.monotonic() + pause - started > _PATIENCE_WITH_A_NEW_URL:
                     raise
+            finally:
+                self._outage.end_turn()
             failures += 1
 
-    async def _wait_turn(self, pause: float, give_up: float) -> None:
-        if pause:
-            await anyio.sleep(pause)
-        if not self._outage.holds_requests:
-            return await self._outage.wait_turn()
-        with anyio.move_on_after(give_up - time.monotonic()):
-            return await self._outage.wait_turn()
+    async def _wait_turn(self, request: ModelRequest, pause: float, *, was_refused: bool, give_up: float) -> None:
+        with request.waiting():
+            if pause:
+                await anyio.sleep(pause)
+            with anyio.move_on_after(give_up - time.monotonic() if self._outage.holds_requests else None):
+                return await self._outage.wait_turn(was_refused=was_refused)
         raise self._down()
 
     async def _attempt(self, request: ModelRequest, history: list[Group], text: TextSink, tokens: int) -> Completion:
         facts, budget = self.facts(), self._budget
         try:
             async with contextlib.AsyncExitStack() as in_flight:
-                async with request.waiting():
+                with request.waiting():
                     await in_flight.enter_async_context(limiter_of(self.endpoint.shown))
                     if facts and budget:
                         await budget.spend(facts, tokens)
+                await request.before_sending()
+                sent_at = time.monotonic()
                 completion = await self._transport.send(request, history, text)
         except Failed as failure:
             self._was_reached |= not isinstance(failure, Unreachable)
@@ -172,7 +174,7 @@ class Sender:
             raise
         if self._outage.is_on:
             log().warning("the model answers again", model=self._model)
-        self._outage.note_answer()
+        self._outage.note_answer(time.monotonic() - sent_at)
         self._was_reached = self._has_answered = True
         self._last_seen = (now := time.monotonic()), True
         if facts and now > self._told_others_at + _TELL_OTHERS_EVERY:
