@@ -4,6 +4,7 @@ This is one coordinator's memory of the tasks that it is running, and it is only
 store: a task that is held back is marked so in its log, and has a ticket in a queue that any coordinator may take.
 """
 
+import math
 import time
 from collections import Counter, deque
 from typing import NamedTuple
@@ -30,7 +31,7 @@ class Admission:
         """By session. The one that has been silent for longest comes first."""
         self._counts = Counter[Priority]()
         self._waiting = {priority: deque[tuple[str, anyio.Event]]() for priority in PRIORITIES}
-        self._turn_seconds = 0.0
+        self._turn_seconds, self._low_ran_at = 0.0, -math.inf
         self._store_is_full = False
 
     @property
@@ -77,7 +78,7 @@ class Admission:
 
     def silent(self) -> list[str]:
         """The sessions that have not been heard of for much longer than a turn takes."""
-        since = time.monotonic() - max(3 * self._turn_seconds, 0.5)
+        since = self._a_while_ago()
         return [key for key, task in self._running.items() if task.heard < since]
 
     def discount(self, silent: list[str], busy: int) -> None:
@@ -104,7 +105,11 @@ class Admission:
             return False
         if priority == "normal":
             return others < limit
-        return not others or (not self._waiting["normal"] and len(self._running) - bool(own) < limit)
+        is_starving = not others and self._low_ran_at < self._a_while_ago()
+        return is_starving or (not self._waiting["normal"] and len(self._running) - bool(own) < limit)
+
+    def _a_while_ago(self) -> float:
+        return time.monotonic() - max(3 * self._turn_seconds, 0.5)
 
     def _admit(self) -> None:
         for priority, line in self._waiting.items():
@@ -121,3 +126,5 @@ class Admission:
     def _forget(self, key: str) -> None:
         if task := self._running.pop(key, None):
             self._counts[task.priority] -= 1
+            if task.priority == "low":
+                self._low_ran_at = time.monotonic()
