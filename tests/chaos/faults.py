@@ -71,13 +71,15 @@ class Faults:
         note("fault", self._folder, kind=kind, victim="model", pid=0, began=began)
 
     async def _fill_store(self):
-        """Gives one stream a size, and fills it to the last byte."""
+        """Makes one stream small, and fills it until it refuses even an empty message."""
         store, names, began = self._store, self._store.names, time.time()
         stream = self._rng.choice([names.sessions, names.inboxes, names.turns, names.journals, names.index])
         ballast, numbers = names.subjects_of(stream)[0].replace(">", "ballast"), itertools.count()
         async with self._filling:
             info = await store.info(stream)
-            await store.api(f"STREAM.UPDATE.{stream}", info.config | {"max_bytes": info.state["bytes"] + 4_000_000})
+            await store.api(
+                f"STREAM.UPDATE.{stream}", info.config | {"max_bytes": info.state["bytes"] * 11 // 10 + 4_000_000}
+            )
             for size in 200_000, 5000, 0:
                 with contextlib.suppress(BusUnavailable):
                     while True:

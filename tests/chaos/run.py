@@ -10,12 +10,14 @@ from pathlib import Path
 import msgspec
 
 from teambus import BusUnavailable, Client
+from teambus_protocol.bus.streams import ensure_streams
 from tests.chaos import checker, plan, records, system
 from tests.chaos.faults import Faults
 from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
 from tests.support.model_server import ModelServer
 
+STORAGE = 2 * 10**9
 SECONDS_PER_FAULT = 1.2
 SECONDS_PER_LONE_KILL = 11
 SECONDS_TO_FINISH = 120
@@ -45,6 +47,7 @@ async def run(scenario, folder):
             "CHAOS_MODEL": server.url,
             "CHAOS_BREAK": scenario.broken,
             "TEAMBUS_STREAM_REPLICAS": str(scenario.nodes),
+            "TEAMBUS_STORAGE": str(STORAGE),
             "TEAMBUS_LOG": "warning",
         }
         url = ",".join(node.url for node in nodes)
@@ -75,6 +78,7 @@ async def _under_faults(scenario, folder, nodes, environment, store, model):
     async with asyncio.TaskGroup() as group:
         running = [group.create_task(member.keep_running(nodes)) for member in members]
         await asyncio.wait_for(asyncio.gather(*(member.ready.wait() for member in members)), 120)
+        await ensure_streams(store)  # So that it fills them no further than the processes would.
         arguments = ["tests.chaos.load", scenario.seed, scenario.tasks, time.time(), seconds]
         members.append(client := system.Member("client", arguments, folder / "client.log", environment))
         running.append(group.create_task(client.keep_running(nodes)))

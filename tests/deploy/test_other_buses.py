@@ -4,6 +4,10 @@ import pytest
 import trustme
 
 from teambus import Client, StoreFull
+from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.settings import Settings
+from teambus_protocol.bus.streams import ensure_streams
 from tests.support.commands import until, wait_until
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer, free_port
@@ -137,3 +141,16 @@ async def test_accepted_tasks_wait_for_room_in_the_store_and_go_on_when_it_is_gi
             waiter = cli.start("submit", "desk", "orders lookup:a", env=env, ready="room in the bus's store")
             cli.start("coordinator", APP, env=env | {"TEAMBUS_STORAGE": str(8 * MB)})
             waiter.wait_for("orders: found a")
+
+
+async def test_a_stream_that_is_filled_to_the_brim_drops_nothing(tmp_path, binary):
+    with NatsServer(tmp_path / "nats", binary=binary) as server:
+        bus = await Bus.open(Settings(server.url, storage=MB), "coordinator")
+        await ensure_streams(store := Store(bus, patience=30))
+        stored = 0
+        for size in 5000, 100, 1:
+            with pytest.raises(StoreFull):
+                while True:
+                    stored = await store.append(store.names.turn("queue", "team.session", stored), b"x" * size)
+                    assert (await store.info(store.names.turns)).state["messages"] == stored
+        await bus.close()

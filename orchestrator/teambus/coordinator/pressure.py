@@ -15,24 +15,33 @@ from teambus_protocol.telemetry.logs import log
 
 LOOK_SECONDS = 0.5
 RARELY_SECONDS = 30
+ABSENT_AFTER_LEASES = 2
+"""Or a worker's restart would let in all that is held back."""
 
 
 async def watch_silent_tasks(store: Store, admission: Admission, team: Callable[[], TeamSpec]) -> None:
-    looked = time.monotonic()
+    looked, missed_since = time.monotonic(), dict[str, float]()
     while True:
         await anyio.sleep(LOOK_SECONDS)
         if (admission.held or time.monotonic() > looked + RARELY_SECONDS) and admission.silent():
-            looked, busy = time.monotonic(), await _busy_turns(store, team())
+            workers = await presence.workers(store.bus, coordinator=store.bus.instance)
+            looked, queues = time.monotonic(), {agent.queue for agent in team().agents()}
+            unserved = queues - {queue for worker in workers for queue in worker.queues}
+            missed_since = {queue: missed_since.get(queue, looked) for queue in unserved}
+            gone_before = looked - ABSENT_AFTER_LEASES * store.bus.settings.lease
+            absent = {queue for queue, since in missed_since.items() if since < gone_before}
+            busy = await _busy_turns(store, queues - absent, workers)
             admission.discount(admission.silent(), busy)
 
 
-async def _busy_turns(store: Store, team: TeamSpec) -> int:
-    names, workers = store.names, await presence.workers(store.bus, coordinator=store.bus.instance)
-    busy = sum(worker.model_calls for worker in workers)
-    for queue in {agent.queue for agent in team.agents()} & {queue for worker in workers for queue in worker.queues}:
-        if info := await store.api(f"CONSUMER.INFO.{names.turns}.{names.consumer(queue)}"):
-            busy += info.num_pending
-    return busy
+async def _busy_turns(store: Store, queues: set[str], workers: list[presence.WorkerInfo]) -> int:
+    """Those that wait for a model, for a slot, or for a worker that has only just stopped answering."""
+    infos = [await store.api(f"CONSUMER.INFO.{store.names.turns}.{store.names.consumer(queue)}") for queue in queues]
+    delivered = sum(info.num_ack_pending for info in infos if info)
+    unanswered_for = max(delivered - sum(worker.load for worker in workers if queues & set(worker.queues)), 0)
+    return (
+        sum(worker.model_calls for worker in workers) + sum(info.num_pending for info in infos if info) + unanswered_for
+    )
 
 
 async def watch_store(store: Store, admission: Admission) -> None:

@@ -40,6 +40,9 @@ class Bus:
         self.api = f"$JS.{settings.domain}.API" if settings.domain else "$JS.API"
         self.instance = new_id()
         self.reconnected_at = -math.inf
+        self.leaky_streams: set[tuple[str, str]] = set()
+        """Each as a subject's prefix and its stream. These must never fill up: see `streams.OLDEST_TO_FILL`."""
+        self.leaky_write = anyio.Lock()
         self.on_reconnect: set[Callable[[], object]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()

@@ -16,6 +16,7 @@ from teambus_protocol.telemetry.logs import log
 CLIENT_PATIENCE = 30.0
 MAKE_ROOM = "Delete sessions, or give JetStream more room (TEAMBUS_STORAGE, max_file_store, or disk)"
 _BATCH_BYTES = 32 * 1024 * 1024  # The server hangs up on a client that has twice this waiting for it.
+_LEAKY_MARK = 0.95
 
 # JetStream's error codes.
 _WRONG_LAST_SEQUENCE = 10071
@@ -160,8 +161,7 @@ class Store:
         attempt, started = 0, time.monotonic()
         while True:
             try:
-                answers = await self.bus.request_many(subject, bodies, min(1 + attempt, 4), headers)
-                replies = [_decode_reply(answer) for answer in answers]
+                replies = await self._try(subject, bodies, min(1 + attempt, 4), headers)
                 problem = next((reply.error for reply in replies if reply.error and _is_temporary(reply.error)), None)
                 if problem is None:
                     return replies, attempt > 0
@@ -182,6 +182,16 @@ class Store:
             if attempt % 30 == 5:
                 log().warning("waiting for the bus", cause=cause, subject=subject)
             await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 0.5))
+
+    async def _try(self, subject: str, bodies: list[bytes], seconds: float, headers: Headers) -> list[Reply]:
+        bus = self.bus
+        if not (stream := next((name for prefix, name in bus.leaky_streams if subject.startswith(prefix)), None)):
+            return [_decode_reply(answer) for answer in await bus.request_many(subject, bodies, seconds, headers)]
+        async with bus.leaky_write:  # One at a time, so that the margin need only hold a write of each process.
+            info = await self.info(stream)
+            if 0 < info.config.get("max_bytes", 0) * _LEAKY_MARK < info.state.get("bytes", 0) + len(bodies[0]):
+                return [Reply(error=_Problem(code=503, err_code=_STORE_FAILED, description="maximum bytes exceeded"))]
+            return [_decode_reply(await bus.request(subject, bodies[0], seconds, headers))]
 
 
 def _is_temporary(problem: _Problem) -> bool:

@@ -15,6 +15,8 @@ from teambus_protocol.telemetry.logs import log
 
 OLDEST_TO_REPLICATE = (2, 10, 0)
 """With replicas, 2.9.10 lets racing compare-and-sets all pass, and its copies diverge when a leader is killed."""
+OLDEST_TO_FILL = (2, 10, 7)
+"""Earlier servers leave a message's subject out when they see if it fits, and then drop the oldest to make it fit."""
 NANOSECONDS = 10**9
 MODELS_KEPT_SECONDS = 3600
 NODES_PATIENCE = 30.0
@@ -65,6 +67,9 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
             basics = {"name": name, "subjects": subjects, "storage": "file", "num_replicas": copies}
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
+        has_size = max(info.config["max_bytes"], config["max_bytes"]) > 0
+        if has_size and config["discard"] == "new" and store.bus.server_version < OLDEST_TO_FILL:
+            store.bus.leaky_streams |= {(subject.removesuffix(">"), name) for subject in subjects}
         max_age = info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0))
         size = config["max_bytes"] if settings.storage else info.config["max_bytes"]
         wanted = info.config | {"num_replicas": copies, "max_age": max_age, "discard": config["discard"]}
