@@ -106,6 +106,20 @@ async def test_one_request_that_the_server_chokes_on_fails_and_holds_nobody_up(s
     assert len(model.refused) == 4 and "the model is down" not in shop.worker.output
 
 
+async def test_late_answers_to_earlier_requests_do_not_hide_an_outage(shop, client, model):
+    shop.start()
+    await client.run("shop", "before")
+    slow = [await client.submit("shop", f"slow{number} hold") for number in range(25)]
+    await until(lambda: len(model.asked) == 26)
+    model.down_with = failure(500)
+    tasks = await submit(client, 1)
+    for number in range(25):
+        model.release(f"slow{number}")
+        await anyio.sleep(0.2)
+    model.down_with = None
+    assert (await answers(slow + tasks))[-1] == "t0 answered by m"
+
+
 async def test_a_fallback_is_tried_before_waiting_and_the_first_to_return_is_used(shop, client, model):
     with ModelServer((spare := Model()).reply) as server:
         shop.start({"id": "spare", "base_url": server.url})

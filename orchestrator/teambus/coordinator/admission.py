@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import anyio
 
-from teambus.coordinator.capacity import Capacity
+from teambus.coordinator.capacity import FEW, Capacity
 from teambus.core.state import State
 from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
 from teambus_protocol.schema.commands import PRIORITIES, Priority
@@ -71,7 +71,11 @@ class Admission:
                     steps = max(sum(isinstance(step, ModelStep) for step in change.steps), 1)
                     self._turn_seconds += (seconds - self._turn_seconds) / 8
                     kind = thread.turn.queue, bool(thread.turns_taken)
+                    limits = dict(self._capacity.limits)
                     self._capacity.turn_ended(kind, load, seconds / steps, self.held)
+                    # Quick first steps are no reason to start more while most tasks are stuck at a later one.
+                    if limits != self._capacity.limits and len(self.silent()) > len(self._running) / 2:
+                        self._capacity.limit_to(limits)
             elif isinstance(change, TaskFinished) and change.result.task_id == task.id:
                 self._capacity.task_ended(load, 1 - (task.deadline - (task.paused_at or entry.at)) / self._deadline)
         self._admit()
@@ -93,6 +97,10 @@ class Admission:
         if held := self.held:
             self._capacity.limits[held] += len(idle)
         self._admit()
+
+    def start_slowly(self) -> None:
+        """For a coordinator that starts under overload, and knows nothing of the tasks that are under way."""
+        self._capacity.limit_to(dict.fromkeys(PRIORITIES, FEW))
 
     def set_store_full(self, full: bool) -> None:
         self._store_is_full = full

@@ -17,6 +17,7 @@ HEADROOM: dict[Priority, float] = {"normal": 2, "low": 1.05}
 """Low work keeps the queue at a model short, because a normal task will have to join it."""
 STEP_SECONDS = 4
 """Normal work may also slow a step to this, so that a burst for a quick model soon starts whole."""
+FEW = 4
 LOW_GROWTH = 1.25
 FASTEST_CHANGE = 4
 SHARE_OF_DEADLINE = 0.5
@@ -28,7 +29,7 @@ USUAL_STEPS = 4
 class Capacity:
     def __init__(self, deadline: float) -> None:
         self._deadline, self._step_seconds = deadline, min(STEP_SECONDS, deadline / 16)
-        self._at_rest: dict[Priority, float] = {"normal": min(max(deadline, 8), 32), "low": 4}
+        self._at_rest: dict[Priority, float] = {"normal": min(max(deadline, 8), 32), "low": FEW}
         self._times = defaultdict[Hashable, StepTimes](StepTimes)
         self._recent: list[tuple[int, float, float]] = []
         """Each turn's load, its seconds a step, and what those would have been at most with nothing queued."""
@@ -43,6 +44,9 @@ class Capacity:
         self._has_slowed = False
         self._recent.clear()
         self._in_time.clear()
+
+    def limit_to(self, most: dict[Priority, float]) -> None:
+        self.limits = {priority: min(limit, most[priority]) for priority, limit in self.limits.items()}
 
     def task_ended(self, load: int, share_of_deadline: float) -> None:
         self._in_time.append(load * SHARE_OF_DEADLINE / max(share_of_deadline, 0.001))

@@ -16,6 +16,7 @@ from teambus.coordinator.pressure import watch_silent_tasks, watch_store
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
+from teambus_protocol.bus.backlog import held_back
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.schema import codec
@@ -63,6 +64,8 @@ class Coordinator:
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         bus, names = self._bus, self._names
         log().info("coordinating", team=self._team.name)
+        if any((await held_back(self._store, self._team.name)).values()):
+            self._admission.start_slowly()
         bus.on_reconnect |= {self._team_changed, self._history.clear}
         async with anyio.create_task_group() as chores:
 

@@ -20,6 +20,7 @@ _LEAKY_MARK = 0.95
 
 # JetStream's error codes.
 _WRONG_LAST_SEQUENCE = 10071
+_WRITE_IN_FLIGHT = 10164  # A cluster cannot compare yet, as it is still storing a write to that subject.
 _ABSENT = {10014, 10037, 10043, 10057, 10059}  # No such consumer, message, sequence or stream.
 _FULL = {10002, 10023, 10028, 10047}
 _STORE_FAILED = 10077
@@ -195,7 +196,7 @@ class Store:
 
 
 def _is_temporary(problem: _Problem) -> bool:
-    return problem.code == 503 or _is_full(problem)
+    return problem.code == 503 or problem.err_code == _WRITE_IN_FLIGHT or _is_full(problem)
 
 
 def _is_full(problem: _Problem) -> bool:

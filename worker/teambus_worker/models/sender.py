@@ -96,8 +96,8 @@ class Sender:
         self._was_reached = self._has_answered = False
         self._told_others_at = -math.inf
         self._checking = anyio.Lock()
-        self._last_seen = -math.inf, True
-        """When the server last showed whether it answers anyone, and whether it did."""
+        self._was_well_at = self._check_failed_at = -math.inf
+        """The first is when the latest request that it has answered was sent. Earlier ones may end in an outage."""
         self.users = 0
 
     async def close(self) -> None:
@@ -127,7 +127,7 @@ class Sender:
             try:
                 return await self._attempt(request, history, text, tokens)
             except Transient as failure:
-                if await self._is_outage(failure, failures, request):
+                if await self._is_outage(failure, failures, request, sent_at):
                     if not self._note_outage(failure, sent_at):
                         raise
                     if not request.patience:
@@ -176,15 +176,15 @@ class Sender:
             log().warning("the model answers again", model=self._model)
         self._outage.note_answer(time.monotonic() - sent_at)
         self._was_reached = self._has_answered = True
-        self._last_seen = (now := time.monotonic()), True
-        if facts and now > self._told_others_at + _TELL_OTHERS_EVERY:
+        self._was_well_at = max(self._was_well_at, sent_at)
+        if facts and (now := time.monotonic()) > self._told_others_at + _TELL_OTHERS_EVERY:
             self._told_others_at = now
             await facts.note_answer()
         if facts and budget and (used := completion.usage.input_tokens + completion.usage.output_tokens):
             await budget.correct(facts, used - tokens)
         return completion
 
-    async def _is_outage(self, failure: Transient, failures: int, request: ModelRequest) -> bool:
+    async def _is_outage(self, failure: Transient, failures: int, request: ModelRequest, sent_at: float) -> bool:
         """Whether a server that has answered before would now fail any request, and not only this one."""
         if not self._waits or isinstance(failure, Slip):
             return False
@@ -194,21 +194,21 @@ class Sender:
             return False
         if isinstance(failure, Busy | Unreachable):
             return True
-        return (failures > 0 or self._outage.is_on) and not await self._answers_others(request)
+        return (failures > 0 or self._outage.is_on) and not await self._answers_others(request, sent_at)
 
-    async def _answers_others(self, request: ModelRequest) -> bool:
-        """Tries a request that no server could object to, unless one has only just been tried."""
+    async def _answers_others(self, request: ModelRequest, since: float) -> bool:
+        """If that is not yet known, tries a request that no server could object to, unless one has only just failed."""
         async with self._checking:
-            if self._last_seen[0] < time.monotonic() - _FIRST_PAUSE:
-                answers = False
+            if self._was_well_at < since and self._check_failed_at < (now := time.monotonic()) - _FIRST_PAUSE:
                 with anyio.move_on_after(_CHECK_SECONDS):
                     try:
                         await self._attempt(replace(_CHECK, waiting=request.waiting), [_CHECK.messages], Unshown(), 30)
-                        answers = True
-                    except Failed as failure:  # A refusal is an answer too.
-                        answers = not isinstance(failure, Transient)
-                self._last_seen = time.monotonic(), answers
-            return self._last_seen[1]
+                    except Failed as failure:
+                        if not isinstance(failure, Transient):  # A refusal is an answer too.
+                            self._was_well_at = now
+                if self._was_well_at < since:
+                    self._check_failed_at = time.monotonic()
+            return self._was_well_at >= since
 
     def _note_outage(self, failure: Transient, sent_at: float) -> bool:
         was_on, cause = self._outage.is_on, self.endpoint.quote(failure.cause)
