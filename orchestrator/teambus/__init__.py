@@ -12,16 +12,24 @@ if TYPE_CHECKING:
     from teambus.client.handle import TaskHandle as TaskHandle
     from teambus.client.session import Session as Session
     from teambus.serve.agents import Agent as Agent, FunctionAgent as FunctionAgent, RemoteAgent as RemoteAgent
-    from teambus.serve.teams import SwarmCenterTeam as SwarmCenterTeam, SwarmTeam as SwarmTeam, Team as Team
+    from teambus.serve.teams import (
+        SwarmCenterTeam as SwarmCenterTeam,
+        SwarmTeam as SwarmTeam,
+        Team as Team,
+        Workflow as Workflow,
+    )
     from teambus.teams.policy import Policy as Policy
-    from teambus_protocol.schema.changes import Approval as Approval
+    from teambus_protocol.schema.changes import Approval as Approval, Question as Question
     from teambus_protocol.schema.errors import (
         AgentUnavailable as AgentUnavailable,
         BusUnavailable as BusUnavailable,
         InvalidInput as InvalidInput,
+        MemberFailed as MemberFailed,
         MissingExtra as MissingExtra,
         ModelError as ModelError,
         NotFound as NotFound,
+        OutcomeUnknown as OutcomeUnknown,
+        StepFailed as StepFailed,
         StoreFull as StoreFull,
         TaskCancelled as TaskCancelled,
         TaskConflict as TaskConflict,
@@ -50,6 +58,7 @@ if TYPE_CHECKING:
         PythonTools as PythonTools,
     )
     from teambus_worker.toolsets.web import DuckDuckGo as DuckDuckGo, WebToolSet as WebToolSet
+    from teambus_worker.workflow.context import WorkflowContext as WorkflowContext
 
 _HOMES = {
     "teambus.serve.agents": ("Agent", "FunctionAgent", "RemoteAgent"),
@@ -57,8 +66,8 @@ _HOMES = {
     "teambus.client.handle": ("TaskHandle",),
     "teambus.client.session": ("Session",),
     "teambus.teams.policy": ("Policy",),
-    "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team"),
-    "teambus_protocol.schema.changes": ("Approval",),
+    "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team", "Workflow"),
+    "teambus_protocol.schema.changes": ("Approval", "Question"),
     "teambus_protocol.schema.events": ("Event",),
     "teambus_protocol.schema.limits": ("Limits",),
     "teambus_protocol.schema.results": ("Result", "Usage"),
@@ -75,10 +84,12 @@ _HOMES = {
     "teambus_worker.toolsets.mcp": ("MCPToolSet",),
     "teambus_worker.toolsets.python": ("PythonInterpreterToolSet", "PythonTools"),
     "teambus_worker.toolsets.web": ("DuckDuckGo", "WebToolSet"),
+    "teambus_worker.workflow.context": ("WorkflowContext",),
     "teambus_protocol.schema.errors": (
         *("TeambusError", "InvalidInput", "MissingExtra", "NotFound", "TaskConflict", "ModelError", "ToolError"),
         *("AgentUnavailable", "BusUnavailable", "StoreFull", "TeamUnavailable"),
         *("TaskCancelled", "TaskFailed", "WaitTimeout"),
+        *("MemberFailed", "OutcomeUnknown", "StepFailed"),
     ),
 }
 

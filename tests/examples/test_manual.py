@@ -10,7 +10,8 @@ from teambus import Agent, SwarmTeam, Usage
 from tests.support.commands import ROOT
 from tests.support.model_server import Calls, ModelServer
 
-PAGES = ["README.md", "docs/teams.md", "docs/tools.md", "docs/sessions.md", "docs/models.md", "docs/routing.md"]
+TOPICS = ["teams", "tools", "sessions", "waits", "workflows", "models", "routing"]
+PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 BLOCKS = {
     f"{page}-{number}": code
     for page in PAGES

@@ -37,6 +37,7 @@ class Batch:
     session: str | None
     priority: Priority
     concurrency: int
+    retry_failed: bool
     detach: bool
     timeout: float | None
     as_json: bool
@@ -88,12 +89,16 @@ class Batch:
                     handle = await client.submit(
                         self.team, row.message, session_id=session, task_id=about["task_id"], priority=self.priority
                     )
+                    if self.name is not None:
+                        handle, tracker = await handle._latest()
+                        if self.retry_failed and tracker.status == "failed":
+                            handle = await handle.retry()
                 except TaskConflict:
                     slots.release()
                     cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."
                     outcome.return_value = about | _unanswered("conflict", cause)
                     continue
-                about["session_id"] = handle.session_id
+                about |= {"task_id": handle.task_id, "session_id": handle.session_id}
                 if self.detach:
                     outcome.return_value = about | {"status": "submitted"}
                 else:

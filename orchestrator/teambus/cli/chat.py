@@ -79,20 +79,33 @@ def _answer(client: Client, session: Session, message: str, task_id: str) -> Non
     with contextlib.closing(new_view()) as view:
         while event := run_blocking(next_event()):
             results += filter(None, [event.result])
-            if event.type != "approval_requested":
+            if event.type not in ("approval_requested", "question_asked"):
                 view.take(event)
                 continue
             with view.paused():
-                approved, reason = _ask(event)
-            try:
-                id = event.approval_id or ""
-                run_blocking(client.approve(id) if approved else client.deny(id, reason))
-            except InvalidInput as error:  # Someone else was quicker.
-                say(str(error))
+                if event.approval_id:
+                    _decide(client, event)
+                else:
+                    _answer_question(client, session, event)
     print(printable(f"{results[0].agent_name}: {results[0].content}"), flush=True)
 
 
-def _ask(event: Event) -> tuple[bool, str]:
+def _decide(client: Client, event: Event) -> None:
     say(f"{event.agent_name} wants to call {event.tool} with {json_text(event.arguments)}")
-    answer = input("Allow it? [y, n, or a reason to refuse] ").strip()
-    return answer.lower() in ("y", "yes"), "" if answer.lower() in ("y", "yes", "n", "no") else answer
+    id, answer = event.approval_id or "", input("Allow it? [y, n, or a reason to refuse] ").strip()
+    reason = "" if answer.lower() in ("n", "no") else answer
+    try:
+        run_blocking(client.approve(id) if answer.lower() in ("y", "yes") else client.deny(id, reason))
+    except InvalidInput as error:  # Someone else was quicker.
+        say(str(error))
+
+
+def _answer_question(client: Client, session: Session, event: Event) -> None:
+    """Asks until an answer is taken, or someone else's has been."""
+    say(f"{event.agent_name} asks: {event.content}")
+    while any(question.id == event.question_id for question in run_blocking(session.questions())):
+        try:
+            return run_blocking(client.answer(event.question_id or "", input("Your answer: ").strip()))
+        except InvalidInput as error:
+            say(str(error))
+    return None

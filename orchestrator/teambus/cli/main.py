@@ -14,9 +14,9 @@ from teambus_protocol.schema.errors import InvalidInput, TeambusError, Unavailab
 
 _COMMANDS = {
     "serving": ("init", "run", "up", "coordinator", "worker"),
-    "tasks": ("submit", "result", "cancel", "tasks", "events"),
+    "tasks": ("submit", "result", "cancel", "retry", "tasks", "events"),
     "chat": ("chat",),
-    "approvals": ("approvals", "approve", "deny"),
+    "waits": ("approvals", "approve", "deny", "questions", "answer"),
     "teams": ("agents",),
     "doctor": ("doctor",),
     "web": ("web",),

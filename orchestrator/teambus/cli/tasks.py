@@ -11,18 +11,19 @@ from teambus.cli.batch import Batch
 from teambus.cli.console import AsJson, Nats, TeamName, Timeout, command, message_from, print_json, say
 from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
 from teambus.client.client import Client
-from teambus.client.handle import answer_in
+from teambus.client.handle import TaskHandle, answer_in
 from teambus.client.terminal import describe, print_answer, show
 from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Result, TaskStatus
 from teambus_protocol.schema.text import one_line, printable
 
 SessionId = Annotated[str | None, typer.Option("--session", metavar="S", help="The session. By default a new one.")]
 TaskId = Annotated[str | None, typer.Option("--id", help="The task's id. Submitted twice, it is one task.")]
 Task = Annotated[str, typer.Argument(metavar="ID")]
+Detach = Annotated[bool, typer.Option("--detach", help="Print the task's id, and do not wait.")]
 
 
 @command
@@ -31,11 +32,12 @@ async def submit(
     text: Annotated[str | None, typer.Argument(help="The task; - reads it from stdin.")] = None,
     session: SessionId = None,
     id: TaskId = None,
-    detach: Annotated[bool, typer.Option("--detach", help="Print the task's id, and do not wait.")] = False,
+    detach: Detach = False,
     timeout: Timeout = None,
     file: Annotated[Path | None, typer.Option(metavar="F", help="Many tasks, from .txt, .jsonl or .csv.")] = None,
     batch: Annotated[str | None, typer.Option(metavar="NAME", help="With --file: a rerun repeats nothing.")] = None,
     concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
+    retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --batch: retry its failed rows.")] = False,
     priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
     as_json: AsJson = False,
     nats: Nats = None,
@@ -45,8 +47,10 @@ async def submit(
         raise InvalidInput('Give either the task, as in `teambus submit TEAM "text"`, or --file.')
     if (id is not None) if file else (batch is not None):
         raise InvalidInput("--id goes with one task, and --batch with --file.")
+    if retry_failed and batch is None:
+        raise InvalidInput("--retry-failed needs the --file and the --batch name of the earlier run.")
     if file:
-        many = Batch(team, file, batch, session, priority or "low", concurrency, detach, timeout, as_json)
+        many = Batch(team, file, batch, session, priority or "low", concurrency, retry_failed, detach, timeout, as_json)
         return await many.run(Client(nats))
     message, priority = check_message(message_from(text or "")), priority or "normal"
     async with Client(nats) as client:
@@ -54,11 +58,27 @@ async def submit(
             events = client.stream(team, message, session_id=session, task_id=id, priority=priority, timeout=timeout)
             return await report(events, as_json)
         handle = await client.submit(team, message, session_id=session, task_id=id, priority=priority)
-        if as_json:
-            print_json({"task_id": handle.task_id, "session_id": handle.session_id})
-        else:
-            print(printable(handle.task_id))
-    return None
+    return _print_id(handle, as_json)
+
+
+def _print_id(handle: TaskHandle, as_json: bool) -> None:
+    if as_json:
+        print_json({"task_id": handle.task_id, "session_id": handle.session_id})
+    else:
+        print(printable(handle.task_id))
+
+
+@command
+async def retry(
+    id: Task, detach: Detach = False, timeout: Timeout = None, as_json: AsJson = False, nats: Nats = None
+) -> None:
+    """Go on from where a failed task stopped, as a new task, and wait for the answer."""
+    async with Client(nats) as client:
+        handle = await client.task(id).retry()
+        if detach:
+            return _print_id(handle, as_json)
+        say(f"Going on as task {one_line(handle.task_id, 256)}.")
+        return await report(handle.events(timeout), as_json)
 
 
 @command
@@ -104,13 +124,14 @@ async def tasks(
     team: AnyTeam = None,
     session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
     search: Search = "",
+    status: Annotated[TaskStatus | None, typer.Option(help="`waiting` matches approvals too.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
     """List tasks, newest first."""
     async with Client(nats) as client:
-        rows = await first(client, team, limit, client.tasks(team, session_id=session, search=search))
+        rows = await first(client, team, limit, client.tasks(team, session_id=session, search=search, status=status))
         if not rows and team is not None and session is not None:
             await client.session(team, session).get_agent_name()
     table = [(r.task_id, r.team, r.session_id, r.status, clock(r.at), one_line(r.message, 50)) for r in rows]

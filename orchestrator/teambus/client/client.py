@@ -2,21 +2,22 @@
 
 import contextlib
 from collections.abc import AsyncGenerator
-from typing import Any, Self
+from typing import Any, Self, get_args
 
-from teambus.client import approvals, listing
+from teambus.client import listing, waits
 from teambus.client.handle import TaskHandle, answer_in, result_of
 from teambus.client.link import Link
 from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
-from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import Priority
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_id
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Result, TaskStatus
 
 
 class Client:
@@ -92,12 +93,20 @@ class Client:
         """The tool calls that wait for a decision, oldest first."""
         return await listing.approvals(await self._link.store(), team_name)
 
-    async def approve(self, approval_id: str) -> None:
-        await approvals.decide(self._link, approval_id, True, "")
+    async def approve(self, approval_id: str, *, by: str | None = None, arguments: Json | None = None) -> None:
+        """`arguments` replace the model's. `by` is recorded, and the tool sees it."""
+        await waits.end_wait(self._link, approval_id, waits.approval(by, arguments))
 
-    async def deny(self, approval_id: str, reason: str = "") -> None:
+    async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None) -> None:
         """The model is shown the reason."""
-        await approvals.decide(self._link, approval_id, False, reason)
+        await waits.end_wait(self._link, approval_id, waits.denial(reason, by))
+
+    async def questions(self, team_name: str | None = None) -> list[Question]:
+        """Those that wait for an answer, oldest first."""
+        return await listing.questions(await self._link.store(), team_name)
+
+    async def answer(self, question_id: str, text: str) -> None:
+        await waits.end_wait(self._link, question_id, waits.answer(text))
 
     async def agents(self) -> list[presence.WorkerInfo]:
         """One for each live worker process."""
@@ -109,10 +118,13 @@ class Client:
         *,
         session_id: str | None = None,
         search: str = "",
+        status: TaskStatus | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[listing.TaskSummary, None]:
-        """Newest first. `search` looks in the ids and in the beginning of the message."""
-        return listing.rows_of(listing.tasks(self._link, team_name, session_id, search, before))
+        """Newest first. `search` looks in the ids and the message's beginning. `waiting` matches approvals too."""
+        if status not in (None, *get_args(TaskStatus)):
+            raise InvalidInput(f"There is no status {status!r}. Choose from: {', '.join(get_args(TaskStatus))}.")
+        return listing.rows_of(listing.tasks(self._link, team_name, session_id, search, before, status))
 
     def sessions(
         self, team_name: str | None = None, *, search: str = "", before: int | None = None

@@ -1,13 +1,14 @@
 """Why a task stands still, in words for its client."""
 
 import functools
+import time
 
 from teambus.client.shared import Shared
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
-from teambus_protocol.schema.changes import Approval, OpenTurn, TaskHeld
+from teambus_protocol.schema.changes import OpenTurn, TaskHeld, Wait
 
 BEHIND_OTHERS = "an earlier task of its session"
 _NO_DEADLINE_YET = "Its deadline has not begun to run"
@@ -25,7 +26,7 @@ class Delays:
         self._served = functools.cache(lambda team: Shared(lambda: presence.has_coordinator(store.bus, team)))
 
     async def find(
-        self, team: str, turns: list[OpenTurn], approvals: list[Approval], held: TaskHeld | None, queued: bool
+        self, team: str, turns: list[OpenTurn], waits: list[Wait], held: TaskHeld | None, queued: bool
     ) -> Delay | None:
         """None if the task is simply with an agent that is at work."""
         if not await self._served(team).get():
@@ -36,8 +37,8 @@ class Delays:
                 return turn.agent_name, f"{turn.agent_name}, which no worker serves. Start one with `teambus worker`"
             if trouble := _model_trouble(serving):
                 return turn.agent_name, trouble
-        for approval in approvals:
-            return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
+        if waits:
+            return _about(min(waits, key=lambda wait: bool(wait.sleep)))
         if held and await self._room.get() <= 0:
             return None, f"room in the bus's store, which is nearly full. {MAKE_ROOM}"
         if held:
@@ -45,6 +46,14 @@ class Delays:
             cause = _model_trouble([worker for worker in workers if team in worker.teams]) or overload
             return None, f"{cause}. {_NO_DEADLINE_YET}"
         return (None, BEHIND_OTHERS) if queued else None
+
+
+def _about(wait: Wait) -> Delay:
+    if approval := wait.approval:
+        return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
+    if question := wait.question:
+        return question.agent_name, f'an answer to its question: `teambus answer {question.id} "text"`'
+    return None, f"the end of {wait.sleep!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
 
 
 def _model_trouble(workers: list[WorkerInfo]) -> str | None:

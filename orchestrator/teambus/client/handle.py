@@ -14,9 +14,10 @@ from teambus.client.delays import BEHIND_OTHERS, Delay
 from teambus.client.feed import QUIET_SECONDS, Feed, Quiet
 from teambus.client.link import Link
 from teambus.client.live import LiveFilter, live_event
+from teambus.client.retry import retry_id, retry_of, submit_retry
 from teambus_protocol.schema import changes as c, codec
-from teambus_protocol.schema.commands import Cancel, TaskRecord
-from teambus_protocol.schema.errors import NotFound, TaskCancelled, TaskFailed, WaitTimeout
+from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event, events_of
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.turns import Progress
@@ -32,17 +33,20 @@ class TaskTracker:
 
     def __init__(self, record: TaskRecord) -> None:
         self._record = record
-        self.accepted = self.started = False
+        self.accepted: Submit | None = None
+        self.started = False
         self.held: c.TaskHeld | None = None
         self.turns: dict[int, c.OpenTurn] = {}
-        self.approvals: dict[str, c.Approval] = {}
+        self.waits: dict[str, c.Wait] = {}
         self.result: Result | None = None
 
     @property
     def status(self) -> str:
         if self.result:
             return self.result.status
-        return "awaiting_approval" if self.approvals else "running" if self.started else "queued"
+        if self.waits:
+            return "awaiting_approval" if any(wait.approval for wait in self.waits.values()) else "waiting"
+        return "running" if self.started else "queued"
 
     def note(self, entry: c.Entry) -> None:
         task_id = self._record.task_id
@@ -56,11 +60,11 @@ class TaskTracker:
             elif isinstance(change, c.TurnEnded):
                 self.turns.pop(change.number, None)
             elif isinstance(change, c.WaitBegan):
-                self.approvals[change.wait.id] = change.wait.approval
+                self.waits[change.wait.id] = change.wait
             elif isinstance(change, c.WaitEnded):
-                self.approvals.pop(change.wait.id, None)
+                self.waits.pop(change.wait.id, None)
             elif isinstance(change, c.TaskAccepted) and change.task.task_id == task_id:
-                self.accepted = True
+                self.accepted = change.task
             elif isinstance(change, c.TaskFinished) and change.result.task_id == task_id:
                 self.result = change.result
             elif isinstance(change, c.SessionDeleted) and self.accepted and not self.result:
@@ -97,7 +101,7 @@ class TaskHandle:
         return self._follow(None, detailed=True, timeout=timeout)
 
     async def status(self) -> str:
-        """`queued`, `running`, `awaiting_approval`, `done`, `failed` or `cancelled`."""
+        """`queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
         return (await self._tracked()).status
 
     async def cancel(self) -> None:
@@ -105,6 +109,35 @@ class TaskHandle:
         _, record = await self._record()
         if (await self._tracked()).result is None:
             await self._link.command(record.team, record.session_id, Cancel(self.task_id), can_wait=True)
+
+    async def retry(self) -> "TaskHandle":
+        """A new task that goes on from where this failed or cancelled one stopped, and repeats none of its steps.
+
+        If this one has been retried, the latest retry counts: it is retried if it has failed too, and else given.
+        """
+        if (status := await self.status()) not in ("failed", "cancelled"):
+            raise InvalidInput(f"The task {self.task_id!r} is {status.replace('_', ' ')}, so it cannot be retried.")
+        latest, tracker = await self._latest()
+        if tracker.status not in ("failed", "cancelled") or not tracker.accepted:
+            return latest
+        seq, record = await latest._record()
+        again = retry_of(tracker.accepted, seq, has_started=tracker.started)
+        found = await submit_retry(self._link, record, again)
+        return TaskHandle(self._link, again.task_id, found)
+
+    async def _latest(self) -> tuple["TaskHandle", TaskTracker]:
+        """The last of this task's retries, or itself."""
+        handle, tracker = self, await self._tracked()
+        while tracker.status in ("failed", "cancelled") and tracker.accepted:
+            later = TaskHandle(self._link, retry_id(tracker.accepted))
+            try:
+                found = await later._tracked()
+            except NotFound:
+                break
+            if not (found.accepted and found.accepted.retry):
+                break
+            handle, tracker = later, found
+        return handle, tracker
 
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:
@@ -147,8 +180,9 @@ class TaskHandle:
                             )
                         if (waiting := await self._waiting_for(tracker, record)) != said and (said := waiting):
                             yield live_event("waiting", *where, agent_name=waiting[0], reason=waiting[1])
-                        # A large batch is held for long, and its waiters must not be a load of their own.
-                        feed.quiet_seconds = min(feed.quiet_seconds * 2, 30) if tracker.held else QUIET_SECONDS
+                        # Thousands of tasks can stand still for long, and their waiters must not be a load.
+                        is_parked = tracker.held or (tracker.waits and not tracker.turns)
+                        feed.quiet_seconds = min(feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
                     case (at, entry):
                         tracker.note(entry)
                         feed.quiet_seconds = QUIET_SECONDS
@@ -173,9 +207,9 @@ class TaskHandle:
         return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
 
     async def _waiting_for(self, tracker: TaskTracker, record: TaskRecord) -> Delay | None:
-        turns, approvals = list(tracker.turns.values()), list(tracker.approvals.values())
-        queued = tracker.accepted and not tracker.started
-        return await (await self._link.delays()).find(record.team, turns, approvals, tracker.held, queued)
+        turns, waits = list(tracker.turns.values()), list(tracker.waits.values())
+        queued = bool(tracker.accepted) and not tracker.started
+        return await (await self._link.delays()).find(record.team, turns, waits, tracker.held, queued)
 
 
 async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:

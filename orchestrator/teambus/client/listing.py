@@ -1,4 +1,4 @@
-"""Listing what is stored: tasks and sessions newest first, and approvals and a team's events oldest first."""
+"""Listing what is stored: tasks and sessions newest first, and waits and a team's events oldest first."""
 
 from collections.abc import AsyncGenerator
 from typing import TypeVar
@@ -14,7 +14,7 @@ from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Approval
+from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.events import Event, events_of
@@ -59,9 +59,9 @@ async def rows_of(listing: Listing[Row]) -> AsyncGenerator[Row, None]:
 
 
 async def tasks(
-    link: Link, team: str | None, session_id: str | None, search: str, before: int | None
+    link: Link, team: str | None, session_id: str | None, search: str, before: int | None, wanted: str | None = None
 ) -> Listing[TaskSummary]:
-    store = await link.store()
+    store, statuses = await link.store(), (wanted, "awaiting_approval") if wanted == "waiting" else (wanted,)
     async for stored in store.scan_backwards(store.names.sessions, store.names.task(None), before):
         try:
             record = codec.decode(stored.data, TaskRecord)
@@ -70,11 +70,11 @@ async def tasks(
         text = f"{record.task_id}\n{record.session_id}\n{record.preview}".casefold()
         if team in (None, record.team) and session_id in (None, record.session_id) and search.casefold() in text:
             status = await _status(link, stored.seq, record)
-            yield TaskSummary(
-                record.task_id, record.team, record.session_id, status, record.preview, record.at, stored.seq
-            )
-        else:
-            yield stored.seq
+            if wanted is None or status in statuses:
+                where = record.task_id, record.team, record.session_id
+                yield TaskSummary(*where, status, record.preview, record.at, stored.seq)
+                continue
+        yield stored.seq
 
 
 async def _status(link: Link, seq: int, record: TaskRecord) -> str:
@@ -109,12 +109,21 @@ async def sessions(link: Link, team: str | None, search: str, before: int | None
 
 
 async def approvals(store: Store, team: str | None) -> list[Approval]:
-    index, found = Index(store), list[Approval]()
+    found = [approval async for row in _waiting(store, team) for approval in row.approvals]
+    return sorted(found, key=lambda approval: approval.requested_at)
+
+
+async def questions(store: Store, team: str | None) -> list[Question]:
+    found = [question async for row in _waiting(store, team) for question in row.questions]
+    return sorted(found, key=lambda question: question.asked_at)
+
+
+async def _waiting(store: Store, team: str | None) -> AsyncGenerator[SessionRow, None]:
+    index = Index(store)
     for name, session_id in await index.waiting_sessions():
         if team in (None, name):
             key = session_key(name, session_id)
-            found += (await _checked(store, key, (await index.session(key))[1])).approvals
-    return sorted(found, key=lambda approval: approval.requested_at)
+            yield await _checked(store, key, (await index.session(key))[1])
 
 
 async def _checked(store: Store, key: str, row: SessionRow | None) -> SessionRow:

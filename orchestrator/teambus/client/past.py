@@ -5,8 +5,9 @@ from collections.abc import AsyncIterator
 import msgspec
 from msgspec.structs import replace
 
+from teambus.core.fold import apply
 from teambus.core.history import excerpts_of
-from teambus.core.state import ROOT, State, apply
+from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Begin, Past
 from teambus_protocol.schema.errors import NotFound

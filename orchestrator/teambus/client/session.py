@@ -16,7 +16,7 @@ from teambus.client.outputs import Outputs
 from teambus.coordinator.replay import load
 from teambus.core.state import State
 from teambus_protocol.schema import commands as do
-from teambus_protocol.schema.changes import AgentChanged, Approval, Entry
+from teambus_protocol.schema.changes import AgentChanged, Approval, Entry, Question
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.events import Event, events_of
 from teambus_protocol.schema.ids import new_id, session_key
@@ -118,7 +118,11 @@ class Session:
 
     @through_backend
     async def approvals(self) -> list[Approval]:
-        return [wait.approval for wait in (await self._load())[1].waits()]
+        return (await self._load())[1].approvals()
+
+    @through_backend
+    async def questions(self) -> list[Question]:
+        return (await self._load())[1].questions()
 
     @through_backend
     async def history(self) -> list[Message]:

@@ -93,7 +93,7 @@ class Submission:
     async def _was_accepted(self, link: Link) -> bool:
         """To submit a task again stores nothing, and is the way to go on waiting for it."""
         try:
-            return (await TaskHandle(link, self.task_id)._tracked()).accepted
+            return bool((await TaskHandle(link, self.task_id)._tracked()).accepted)
         except NotFound:
             return False
 

@@ -50,7 +50,15 @@ def describe(event: Event) -> str | None:
         case "approval_requested":
             return f"{who} needs approval {event.approval_id} for {call_text(event)}"
         case "approval_decided":
-            return f"{one_line(event.tool or '')} was {'approved' if event.approved else 'denied'}"
+            by = f" by {one_line(event.by)}" if event.by else ""
+            changed = "" if event.arguments is None else f", as {call_text(event)}"
+            return f"{one_line(event.tool or '')} was {'approved' if event.approved else 'denied'}{by}{changed}"
+        case "question_asked":
+            return f"{who} asks, as question {event.question_id}: {one_line(event.content or '', 500)}"
+        case "question_answered":
+            return f"{who} was answered: {one_line(event.content or '')}"
+        case "sleep_started":
+            return f"{one_line(event.tool or '')}: sleeping for {(event.until or 0) - event.at:.0f} s"
         case "recovery":
             return f"{who} went on after a crash"
         case "waiting":

@@ -36,7 +36,7 @@ class SessionCache:
         self._idle_bytes -= self._idle.pop(key, (None, 0))[1]
 
     def _keep(self, key: str, writer: SessionWriter) -> None:
-        if writer.replay.state.task:
+        if (task := writer.replay.state.task) and task.paused_at is None:
             self._running[key] = writer
         else:
             self._idle[key] = writer, (size := len(msgspec.json.encode(writer.replay.state)))

@@ -3,7 +3,8 @@
 import msgspec
 from msgspec.structs import replace
 
-from teambus.core.state import UNSTORED, State, apply
+from teambus.core.fold import apply
+from teambus.core.state import UNSTORED, State
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
 from teambus_protocol.schema.events import Event, events_of
@@ -11,7 +12,15 @@ from teambus_protocol.telemetry.logs import log
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
 
-_LOGGED = {"task_finished", "transfer", "delegation", "agent_changed", "approval_requested", "recovery"}
+_LOGGED = {
+    "task_finished",
+    "transfer",
+    "delegation",
+    "agent_changed",
+    "approval_requested",
+    "question_asked",
+    "recovery",
+}
 _encode = msgspec.json.Encoder().encode
 
 
@@ -44,6 +53,7 @@ def _without_bodies(event: Event) -> Event:
 
 def _log(event: Event) -> None:
     fields = {"agent": event.agent_name or event.from_agent, "to_agent": event.to_agent, "approval": event.approval_id}
+    fields["question"] = event.question_id
     if result := event.result:
         fields |= {"status": result.status, "code": result.error.code if result.error else None}
     known = {name: value for name, value in fields.items() if value}

@@ -41,6 +41,6 @@ async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
         replay.take(stored.seq, entry := await replay.log.open(stored))
         await index.put_tasks(stored.seq, entry)
     await index.put_session(key, row := replay.row())
-    for approval in row.approvals:
-        if not await store.last(store.names.registry, store.names.parked(approval.id)):
-            await index.put_wait(approval.id, SessionRef(row.team, row.session_id, row.seq))
+    for wait in replay.state.waits():
+        if not wait.sleep and not await store.last(store.names.registry, store.names.parked(wait.id)):
+            await index.put_wait(wait.id, SessionRef(row.team, row.session_id, row.seq))

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import msgspec
 
-from teambus.core.state import ROOT, State, apply
+from teambus.core.fold import apply
+from teambus.core.state import ROOT, State
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.changes import NO_SNAPSHOT, Change, Entry, SessionDeleted
 from teambus_protocol.schema.codec import Undecodable
@@ -86,7 +87,8 @@ class Replay:
             status=state.status() if state.exists else "absent",
             agent_id=state.memory.stack[-1] if state.memory.stack else "",
             banned=state.memory.banned,
-            approvals=tuple(wait.approval for wait in state.waits()),
+            approvals=tuple(state.approvals()),
+            questions=tuple(state.questions()),
         )
 
 

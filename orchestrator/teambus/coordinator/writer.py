@@ -13,15 +13,26 @@ from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
 from teambus.core.briefing import turn_for
 from teambus.core.decide import Input, decide
-from teambus.core.decision import Close, Decision, Parse, Question, Read, Recall, Seen, Unanswered, Validate
+from teambus.core.decision import (
+    Close,
+    Closed,
+    Decision,
+    Parse,
+    Question,
+    Read,
+    Recall,
+    Reread,
+    Seen,
+    Unanswered,
+    Validate,
+)
 from teambus.core.state import State
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskHeld
+from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished, TaskHeld
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import PRIORITIES, Command, Delete, SessionRef, Submit, Ticket, WakeUp
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.schema.turns import Step
 from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index, SessionRow
@@ -123,8 +134,9 @@ class SessionWriter:
             trace(self._key, before, entry)
             if before.deletions == replay.state.deletions:
                 await self._index.put_tasks(seq, entry)
+            still_open = {wait.id for wait in replay.state.waits()}
             for wait in before.waits():
-                if wait not in replay.state.waits():
+                if wait.id not in still_open and not wait.sleep:
                     await self._index.end_wait(wait.id)
         # A running session's row would be out of date again at once, so it is written only when it begins to run.
         row, known = replay.row(), self._row
@@ -141,7 +153,8 @@ class SessionWriter:
                 await store.append(subject, await pack(store, turn, self._key))
         for wait in state.waits():
             if wait.id not in self._sent:
-                await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
+                if not wait.sleep:
+                    await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
                 if wait.until:
                     await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
         if state.held and state.held not in self._sent:
@@ -158,6 +171,13 @@ class SessionWriter:
                 return await self._history.read(self._key, excerpts)
             case Read(message):
                 return await text_of(self._store, message)
+            case Reread(task_id, record):
+                entries = []
+                async for seq, entry in self.replay.log.read(record):
+                    entries.append((seq, entry))
+                    if any(isinstance(c, TaskFinished) and c.result.task_id == task_id for c in entry.changes):
+                        break
+                return entries
             case Close(turns):
                 return [await self._close(number) for number in turns]
             case Seen(task_id, record):
@@ -167,10 +187,10 @@ class SessionWriter:
                 return False
         raise NotImplementedError(question)
 
-    async def _close(self, number: int) -> list[Step]:
+    async def _close(self, number: int) -> Closed:
         """The closed journal is what stops the turn. Telling its holder only makes that quicker."""
         journal = Journal(self._store, self._key, number)
         await journal.close()
         if holder := journal.holder:
             await self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
-        return journal.steps
+        return Closed(journal.steps, interrupted=holder is not None)

@@ -4,7 +4,8 @@ Invariants:
 - A session's state is a fold of its log, and of nothing else.
 - At most one task runs. Its thread 0 is the conversation with the user, and every other thread has a parent.
 - With no task running, the next one starts, unless the team has no room. It is then held, and has no deadline yet.
-- A thread has an open turn, or open children, or open waits, or is ready for a turn. Never two of these.
+- A thread has an open turn, or open children, or open waits, or is ready for a turn. Never two of these, unless it is a
+  workflow's, whose branches go on apart.
 - After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left.
 - A turn's number is never used twice, and a report of a turn that is not open changes nothing.
 - A wait ends once: by a command, by its time, or with its task.

@@ -6,7 +6,7 @@ from teambus.core.budget import least
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.kinds.describe import colleagues, roster
-from teambus.core.state import ROOT, State, Task, Thread
+from teambus.core.state import ROOT, State, Task, Thread, lineage
 from teambus_protocol.schema import wording
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
@@ -43,13 +43,19 @@ def turn_for(
         number=thread.turn.number,
         seq=seq,
         agent_name=thread.turn.agent_name,
-        history=excerpts_of(state.history if at == ROOT else ()) + thread.excerpts,
+        history=excerpts_of(state.history if at == ROOT and not kind.led_by_code else ())
+        + thread.excerpts
+        + thread.results,
         messages=thread.correction,
         briefing="\n\n".join(filter(None, briefing)),
         team_tools=kind.tools(team, agent_id),
         transfer_targets=colleagues(team.members) if in_team and not kind.has_leader else (),
         former=tuple(member.id for member in team.former),
         verdicts=thread.verdicts,
+        under_way=thread.under_way,
+        interrupted=thread.interrupted,
+        origin=task.origin,
+        place=_place(task, at),
         context=state.memory.context,
         params=task.params,
         routes=routes,
@@ -84,6 +90,11 @@ def reasoning_prompt(
         + (" If it completes the plan, end with the word DONE." if step >= team.reasoning.min_steps else ""),
     ]
     return (UserMessage("\n\n".join(filter(None, parts))),)
+
+
+def _place(task: Task, at: int) -> str:
+    works = [task.threads[above].assignment for above in lineage(task.threads, at) if above != ROOT]
+    return "/".join(f"{work.call_id}.{work.member_id}" for work in works)
 
 
 def _has_called(task: Task, thread: Thread, name: str) -> bool:

@@ -2,11 +2,11 @@
 
 from typing import Any, assert_never
 
-from teambus.core.decision import Close, Decision, Seen
-from teambus.core.endings import cut_turns, end_task
+from teambus.core.decision import Close, Decision, Seen, Validate
+from teambus.core.endings import cut_turns, end_task, refusal
 from teambus.core.outcomes import take_report
 from teambus.core.schedule import advance
-from teambus.core.waits import end_wait
+from teambus.core.waits import end_wait, find_wait
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.messages import UserMessage
@@ -45,8 +45,13 @@ def _obey(d: Decision, action: do.Action) -> None:
             elif state.is_queued(task_id):
                 d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
         case do.Decide(wait_id, verdict, given_at):
-            end_wait(d, wait_id, verdict, given_at)
+            at, wait = find_wait(d, wait_id, verdict, given_at)
+            if verdict.answer is not None:
+                _check_answer(d, verdict.answer)
+            end_wait(d, at, wait, verdict)
         case do.Switch(name):
+            if d.kind_of(team).led_by_code:
+                raise InvalidInput(f"{team.name!r} is a workflow, whose code decides who works. It cannot be switched.")
             member = _agent_named(team, name)
             d.record(_changed(d, (*state.memory.stack, member.id), member, "switch"))
         case do.GoBack():
@@ -80,6 +85,14 @@ def _obey(d: Decision, action: do.Action) -> None:
                 d.record(c.SessionDeleted())
         case _:
             assert_never(action)
+
+
+def _check_answer(d: Decision, answer: str) -> None:
+    """It is the user's text as much as a task's message is."""
+    if d.state.memory.banned:
+        raise InvalidInput("The session is banned, so the answer was not taken.")
+    if not d.allows("input", answer):
+        raise InvalidInput(refusal(d, Validate("input", answer)).message)
 
 
 def _agent_named(team: TeamSpec, name: str) -> Member:

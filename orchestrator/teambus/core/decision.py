@@ -11,9 +11,10 @@ from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import Struct
 
+from teambus.core.fold import apply
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
-from teambus.core.state import UNSTORED, State, Task, Thread, apply
+from teambus.core.state import UNSTORED, State, Task, Thread
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import PRIORITIES, Priority
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
@@ -47,14 +48,27 @@ class Parse(Question[Parsed], frozen=True):
     text: str
 
 
-class Close(Question[list[list[Step]]], frozen=True):
-    """Stop these turns for good. Which steps had each one stored?"""
+class Closed(Struct, frozen=True):
+    steps: list[Step] = []
+    interrupted: bool = False
+    """A worker had the turn."""
+
+
+class Close(Question[list[Closed]], frozen=True):
+    """Stop these turns for good. How far had each got?"""
 
     turns: tuple[int, ...]
 
 
 class Seen(Question[bool], frozen=True):
     """Has the session ever accepted this task?"""
+
+    task_id: str
+    record: int
+
+
+class Reread(Question[list[tuple[int, c.Entry]]], frozen=True):
+    """Which entries tell of this finished task?"""
 
     task_id: str
     record: int

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from teambus.core.budget import Budget
 from teambus.core.decision import Close, Decision, Validate
 from teambus.core.kinds.base import labelled
-from teambus.core.state import ROOT, Returned
-from teambus_protocol.schema import changes as c, wording
+from teambus.core.state import ROOT, descendants
+from teambus.core.waits import abandon_waits
+from teambus_protocol.schema import changes as c, step_results, wording
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
@@ -19,18 +20,18 @@ from teambus_protocol.schema.turns import Step, in_call_order
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
 
 
-def end_turn(d: Decision, at: int, steps: tuple[Step, ...], recoveries: int = 0) -> None:
+def end_turn(d: Decision, at: int, steps: tuple[Step, ...], recoveries: int, interrupted: bool) -> None:
     turn = d.thread(at).turn
     assert turn
-    d.record(c.TurnEnded(d.task.id, at, turn.number, turn.agent_name, steps, recoveries, d.task.guarded))
+    d.record(c.TurnEnded(d.task.id, at, turn.number, turn.agent_name, steps, recoveries, d.task.guarded, interrupted))
 
 
 def cut_turns(d: Decision, threads: list[int], why: str) -> None:
     """Stops whatever turns these threads have open, and keeps the steps that those had finished."""
     numbers = {at: turn.number for at in threads if (turn := d.thread(at).turn)}
     if numbers:
-        for at, steps in zip(numbers, d.ask(Close(tuple(numbers.values()))), strict=True):
-            end_turn(d, at, in_call_order(steps, d.thread(at).messages))
+        for at, closed in zip(numbers, d.ask(Close(tuple(numbers.values()))), strict=True):
+            end_turn(d, at, in_call_order(closed.steps, d.thread(at).messages), 0, closed.interrupted)
             close_calls(d, at, why)
 
 
@@ -58,12 +59,18 @@ def end_thread(
     elif work.part == "reasoner":
         _end_reasoning_step(d, at, work.parent, agent_name, content, error)
     else:
+        if d.thread(at).under_way:
+            cut_turns(d, below := descendants(task.threads, at), "the workflow that asked for it has ended")
+            abandon_waits(d, [at, *below])
         leader = d.thread(work.parent)
         path, request = leader.assignment.path, cut(work.request, 2000)
         said = Interaction(path, task.id, work.member_id, work.label, request, cut(content, 8000))
         interaction = None if error else said
         d.record(c.MemberReturned(task.id, at, MemberResponse(work.label, content, error), interaction, task.guarded))
-        if not any(thread.assignment.parent == work.parent for thread in d.task.threads.values()):
+        if step := leader.under_way.get(work.call_id):
+            result = step_results.of_member(work.call_id, step, work.label, content, output, error)
+            d.record(c.StepEnded(task.id, work.parent, result))
+        elif not any(thread.assignment.parent == work.parent for thread in d.task.threads.values()):
             _resume_leader(d, work.parent, agent_name, output)
 
 
@@ -83,7 +90,7 @@ def _resume_leader(d: Decision, at: int, agent_name: str, output: Any) -> None:
     d.record(c.MessagesAdded(d.task.id, at, tuple(results)))
 
 
-def _answers_to(call_id: str, returned: tuple[Returned, ...]) -> list[MemberResponse]:
+def _answers_to(call_id: str, returned: tuple[c.Returned, ...]) -> list[MemberResponse]:
     return [each.response for each in sorted(returned, key=lambda each: each.thread) if each.call_id == call_id]
 
 

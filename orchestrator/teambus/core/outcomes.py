@@ -3,10 +3,10 @@
 from typing import assert_never
 
 from teambus.core.budget import tightest
-from teambus.core.decision import Decision, Parse
-from teambus.core.endings import close_calls, end_thread, end_turn, overdue, past_limit
+from teambus.core.decision import Decision, Parse, Validate
+from teambus.core.endings import close_calls, end_task, end_thread, end_turn, overdue, past_limit, refusal
 from teambus.core.state import ROOT
-from teambus.core.waits import begin_wait
+from teambus.core.waits import begin_wait, withdraw_waits
 from teambus_protocol.schema import changes as c, turns as t, wording
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
@@ -26,7 +26,7 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
     obstacle = _obstacle(d, at, outcome.to) if isinstance(outcome, t.Transferred) else None
     if obstacle:
         steps = tuple(t.not_made(step, obstacle) for step in steps)
-    end_turn(d, at, steps, report.recoveries)
+    end_turn(d, at, steps, report.recoveries, report.interrupted)
     if report.brief is not None:
         d.record(c.BriefSet(d.task.id, d.thread(at).assignment.path, report.brief))
 
@@ -41,9 +41,13 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
                 end_thread(d, at, turn.agent_name, error=Failure("agent", cause))
         case t.Delegated(delegations):
             _delegate(d, at, turn, delegations)
-        case t.Waiting(calls):
-            for call, seconds in calls:
-                begin_wait(d, at, turn.agent_name, call, seconds)
+        case t.Waiting(waits):
+            _wait(d, at, turn, waits)
+        case t.Suspended():
+            d.record(c.StepsBegun(d.task.id, at, outcome.begun, outcome.blocked))
+            withdraw_waits(d, at, outcome.withdrawn)
+            if _wait(d, at, turn, outcome.waits) and outcome.delegations:
+                _delegate(d, at, turn, outcome.delegations)
         case t.Failed(error) if error.code == "deadline":
             close_calls(d, at, "time ran out")
             overdue(d, at, turn, error.message)
@@ -55,6 +59,17 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
                 past_limit(d, at, turn.agent_name, "model_calls", budget)
         case _:
             assert_never(outcome)
+
+
+def _wait(d: Decision, at: int, turn: c.OpenTurn, waits: tuple[t.Awaited, ...]) -> bool:
+    """False if the policy refuses a question, which ends the task as a refused answer does."""
+    for question in (awaited.question for awaited in waits if awaited.question):
+        if not d.allows("output", question):
+            end_task(d, "failed", refusal(d, Validate("output", question)), turn.agent_name, d.team.policy.ban_message)
+            return False
+    for awaited in waits:
+        begin_wait(d, at, turn.agent_name, awaited)
+    return True
 
 
 def _obstacle(d: Decision, at: int, to: t.Colleague) -> str | None:

@@ -6,7 +6,8 @@ from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
 from teambus.core.decision import Decision, Validate
 from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, past_deadline, refusal
-from teambus.core.state import ROOT, Task, lineage
+from teambus.core.retry import resume
+from teambus.core.state import ROOT, Task, Thread, lineage
 from teambus.core.waits import expire_waits
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Priority
@@ -48,16 +49,25 @@ def _step(d: Decision) -> bool:
 
     # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
     for at in ready:
+        if task.threads[at].assignment.part == "team" and d.kind_of(d.team_of(at)).led_by_code:
+            _give_turn(d, at, 0)
+            return True
         _, left, owner = tightest(d.team, task, at, "model_calls")
         if left > 0 or not any(owner in lineage(task.threads, other) for other in turns):
-            _give_turn(d, at, max(left // len(ready), min(left, 1), 0))
+            # A workflow may call another member at any moment, so it has a share kept for that.
+            shares = len(ready) + any(task.threads[above].under_way for above in lineage(task.threads, at))
+            _give_turn(d, at, max(left // shares, min(left, 1), 0))
             return True
     return False
 
 
 def _ready(task: Task) -> list[int]:
     leaders = {thread.assignment.parent for thread in task.threads.values()}
-    return [at for at, thread in task.threads.items() if not (thread.turn or thread.waits or at in leaders)]
+
+    def is_held_up(at: int, thread: Thread) -> bool:
+        return thread.blocked and not thread.ended if thread.under_way else bool(thread.waits) or at in leaders
+
+    return [at for at, thread in task.threads.items() if not (thread.turn or is_held_up(at, thread))]
 
 
 def _start_next(d: Decision) -> bool:
@@ -79,6 +89,8 @@ def _start_next(d: Decision) -> bool:
         deadline = d.now + team.limits.deadline
         keep, guarded = team.limits.history, team.policy.checks_output
         d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded))
+        if submit.retry:
+            resume(d, submit.retry)
     return True
 
 

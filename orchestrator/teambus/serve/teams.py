@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from msgspec.structs import replace
 
-from teambus.client import approvals, listing
+from teambus.client import listing, waits
 from teambus.client.client import raising
 from teambus.client.handle import result_of
 from teambus.client.membership import meet
@@ -21,13 +21,15 @@ from teambus.teams.agents import RemoteDefinition
 from teambus.teams.base import Joinable, TeamDefinition, label_of
 from teambus.teams.leader import LeaderDefinition
 from teambus.teams.swarm import HubDefinition, SwarmDefinition
-from teambus_protocol.schema.changes import Approval
+from teambus.teams.workflow import WorkflowDefinition
+from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.turns import Verdict
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
 
@@ -95,12 +97,20 @@ class RunnableTeam(TeamDefinition):
         """The team's tool calls that wait for a decision, oldest first."""
         return await background.run(self._approvals())
 
-    async def approve(self, approval_id: str) -> None:
-        await background.run(self._decide(approval_id, True, ""))
+    async def approve(self, approval_id: str, *, by: str | None = None, arguments: Json | None = None) -> None:
+        """`arguments` replace the model's. `by` is recorded, and the tool sees it."""
+        await background.run(self._end_wait(approval_id, waits.approval(by, arguments)))
 
-    async def deny(self, approval_id: str, reason: str = "") -> None:
+    async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None) -> None:
         """The model is shown the reason."""
-        await background.run(self._decide(approval_id, False, reason))
+        await background.run(self._end_wait(approval_id, waits.denial(reason, by)))
+
+    async def questions(self) -> list[Question]:
+        """The team's questions that wait for an answer, oldest first."""
+        return await background.run(self._questions())
+
+    async def answer(self, question_id: str, text: str) -> None:
+        await background.run(self._end_wait(question_id, waits.answer(text)))
 
     async def add_agent(self, agent: Joinable) -> None:
         """Adds a member, to a running team too. One that has a member's name takes its place."""
@@ -163,8 +173,11 @@ class RunnableTeam(TeamDefinition):
     async def _approvals(self) -> list[Approval]:
         return await listing.approvals(await (await self._local.link()).store(), self.name)
 
-    async def _decide(self, approval_id: str, approved: bool, reason: str) -> None:
-        await approvals.decide(await self._local.link(), approval_id, approved, reason)
+    async def _questions(self) -> list[Question]:
+        return await listing.questions(await (await self._local.link()).store(), self.name)
+
+    async def _end_wait(self, wait_id: str, verdict: Verdict) -> None:
+        await waits.end_wait(await self._local.link(), wait_id, verdict)
 
     async def _add(self, agent: Joinable) -> None:
         self._check([agent])
@@ -203,3 +216,7 @@ class SwarmTeam(SwarmDefinition, RunnableTeam):
 
 class SwarmCenterTeam(HubDefinition, SwarmTeam):
     __doc__ = HubDefinition.__doc__
+
+
+class Workflow(WorkflowDefinition, RunnableTeam):
+    __doc__ = WorkflowDefinition.__doc__

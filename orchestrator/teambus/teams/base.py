@@ -72,6 +72,11 @@ class TeamDefinition:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"
 
+    @property
+    def _label(self) -> str:
+        """An unnamed team is called after its members, so that every process that loads it calls it the same."""
+        return self.name if self._named else "_".join(["team", *(agent_id(label_of(m)) for m in self._members[:2])])
+
     def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         """The team's members and options, as they are stored."""
         return TeamSpec(self.name, self._kind.name, tuple(describe(member, path) for member in self._members))
@@ -105,7 +110,4 @@ def as_list(members: Iterable[Joinable]) -> list[Joinable]:
 
 
 def label_of(member: Joinable) -> str:
-    """An unnamed team is called after its members, so that every process that loads it calls it the same."""
-    if isinstance(member, AnyAgent) or member._named:
-        return member.name
-    return "_".join(["team", *(agent_id(label_of(inner)) for inner in member._members[:2])])
+    return member._label if isinstance(member, TeamDefinition) else member.name

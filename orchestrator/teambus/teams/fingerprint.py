@@ -20,7 +20,9 @@ def fingerprint(agent: LocalAgent) -> str:
     ]
     for source in (*getattr(agent, "tools", ()), getattr(agent, "fn", None)):
         if callable(source):
-            parts += str(options_of(source)), *_code_of(getattr(layers(source)[-1], "__code__", None))
+            parts.append(str(options := options_of(source)))
+            for fn in (source, *(rule.fn for rule in options.rules)):
+                parts += _code_of(getattr(layers(fn)[-1], "__code__", None))
         else:
             parts.append(type(source).__name__)
     return digest(*parts, length=12)

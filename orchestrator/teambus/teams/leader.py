@@ -100,11 +100,7 @@ class LeaderDefinition(TeamDefinition):
 
     def _check(self, members: list[Joinable]) -> None:
         super()._check(members)
-        for member in members:
-            if agent_id(label_of(member)) == LEADER:
-                raise InvalidInput(f"A member cannot be called {member.name!r}: that is the leader's name. Rename it.")
-            if isinstance(member, TeamDefinition) and member.policy != Policy():
-                raise InvalidInput(f"The member {label_of(member)!r} has a policy. Move it to the outermost team.")
+        check_led(members)
 
     def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         model = self.model if self.model is not None or os.environ.get("TEAMBUS_MODEL") else _first_model(self)
@@ -125,6 +121,14 @@ class LeaderDefinition(TeamDefinition):
         )
         spec = TeamSpec(self.name, self.mode, members, sharing=sharing, reasoning=reasoning)
         return replace(spec, strict_routing=self.strict_routing, member_timeout=self.member_timeout)
+
+
+def check_led(members: list[Joinable]) -> None:
+    for member in members:
+        if agent_id(label_of(member)) == LEADER:
+            raise InvalidInput(f"A member cannot be called {member.name!r}: that is the leader's name. Rename it.")
+        if isinstance(member, TeamDefinition) and member.policy != Policy():
+            raise InvalidInput(f"The member {label_of(member)!r} has a policy. Move it to the outermost team.")
 
 
 def _first_model(team: TeamDefinition) -> ModelChoice:

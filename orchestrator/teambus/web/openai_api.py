@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import string
+from collections.abc import AsyncGenerator
 from urllib.parse import quote, unquote
 
 import anyio
@@ -12,11 +14,13 @@ from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus.web.bodies import Problem, as_json, read_body
+from teambus.web.chat_questions import answer_question, until_question
 from teambus.web.chat_reply import ChatReply
 from teambus.web.chat_request import ChatRequest
 from teambus.web.sse import EventStream
 from teambus_protocol.schema.commands import Begin, Past
-from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskError, TeambusError, TeamUnavailable
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TeambusError, TeamUnavailable
+from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id
 from teambus_protocol.schema.messages import Json, Message
@@ -70,20 +74,22 @@ class OpenAiApi:
         task_id = new_id() if key is None else check_id("Idempotency-Key", key)
         # A repeat of a keyed request must come to the same session, and one with another past must not.
         session_id = _named_session(request) or digest(task_id, json_text(past), length=20)
+        begin = functools.partial(self._client.submit, team.name, message, session_id=session_id, task_id=task_id)
+        session, asker = self._client.session(team.name, session_id, create=True), None
         if key is None or not await self._is_stored(task_id):
             await self._prepare(team, session_id, past)
+            if SESSION_HEADER in request.headers:
+                asker = await answer_question(self._link, session, message, key)
 
         # Shielded, so that a caller who leaves cannot leave the task's id claimed and the task not in its inbox.
-        submitting = asyncio.ensure_future(
-            self._client.submit(team.name, message, session_id=session_id, task_id=task_id, **chat.params())
-        )
+        submitting = asyncio.ensure_future(self._client.task(task_id := asker) if asker else begin(**chat.params()))
         names = {SESSION_HEADER: session_id, TASK_HEADER: task_id}
         headers = {header: quote(value, safe=_PLAIN_IN_HEADERS) for header, value in names.items()}
         answered = False
         try:
             handle, reply = await asyncio.shield(submitting), ChatReply(team.name, task_id)
             if not chat.stream:
-                response = await _whole(handle, reply)
+                response = await _whole(until_question(handle, session), reply)
                 response.headers.update(headers)
                 answered = True
                 return response
@@ -91,7 +97,7 @@ class OpenAiApi:
             out.response.headers.update(headers)
             async with out.open():
                 usage = bool(chat.stream_options and chat.stream_options.include_usage)
-                await reply.stream(out, handle.events(), usage=usage)
+                await reply.stream(out, until_question(handle, session), usage=usage)
                 answered = True
             return out.response
         finally:
@@ -129,12 +135,9 @@ class OpenAiApi:
                 raise refusal from None
 
 
-async def _whole(handle: TaskHandle, reply: ChatReply) -> web.Response:
+async def _whole(events: AsyncGenerator[Event, None], reply: ChatReply) -> web.Response:
     try:
-        try:
-            result = await handle.result()
-        except TaskError as error:
-            result = error.result
+        [result] = [event.result async for event in events if event.result]
         return as_json(reply.whole(result))
     except (Problem, TeambusError) as error:
         return Problem.of(error).response()

@@ -5,8 +5,8 @@ from typing import ClassVar, Literal
 from msgspec import Raw, Struct
 
 from teambus_protocol.schema.commands import Begin, Interaction, Priority, Submit
-from teambus_protocol.schema.messages import Json, Message, Wire
-from teambus_protocol.schema.results import MemberResponse, Result
+from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolMessage, Wire
+from teambus_protocol.schema.results import MemberResponse, Result, TransferRecord
 from teambus_protocol.schema.teams import Member, Path
 from teambus_protocol.schema.turns import Step, Verdict, messages_of
 
@@ -23,6 +23,19 @@ class Approval(Struct, frozen=True, kw_only=True):
     arguments: Json
     call_id: str
     requested_at: float
+    expires_at: float | None = None
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    """A question that waits for a person's answer."""
+
+    id: str
+    team: str
+    session_id: str
+    task_id: str
+    agent_name: str
+    text: str
+    asked_at: float
 
 
 class Wait(Wire, frozen=True):
@@ -30,8 +43,12 @@ class Wait(Wire, frozen=True):
 
     id: str
     call_id: str
-    approval: Approval
+    approval: Approval | None = None
     until: float | None = None
+    question: Question | None = None
+    sleep: str = ""
+    """The step's name, if it waits for nothing but its time."""
+    parameters: Json = {}
 
 
 class Assignment(Wire, frozen=True, kw_only=True):
@@ -108,6 +125,7 @@ class TurnEnded(ThreadChange, frozen=True, tag="turn_ended"):
     steps: tuple[Step, ...] = ()
     recoveries: int = 0
     guarded: bool = False
+    interrupted: bool = False
 
 
 class MessagesAdded(ThreadChange, frozen=True, tag="messages_added"):
@@ -163,13 +181,56 @@ class WaitEnded(ThreadChange, frozen=True, tag="wait_ended"):
     verdict: Verdict
 
 
+class StepsBegun(ThreadChange, frozen=True, tag="steps_begun"):
+    """A workflow now has these steps with members or in waits."""
+
+    names: dict[str, str]
+    """By call id."""
+    blocked: bool
+
+
+class StepEnded(ThreadChange, frozen=True, tag="step_ended"):
+    result: ToolMessage
+
+
+class Returned(Wire, frozen=True):
+    thread: int
+    call_id: str
+    response: MemberResponse
+
+
+class TaskResumed(TaskChange, frozen=True, tag="task_resumed"):
+    """The task that has just started goes on from a failed one, and takes its place in the history."""
+
+    failed_request: Excerpt
+    transfers: tuple[TransferRecord, ...] = ()
+    responses: tuple[Returned, ...] = ()
+
+
+class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):
+    """A thread of the failed task, as it was before the failure. The fields are those of `Thread`."""
+
+    assignment: Assignment
+    agent_id: str
+    messages: tuple[Message, ...]
+    """For thread 0, those after the request."""
+    turns_taken: int = 0
+    verdicts: dict[str, Verdict] = {}
+    returned: tuple[Returned, ...] = ()
+    thoughts: tuple[str, ...] = ()
+    planned: bool = False
+    results: tuple[Excerpt, ...] = ()
+    under_way: dict[str, str] = {}
+    interrupted: bool = False
+
+
 class AgentChanged(Wire, frozen=True, tag="agent_changed"):
     """The active agent and the stack change together, and not by an agent's choice."""
 
     stack: tuple[str, ...]
     from_agent: str
     to_agent: str
-    reason: Literal["switch", "back", "fallback"]
+    reason: Literal["switch", "back", "fallback", "retry"]
     task_id: str | None = None
 
 
@@ -207,9 +268,9 @@ class Refused(Wire, frozen=True, tag="refused"):
     not_found: bool = False
 
 
-_OfTasks = TaskAccepted | TaskHeld | TaskStarted | TaskFinished | ClockSet | BriefSet
+_OfTasks = TaskAccepted | TaskHeld | TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet
 _OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
-_OfThreads = ThreadOpened | MemberReturned | Reasoned | WaitBegan | WaitEnded
+_OfThreads = ThreadOpened | ThreadRestored | MemberReturned | Reasoned | WaitBegan | WaitEnded | StepsBegun | StepEnded
 _OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
 Change = _OfTasks | _OfTurns | _OfThreads | _OfSessions | Refused
 
@@ -221,8 +282,10 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
             return (task.request,)
         case TurnEnded(steps=steps):
             return messages_of(steps)
-        case MessagesAdded(messages=messages) | ThreadOpened(messages=messages):
+        case MessagesAdded(messages=messages) | ThreadOpened(messages=messages) | ThreadRestored(messages=messages):
             return messages
+        case StepEnded(result=result):
+            return (result,)
         case SessionBegun(past):
             return past.memory.history
     return ()

@@ -27,7 +27,7 @@ class TaskRecord(Wire, frozen=True):
 
 
 class SessionRef(Wire, frozen=True):
-    """Leads from an approval's id to its session."""
+    """Leads from a wait's id to its session."""
 
     team: str
     session_id: str
@@ -62,6 +62,16 @@ class Past(Memory, frozen=True):
     history: tuple[Message, ...] = ()
 
 
+class Retry(Wire, frozen=True):
+    """The failed task that a new one goes on from."""
+
+    task_id: str
+    record: int
+    origin: str
+    """The first task of the line."""
+    number: int
+
+
 class Submit(Wire, frozen=True, tag="submit"):
     task_id: str
     record: int
@@ -74,6 +84,7 @@ class Submit(Wire, frozen=True, tag="submit"):
     priority: Priority = "normal"
     nested: bool = False
     """A tool or a function of a running task submitted it, and may be waiting for it."""
+    retry: Retry | None = None
 
     @property
     def request(self) -> UserMessage:
@@ -87,6 +98,7 @@ class Cancel(Wire, frozen=True, tag="cancel"):
 
 class Decide(Wire, frozen=True, tag="decide"):
     approval_id: str
+    """Or a question's id."""
     verdict: Verdict
     at: float = 0
 
@@ -136,7 +148,12 @@ class Command(Wire, frozen=True):
 
     @property
     def format_needed(self) -> int:
-        return 2 if isinstance(self.action, Submit) and self.action.parts else 1
+        match self.action:
+            case Submit(parts=parts, retry=retry) if parts or retry:
+                return 2
+            case Decide(verdict=verdict) if verdict.by or verdict.arguments is not None:
+                return 2  # An older coordinator would run the call as the model made it.
+        return 1
 
 
 class WakeUp(Wire, frozen=True):

@@ -1,6 +1,6 @@
 """Every error that teambus raises. Each message names the cause and the remedy."""
 
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Failure, Result
 
 
 class TeambusError(Exception):
@@ -20,7 +20,7 @@ class MissingExtra(InvalidInput, ImportError):
 
 
 class NotFound(InvalidInput, LookupError):
-    """No session, agent, task or approval has that name."""
+    """No session, agent, task, approval or question has that name."""
 
 
 class TaskConflict(InvalidInput):
@@ -53,6 +53,42 @@ class ModelError(TeambusError):
 
 class ToolError(TeambusError):
     """Raise this in a tool to show the model exactly this message, with no traceback in the log."""
+
+
+class StepFailed(TeambusError):
+    """A workflow's step raised, or gave a value that is not JSON. `error_type` is the name of the exception's class."""
+
+    def __init__(self, step: str, error_type: str, cause: str) -> None:
+        super().__init__(step, error_type, cause)
+        self.step, self.error_type, self.cause = step, error_type, cause
+
+    def __str__(self) -> str:
+        return f"The step {self.step!r} failed. {self.cause}"
+
+
+class MemberFailed(TeambusError):
+    """The member that a workflow called has failed; `error` says why."""
+
+    def __init__(self, step: str, member: str, error: Failure) -> None:
+        super().__init__(step, member, error)
+        self.step, self.member, self.error = step, member, error
+
+    def __str__(self) -> str:
+        return f"{self.member} failed at the step {self.step!r} ({self.error.code}): {self.error.message}"
+
+
+class OutcomeUnknown(TeambusError):
+    """A workflow's step was cut off while it ran."""
+
+    def __init__(self, step: str) -> None:
+        super().__init__(step)
+        self.step = step
+
+    def __str__(self) -> str:
+        return (
+            f"The step {self.step!r} was interrupted, and its outcome is unknown. "
+            "If it is safe to run again, give it idempotent=True."
+        )
 
 
 class TaskError(TeambusError):

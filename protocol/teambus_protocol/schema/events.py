@@ -8,7 +8,7 @@ from msgspec import Struct
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Failure, Result, Usage
-from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep
+from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep, Verdict
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -37,6 +37,10 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     failed: bool | None = None
     approval_id: str | None = None
     approved: bool | None = None
+    question_id: str | None = None
+    by: str | None = None
+    until: float | None = None
+    retry_of: str | None = None
     usage: Usage | None = None
     seconds: float | None = None
     count: int | None = None
@@ -70,7 +74,9 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("transfer", from_agent=change.from_agent, to_agent=change.to_agent)
         case c.TaskAccepted(task):
             said: Json = {"truncated": True} if task.parts else {"content": task.message}
-            yield _event("task_accepted", task_id=task.task_id, **said)
+            yield _event(
+                "task_accepted", task_id=task.task_id, retry_of=task.retry.task_id if task.retry else None, **said
+            )
         case c.TaskFinished(result):
             yield _event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
@@ -81,9 +87,9 @@ def _describe(change: c.Change) -> Iterator[Json]:
         case c.Reasoned():
             yield _event("reasoning", agent_name=change.agent_name, content=shown(change.content))
         case c.WaitBegan(wait=wait):
-            yield _event("approval_requested", **_about(wait.approval), arguments=wait.approval.arguments)
+            yield _wait_began(wait)
         case c.WaitEnded(wait=wait, verdict=verdict):
-            yield _event("approval_decided", **_about(wait.approval), approved=verdict.approved, reason=verdict.reason)
+            yield _wait_ended(wait, verdict)
         case c.AgentChanged():
             yield _event("agent_changed", from_agent=change.from_agent, to_agent=change.to_agent, reason=change.reason)
         case c.AgentRepointed():
@@ -98,6 +104,24 @@ def _describe(change: c.Change) -> Iterator[Json]:
 
 def _event(type: str, **fields: Any) -> Json:
     return {"type": type, **fields}
+
+
+def _wait_began(wait: c.Wait) -> Json:
+    if approval := wait.approval:
+        return _event("approval_requested", **_about(approval), arguments=approval.arguments, until=wait.until)
+    if question := wait.question:
+        return _event("question_asked", question_id=wait.id, agent_name=question.agent_name, content=question.text)
+    return _event("sleep_started", tool=wait.sleep, until=wait.until)
+
+
+def _wait_ended(wait: c.Wait, verdict: Verdict) -> Json:
+    if wait.approval:
+        decision = {name: getattr(verdict, name) for name in ("approved", "reason", "by", "arguments")}
+        return _event("approval_decided", **_about(wait.approval), **decision)
+    if wait.question:
+        type = "question_withdrawn" if verdict.withdrawn else "question_answered"
+        return _event(type, question_id=wait.id, agent_name=wait.question.agent_name, content=verdict.answer)
+    return _event("sleep_ended", tool=wait.sleep)
 
 
 def _about(approval: c.Approval) -> Json:
@@ -115,7 +139,10 @@ def _describe_steps(steps: tuple[Step, ...], guarded: bool) -> Iterator[Json]:
                 arguments.update((call.id, call.arguments) for call in message.calls if not guarded)
                 yield _event("model_call", model=message.model, usage=step.usage, reason=step.rejected, **fields)
             case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what it brings about.
-                fields |= {"call_id": message.call_id, "arguments": arguments.get(message.call_id)}
+                fields |= {
+                    "call_id": message.call_id,
+                    "arguments": None if guarded else arguments.get(message.call_id, step.arguments),
+                }
                 yield _event("tool_call", tool=message.name, failed=message.error, **fields)
             case FunctionStep():
                 yield _event("function_call", failed=step.error is not None, **fields)

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 Status = Literal["done", "failed", "cancelled"]
+TaskStatus = Literal["queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
 ErrorCode = Literal["limit", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
 
 

@@ -46,11 +46,19 @@ class Remit(Wire, frozen=True):
 
 
 class Verdict(Wire, frozen=True):
-    """How a wait ended: by a person's decision, or because its time ran out."""
+    """How a wait ended: by a person's decision or answer, or because its time ran out."""
 
     approved: bool
     reason: str = ""
     expired: bool = False
+    by: str | None = None
+    arguments: Json | None = None
+    """These replace the model's."""
+    answer: str | None = None
+    key: str = ""
+    """The idempotency key of the request that brought the answer."""
+    withdrawn: bool = False
+    """Nobody waits for it any more."""
 
 
 class Turn(Wire, frozen=True, kw_only=True):
@@ -78,6 +86,14 @@ class Turn(Wire, frozen=True, kw_only=True):
     """The ids of members that have left, which must not be taken for misspellings of those that remain."""
     verdicts: dict[str, Verdict] = {}
     """By call id, for the calls at the end of the conversation that have waited."""
+    under_way: dict[str, str] = {}
+    """A workflow's steps that members or waits are busy with: their names, by call id."""
+    interrupted: bool = False
+    """It goes on from a failed task, in which whatever comes next may have been under way."""
+    origin: str = ""
+    """For a retry, the id of the first task. Idempotency keys come from that."""
+    place: str = ""
+    """Tells this thread of the task from the others, and is the same in a retry."""
     context: Json = {}
     params: Json = {}
     routes: bool = False
@@ -131,6 +147,12 @@ class ToolStep(Wire, frozen=True, tag="tool"):
     interrupted: bool = False
     started: float = 0
     seconds: float = 0
+    arguments: Json | None = None
+    """What it was called with, if the call had waited."""
+
+
+class WorkflowStep(ToolStep, frozen=True, tag="workflow"):
+    """Plain code that a workflow ran. Its message is as `step_results.py` describes."""
 
 
 class FunctionStep(Wire, frozen=True, tag="function"):
@@ -144,7 +166,7 @@ class FunctionStep(Wire, frozen=True, tag="function"):
     seconds: float = 0
 
 
-Step = ModelStep | ToolStep | FunctionStep
+Step = ModelStep | ToolStep | WorkflowStep | FunctionStep
 
 
 def not_made(step: Step, why: str) -> Step:
@@ -204,9 +226,32 @@ class Delegated(Wire, frozen=True, tag="delegated"):
     delegations: tuple[Delegation, ...]
 
 
+class Awaited(Wire, frozen=True):
+    """What a call must wait for."""
+
+    kind: Literal["approval", "question", "sleep"]
+    call: ToolCall
+    seconds: float | None = None
+    question: str = ""
+    parameters: Json = {}
+    """The tool's schema, which arguments that an approver changes must fit."""
+
+
 class Waiting(Wire, frozen=True, tag="waiting"):
-    calls: tuple[tuple[ToolCall, float | None], ...]
-    """Those that cannot be made yet, each with the seconds that it may wait."""
+    waits: tuple[Awaited, ...]
+
+
+class Suspended(Wire, frozen=True, tag="suspended"):
+    """A workflow has new work for members or new waits, and gets another turn as soon as any of them ends."""
+
+    begun: dict[str, str] = {}
+    """The names of those steps, by call id."""
+    delegations: tuple[Delegation, ...] = ()
+    waits: tuple[Awaited, ...] = ()
+    withdrawn: tuple[str, ...] = ()
+    """The call ids of earlier steps that its code has cancelled."""
+    blocked: bool = True
+    """If not, it has code to run meanwhile, and needs another turn at once."""
 
 
 class Failed(Wire, frozen=True, tag="failed"):
@@ -217,7 +262,7 @@ class Stopped(Wire, frozen=True, tag="stopped"):
     """The turn's journal was closed or its allowance is spent. If the work is still wanted, a new turn goes on."""
 
 
-Outcome = Answered | Transferred | Delegated | Waiting | Failed | Stopped
+Outcome = Answered | Transferred | Delegated | Waiting | Suspended | Failed | Stopped
 
 
 class Report(Wire, frozen=True, kw_only=True):
@@ -231,6 +276,8 @@ class Report(Wire, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     brief: str | None = None
     recoveries: int = 0
+    interrupted: bool = False
+    """The turn ended while a worker had it, so whatever follows its steps may have been under way."""
 
 
 class Progress(Wire, frozen=True):

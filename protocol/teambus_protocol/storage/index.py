@@ -2,14 +2,14 @@
 
 - Tasks are in the order of their records. One that has ended has a row with its status.
 - Each session has a row, which moves to the end of the stream whenever it is written.
-- Each open wait has a marker that leads to its session. Any other filter can be such a family of markers.
+- Each open wait for a person has a marker that leads to its session. Any other filter can be such a family of markers.
 """
 
 from typing import Literal
 
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Approval, Entry, TaskFinished
+from teambus_protocol.schema.changes import Approval, Entry, Question, TaskFinished
 from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Status
@@ -26,10 +26,11 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     session_id: str
     seq: int
     at: float
-    status: Literal["idle", "running", "awaiting_approval", "absent"]
+    status: Literal["idle", "running", "awaiting_approval", "waiting", "absent"]
     agent_id: str = ""
     banned: bool = False
     approvals: tuple[Approval, ...] = ()
+    questions: tuple[Question, ...] = ()
 
 
 class Index:

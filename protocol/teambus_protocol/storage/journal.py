@@ -15,7 +15,7 @@ from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep
+from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep, WorkflowStep
 from teambus_protocol.storage.content import pack, unpack
 
 
@@ -38,7 +38,13 @@ class Closed(Wire, frozen=True, tag="closed"):
     pass
 
 
-Record = Claimed | Released | Closed | ModelStep | ToolStep | FunctionStep
+class Begun(Wire, frozen=True, tag="begun"):
+    """Calls are about to run. Each of these stands as its call's result, unless the holder stores another."""
+
+    steps: tuple[ToolStep | WorkflowStep, ...]
+
+
+Record = Claimed | Released | Closed | Begun | ModelStep | ToolStep | WorkflowStep | FunctionStep
 
 _claim_numbers = itertools.count(1)
 
@@ -50,6 +56,8 @@ class Journal:
         self._seq, self._ours_at = 0, -math.inf
         self._appending = anyio.Lock(fast_acquire=True)
         self.steps: list[Step] = []
+        self.begun: dict[str, ToolStep] = {}
+        """By call id. They join `steps` when their holder is fenced."""
         self.claims: list[Claimed] = []
         self.holder: Claimed | None = None
         """The last claim, unless it was released."""
@@ -106,6 +114,9 @@ class Journal:
         await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
 
     def _note(self, record: Record) -> None:
+        if isinstance(record, Claimed | Closed):
+            self.steps += self.begun.values()
+            self.begun = {}
         if isinstance(record, Claimed):
             self.claims.append(record)
             self.holder, self.interrupted = record, self.holder is not None
@@ -117,7 +128,11 @@ class Journal:
             self.unreleased_since_progress -= 1
         elif isinstance(record, Closed):
             self.closed = True
+        elif isinstance(record, Begun):
+            self.begun |= {step.message.call_id: step for step in record.steps}
         else:
             self.steps.append(record)
+            if isinstance(record, ToolStep):
+                self.begun.pop(record.message.call_id, None)
             if isinstance(record, ToolStep) and not record.interrupted:
                 self.unreleased_since_progress = 1

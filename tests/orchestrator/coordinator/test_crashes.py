@@ -9,8 +9,9 @@ from teambus.coordinator.admission import Admission
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.writer import SessionWriter
+from teambus.core.fold import apply
 from teambus.core.history import excerpts_of
-from teambus.core.state import State, apply
+from teambus.core.state import State
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import Names
 from teambus_protocol.bus.settings import Settings
@@ -149,7 +150,7 @@ class World:
         if roll < 0.1:
             outcome = t.Failed(Failure("model", "broken"))
         elif roll < 0.25:
-            steps, outcome = (*steps, reply), t.Waiting(tuple((call, None) for call in calls))
+            steps, outcome = (*steps, reply), t.Waiting(tuple(t.Awaited("approval", call) for call in calls))
         elif roll < 0.7 and tool and tool.effect == "transfer":
             results = (t.ToolStep(ToolMessage(call.id, "tool", "ok"), transfer="x") for call in calls)
             steps, outcome = (*steps, reply, *results), t.Transferred(tool.members[0])

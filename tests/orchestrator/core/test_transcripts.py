@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 
 from teambus.core.decide import decide
-from teambus.core.decision import Close, Decision, Seen, Unanswered, Validate
+from teambus.core.decision import Close, Closed, Decision, Seen, Unanswered, Validate
 from teambus.core.kinds import BUILT_IN
 from teambus.core.state import State
 from teambus_protocol.schema import changes as c, commands as do, turns as t
@@ -54,7 +54,7 @@ class Driver:
             case Seen(task_id):
                 return task_id in self.accepted
             case Close(turns):
-                return [[] for _ in turns]
+                return [Closed() for _ in turns]
 
     def read(self, verb, words):
         match verb, words:
@@ -110,7 +110,7 @@ def report(number, verb, *words):
                 tuple(t.Delegation(call.id, (to,), "work") for call, to in zip(calls, colleagues, strict=True))
             )
         case "asks" | "asks_for_a_minute":
-            outcome = t.Waiting(tuple((call, None if verb == "asks" else 60) for call in calls))
+            outcome = t.Waiting(tuple(t.Awaited("approval", call, None if verb == "asks" else 60) for call in calls))
         case "fails":
             steps, outcome = (), t.Failed(Failure("model", "broken"))
     return t.Report(key="team.s", number=number, outcome=outcome, steps=steps)

@@ -14,14 +14,14 @@ from teambus_protocol.storage.journal import Journal, Released
 from tests.chaos.system import servers
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer
-from tests.support.nats_versions import nats_2_10, version_of
+from tests.support.nats_versions import nats_2_10, nats_2_15, version_of
 
 
-@pytest.fixture(params=[1, 3], ids=["one server", "cluster"])
+@pytest.fixture(params=[None, nats_2_10, nats_2_15], ids=["one server", "cluster", "newer cluster"])
 async def stores(request, tmp_path):
-    binary = nats_2_10() if request.param > 1 else None
+    binary = request.param and request.param()
     async with contextlib.AsyncExitStack() as stack:
-        nodes = stack.enter_context(servers(tmp_path, binary, request.param))
+        nodes = stack.enter_context(servers(tmp_path, binary, 3 if binary else 1))
         buses = [await Bus.open(Settings(node.url, replicas=len(nodes)), "test") for node in (nodes * 3)[:3]]
         for bus in buses:
             stack.push_async_callback(bus.close)

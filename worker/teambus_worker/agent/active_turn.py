@@ -9,8 +9,17 @@ import anyio
 from teambus_protocol.bus.jetstream import Conflict
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Json, Message
-from teambus_protocol.schema.turns import ModelStep, Step, Turn, context_after, in_call_order, messages_of
-from teambus_protocol.storage.journal import Journal
+from teambus_protocol.schema.turns import (
+    ModelStep,
+    Step,
+    ToolStep,
+    Turn,
+    WorkflowStep,
+    context_after,
+    in_call_order,
+    messages_of,
+)
+from teambus_protocol.storage.journal import Begun, Journal
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.progress import TurnProgress
@@ -29,7 +38,7 @@ class ActiveTurn:
         self, turn: Turn, history: list[Message], journal: Journal, progress: TurnProgress, stopping: Callable[[], bool]
     ) -> None:
         self.turn, self.progress = turn, progress
-        self._journal, self._stopping = journal, stopping
+        self._journal, self.is_stopping = journal, stopping
         self._asking: anyio.CancelScope | None = None
         self._held_up = self._fenced = False
         self.history = history
@@ -40,7 +49,7 @@ class ActiveTurn:
         """The steps since the last reply, in the order of its calls."""
         self._context = turn.context
         """As it was at the last reply."""
-        self.interrupted = journal.interrupted
+        self.interrupted = journal.interrupted or turn.interrupted
         """Whatever comes after the stored steps may have been under way when an earlier worker died."""
         for step in journal.steps:
             self.add(step)
@@ -55,6 +64,9 @@ class ActiveTurn:
             self.replies.append(step)
             self.steps.append(step)
             self.messages += messages_of([step])
+        elif isinstance(step, WorkflowStep):
+            self._context = context_after([step], self._context)
+            self.steps.append(step)
         else:
             self.set_results([*self.results, step])
 
@@ -75,8 +87,13 @@ class ActiveTurn:
             tracer.step(traced, turn.number, step, self.messages)
         self.add(step)
 
+    async def begin(self, unknown: Sequence[ToolStep]) -> None:
+        """Stores what is to count as these calls' results if they are cut off."""
+        if unknown:
+            await self._journal.append(Begun(tuple(unknown)))
+
     def between_steps(self) -> None:
-        if self._stopping():
+        if self.is_stopping():
             raise HandOver
 
     @property
@@ -111,11 +128,11 @@ class ActiveTurn:
             await anyio.sleep_forever()
 
     def hand_over_if_held_up(self) -> None:
-        if self._asking and self._held_up and self._stopping():
+        if self._asking and self._held_up and self.is_stopping():
             self._asking.cancel()
 
     def tool_context(self, call: str, *, in_parallel: bool = False) -> ToolContext:
         turn = self.turn
-        key = digest(turn.session_key, turn.task_id, call)
+        key = digest(turn.session_key, turn.origin or turn.task_id, call)
         context = Tracked(self.context) if in_parallel else copy.deepcopy(self.context)
         return ToolContext(key, turn.task_id, turn.session_id, context, turn.session_key)

@@ -1,6 +1,8 @@
 """Running the tool calls of one reply. Whatever a tool does, the model gets a result."""
 
+import copy
 import time
+from dataclasses import replace
 from typing import Any
 
 import anyio
@@ -10,11 +12,11 @@ from teambus_protocol.schema import wording
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.limits import check_size
 from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, ToolCall, ToolMessage
-from teambus_protocol.schema.text import cut, encodable
-from teambus_protocol.schema.turns import ToolStep, Turn, Waiting
+from teambus_protocol.schema.text import cut, encodable, json_text
+from teambus_protocol.schema.turns import ToolStep, Turn
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import named
-from teambus_worker.tools.base import Addressee, ToolContext, Transfer
+from teambus_worker.tools.base import Addressee, Approved, ToolContext, Transfer
 from teambus_worker.tools.context import changes_to
 from teambus_worker.tools.invoke import guarded, invoke
 from teambus_worker.tools.results import as_text
@@ -35,21 +37,16 @@ def accepts(toolbox: Toolbox, name: str, arguments: Json) -> bool:
     return True
 
 
-def needing_approval(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> Waiting | None:
-    """Nobody is asked about a call that would be refused anyway."""
-    options = {name: tool.options for name, tool in toolbox.tools.items() if tool.options.approval}
-    undecided = [call for call in calls if call.name in options and call.id not in active.turn.verdicts]
-    valid = [call for call in undecided if call.malformed is None and accepts(toolbox, call.name, call.arguments)]
-    gated = tuple((call, options[call.name].approval_timeout) for call in valid)
-    return Waiting(gated) if gated else None
+def unknown_outcome(call: ToolCall) -> ToolStep:
+    return ToolStep(ToolMessage(call.id, call.name, UNKNOWN_OUTCOME, error=True), interrupted=True, started=time.time())
 
 
-async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> None:
-    """Runs the calls at once, and stores each result as it comes."""
+async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall], passed: set[str]) -> None:
+    """Runs the calls at once, and stores each result as it comes. Those that have `passed` need no approval."""
     before = active.context
 
     async def run(call: ToolCall, context: ToolContext) -> None:
-        await active.record(await _step(toolbox, active, call, before, context))
+        await active.record(await _step(toolbox, active, call, before, context, call.id in passed))
 
     contexts = [active.tool_context(call.id, in_parallel=len(calls) > 1) for call in calls]
     if len(calls) == 1:
@@ -60,14 +57,20 @@ async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall])
         raise Conflict from None
 
 
-async def _step(toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Json, context: ToolContext) -> ToolStep:
-    started = time.time()
+async def _step(
+    toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Json, context: ToolContext, has_passed: bool
+) -> ToolStep:
+    started, tool, verdict = time.time(), toolbox.tools.get(call.name), active.turn.verdicts.get(call.id)
+    arguments, note = call.arguments, ""
+    if verdict and verdict.arguments is not None:
+        arguments = verdict.arguments or {}
+        note = f"A person changed this call's arguments to {json_text(arguments)}. The outcome with those:\n"
 
     def step(content: str, *, error: bool = False, **fields: Any) -> ToolStep:
-        message = ToolMessage(call.id, call.name, cut(content, MAX_SHOWN_CHARS), error)
-        return ToolStep(message, started=started, seconds=time.time() - started, **fields)
+        message = ToolMessage(call.id, call.name, cut(note + content, MAX_SHOWN_CHARS), error)
+        seconds = time.time() - started
+        return ToolStep(message, started=started, seconds=seconds, arguments=arguments if verdict else None, **fields)
 
-    tool, verdict = toolbox.tools.get(call.name), active.turn.verdicts.get(call.id)
     try:
         if tool is None:
             offered = [*toolbox.tools, *(team_tool.spec.name for team_tool in active.turn.team_tools)]
@@ -79,12 +82,15 @@ async def _step(toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Js
         if verdict and not verdict.approved:
             reason = verdict.reason and f" Reason: {verdict.reason}"
             raise ToolError(f"A person denied this call, so it was not run.{reason}")
-        bound = guarded(lambda: tool.bind(call.arguments, context))
-        if tool.options.approval and not verdict:  # Its arguments seemed wrong a moment ago, so nobody was asked.
+        if verdict and verdict.answer is not None:
+            return step(verdict.answer)
+        context = replace(context, approval=Approved(verdict.by)) if verdict else context
+        bound = guarded(lambda: tool.bind(copy.deepcopy(arguments) if verdict else arguments, context))
+        if tool.options.approval and not (verdict or has_passed):  # Its arguments seemed wrong a moment ago.
             raise ToolError("This call needs a person's approval, so it was not run. Make it again.")
         if active.interrupted and not tool.options.idempotent:
             return step(UNKNOWN_OUTCOME, error=True, interrupted=True)
-        active.progress.tool_started(call)
+        active.progress.tool_started(ToolCall(call.id, call.name, arguments))
         with anyio.move_on_after(tool.options.timeout) as timer:
             value = await invoke(bound, users_own=call.name in toolbox.functions)
         if timer.cancelled_caught:

@@ -11,10 +11,11 @@ from teambus_protocol.schema import wording
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.messages import AssistantMessage, unanswered
 from teambus_protocol.schema.results import Failure
-from teambus_protocol.schema.turns import Answered, Failed, ModelStep, Outcome, Stopped
+from teambus_protocol.schema.turns import Answered, Failed, ModelStep, Outcome, Stopped, Waiting
 from teambus_worker.agent import strict_routing
 from teambus_worker.agent.active_turn import ActiveTurn
-from teambus_worker.agent.calls import needing_approval, run_calls
+from teambus_worker.agent.calls import run_calls
+from teambus_worker.agent.gate import note_passage, pass_gate
 from teambus_worker.agent.prompt import Prompt, ReadyAgent
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.agent.team_tools import settle
@@ -33,11 +34,13 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
 
         calls, team_tools = unanswered(active.messages), prompt.team_specs().keys()
         if own := [call for call in calls if call.name not in team_tools]:
-            if waiting := needing_approval(agent.toolbox, active, own):
-                return waiting
+            if isinstance(passed := await pass_gate(agent.toolbox, active, own), Waiting):
+                return passed
             if not active.interrupted:  # Or the next worker could not tell that these may have run.
                 active.between_steps()
-            await run_calls(agent.toolbox, active, own)
+                if passed:
+                    await note_passage(agent.toolbox, active, own)
+            await run_calls(agent.toolbox, active, own, passed)
         active.interrupted = False
         if (calls or active.steps) and (outcome := await settle(active)):
             return outcome

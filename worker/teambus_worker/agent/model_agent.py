@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import check_flag
 from teambus_protocol.schema.teams import AgentInfo
+from teambus_worker.agent.ask_user import AskUser
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.loop import take_turn
 from teambus_worker.agent.output import OutputType
@@ -36,6 +38,7 @@ class ModelAgent(LocalAgent):
         examples: Iterable[str] = (),
         model: ModelChoice = None,
         tools: Iterable[Callable[..., Any] | ToolSet] = (),
+        ask_user: bool = False,
         output_type: Any = None,
         knowledge: "Knowledge | None" = None,
         retriever: Callable[[str], Any] | None = None,
@@ -47,7 +50,8 @@ class ModelAgent(LocalAgent):
             raise InvalidInput(f"The tools of {name!r} must be a list: tools=[...].")
         self.instructions = instructions if isinstance(instructions, str) else "\n".join(instructions)
         self.model = model
-        self.tools = list(tools)
+        check_flag("ask_user", ask_user)
+        self.tools = [*tools, *([AskUser()] if ask_user else [])]
         self.output_type = output_type
         if knowledge is not None or retriever is not None:
             from teambus_worker.knowledge import search_toolset

@@ -16,7 +16,17 @@ from teambus_protocol.bus.queue import Delivery
 from teambus_protocol.schema.messages import Message, unanswered
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.text import encodable
-from teambus_protocol.schema.turns import Failed, Outcome, Report, Step, Stopped, Turn, in_call_order, messages_of
+from teambus_protocol.schema.turns import (
+    Failed,
+    FunctionStep,
+    Outcome,
+    Report,
+    Step,
+    Stopped,
+    Turn,
+    in_call_order,
+    messages_of,
+)
 from teambus_protocol.storage.content import pack
 from teambus_protocol.storage.journal import Journal, Released
 from teambus_protocol.telemetry.logs import log
@@ -142,8 +152,10 @@ class TurnRunner:
             return Failed(Failure("agent", encodable(cause)))
 
     async def _report(self, outcome: Outcome) -> bool:
-        turn, runtime = self._turn, self._runtime
-        steps = in_call_order(self._journal.steps, self._history) if self._steps is None else tuple(self._steps)
+        turn, runtime, journal = self._turn, self._runtime, self._journal
+        stored = in_call_order([*journal.steps, *journal.begun.values()], self._history) if self._steps is None else ()
+        steps = stored or tuple(self._steps or ())
+        has_ended = bool(steps) and isinstance(steps[-1], FunctionStep) and steps[-1].error is not None
         report = Report(
             key=self._key,
             number=turn.number,
@@ -152,6 +164,7 @@ class TurnRunner:
             steps=steps,
             brief=brief_in(turn, self._history, steps),
             recoveries=max(self._journal.unreleased - self.claimed, 0),
+            interrupted=isinstance(outcome, Failed | Stopped) and journal.holder is not None and not has_ended,
         )
         await runtime.progress.flush()
         return await runtime.report(report, turn.coordinator, turn.deadline)

@@ -1,10 +1,17 @@
 """What a tool is to the loop, and what a tool's code is given and may return."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from teambus_protocol.schema.messages import Json, ToolSpec
+from teambus_worker.tools.rules import Rule
+
+
+@dataclass(frozen=True)
+class Approved:
+    by: str | None
+    """Whom the approver named. teambus does not check it."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +26,8 @@ class ToolContext:
     """The session's stored JSON. Changes are merged into it when the tool returns."""
     session_key: str = ""
     """Tells this session from all others, even one with its id in another team, or one since deleted."""
+    approval: Approved | None = None
+    """Set if a person approved this call."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,16 @@ class ToolOptions:
     approval: bool = False
     timeout: float = 300
     approval_timeout: float | None = None
+    rules: tuple[Rule, ...] = field(default=(), repr=False)
+    """With `approval`, a call that all of these let pass needs none. If there are none, every call needs it."""
+    asks_user: bool = False
+    """The user's answer is the result, and no code runs."""
+
+    def gated_like(self, *others: "ToolOptions") -> "ToolOptions":
+        """Needing approval whenever these or any of the others do."""
+        gated = [options for options in (self, *others) if options.approval]
+        rules = [rule for options in gated for rule in options.rules] if all(each.rules for each in gated) else []
+        return replace(self, approval=bool(gated), rules=tuple(dict.fromkeys(rules)))
 
 
 @dataclass(frozen=True)

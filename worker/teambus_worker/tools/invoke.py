@@ -21,6 +21,14 @@ users_loop: ContextVar[Callable[[], asyncio.AbstractEventLoop | None]] = Context
 _threads: RunVar[anyio.CapacityLimiter] = RunVar("threads")
 
 
+class Raised(ToolError):
+    """Stands for any other exception of a user's function."""
+
+    def __init__(self, type_name: str, message: str) -> None:
+        super().__init__(f"{type_name}: {message}")
+        self.type_name = type_name
+
+
 async def invoke(call: Callable[[], Any], *, users_own: bool) -> Any:
     """Calls a user's function, off the event loop if it is synchronous. All that it raises becomes `ToolError`."""
     try:
@@ -75,4 +83,4 @@ def _explained(error: BaseException) -> ToolError:
         log().warning("a function raised", exc_info=error)
     while isinstance(error, BaseExceptionGroup):  # Its own text says only how many there are.
         error = error.exceptions[0]
-    return ToolError(encodable(f"{type(error).__name__}: {error}"))
+    return Raised(type(error).__name__, encodable(str(error)))

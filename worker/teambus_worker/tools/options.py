@@ -9,7 +9,8 @@ from typing import Any, TypedDict, TypeVar, Unpack, overload
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import check_flag, check_seconds
 from teambus_worker.tools.base import ToolOptions
-from teambus_worker.tools.layers import layers, relatives
+from teambus_worker.tools.layers import layers, overridden, relatives
+from teambus_worker.tools.rules import Rule
 
 F = TypeVar("F", bound=Callable[..., Any])
 _OPTIONS = "__teambus_tool__"
@@ -17,7 +18,7 @@ _OPTIONS = "__teambus_tool__"
 
 class _Options(TypedDict, total=False):
     idempotent: bool
-    approval: bool
+    approval: bool | Callable[..., Any]
     timeout: float
     approval_timeout: float | None
 
@@ -33,14 +34,15 @@ def tool(
 
     Args:
         idempotent: It is safe to run again, with the same `idempotency_key`, after a crash. False by default.
-        approval: A person must approve each call, also through whatever wraps or overrides the function.
+        approval: A person must approve each call, also through whatever wraps or overrides the function. Or a
+            function of any of the tool's parameters: unless it returns False, this call needs approval.
         timeout: Seconds after which the model is told that the call timed out. 300 by default.
         approval_timeout: Seconds after which a call that nobody has decided is denied. By default it waits.
     """
     options = {"idempotent": idempotent, "approval": approval, "timeout": timeout, "approval_timeout": approval_timeout}
     given = {name: value for name, value in options.items() if value is not ...}
     for name, value in given.items():
-        if (name, value) != ("approval_timeout", None):
+        if not (value is None and name == "approval_timeout") and not (callable(value) and name == "approval"):
             (check_seconds if name.endswith("timeout") else check_flag)(f"A tool's {name}", value)
     decorator = _Decorator(given)
     return decorator if fn is ... or fn is None else decorator(fn)
@@ -58,7 +60,11 @@ class _Decorator:
                 f"@tool cannot mark {fn!r}. It takes a function, and options by name: @tool(approval=True). "
                 "In a toolset, mark each method."
             )
-        options = dataclasses.replace(options_of(fn), **self.given)
+        before, given = options_of(fn), self.given
+        if "approval" in given:
+            rules = (Rule.of(given["approval"], fn),) if callable(given["approval"]) else ()
+            given = given | {"approval": given["approval"] is not False, "rules": rules}
+        options = dataclasses.replace(before, **given).gated_like(before)
         if options.approval_timeout and not options.approval:
             raise InvalidInput("approval_timeout is for a tool that needs approval. Add approval=True.")
         is_ours_to_mark = inspect.isfunction(fn) or (inspect.isclass(fn) and "__call__" in dir(fn))
@@ -67,19 +73,22 @@ class _Decorator:
         elif _own_options(fn) and inspect.isfunction(fn):
             # Another agent may have this function too. Only an approval reaches back to it.
             if options.approval:
-                setattr(fn, _OPTIONS, dataclasses.replace(options_of(fn), approval=True))
+                setattr(fn, _OPTIONS, before.gated_like(options))
             fn = _wrapped(fn)
-        setattr(fn, _OPTIONS, dataclasses.replace(options, approval=options.approval or needs_approval(fn)))
+        setattr(fn, _OPTIONS, options)
         return fn
 
 
 def options_of(fn: Any) -> ToolOptions:
+    """A rule holds through what passes a call on as it is. Whatever else holds its function might change the call."""
     nearest = next(filter(None, map(_own_options, layers(fn))), ToolOptions())
-    return dataclasses.replace(nearest, approval=needs_approval(fn))
+    alike = {id(inner) for layer in layers(fn) for same in (layer, *overridden(layer)) for inner in layers(same)}
+    marked = [(id(relative), options) for relative in relatives(fn) if (options := _own_options(relative))]
+    return nearest.gated_like(*(own if key in alike else dataclasses.replace(own, rules=()) for key, own in marked))
 
 
 def needs_approval(fn: Any) -> bool:
-    return any(options.approval for relative in relatives(fn) if (options := _own_options(relative)))
+    return options_of(fn).approval
 
 
 def is_marked(fn: Any) -> bool:

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -72,8 +71,7 @@ class Toolbox:
         """The tools that are the user's plain functions, not a toolset's."""
 
     def _options(self, key: tuple[int, str], own: ToolOptions) -> ToolOptions:
-        declared = self._declared.get(key, own)
-        return replace(declared, approval=declared.approval or own.approval)
+        return self._declared.get(key, own).gated_like(own)
 
 
 def _tools_of(source: Source) -> list[Tool]:

@@ -12,7 +12,7 @@ from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import tool_name
 from teambus_worker.tools.base import Tool
 from teambus_worker.tools.function import function_tool
-from teambus_worker.tools.options import is_marked, needs_approval
+from teambus_worker.tools.options import is_marked, options_of
 
 
 class ToolSet:
@@ -72,5 +72,5 @@ def _tool_of(method: Any, name: str, definitions: list[object]) -> Tool:
     tool = function_tool(method)
     if isinstance(method, functools.partial):  # A partial method has no name but the one that its class gives it.
         tool = dataclasses.replace(tool, spec=msgspec.structs.replace(tool.spec, name=tool_name(name)))
-    approval = tool.options.approval or any(_is_method(each) and needs_approval(each) for each in definitions)
-    return dataclasses.replace(tool, options=dataclasses.replace(tool.options, approval=approval))
+    inherited = (options_of(each) for each in definitions if _is_method(each))
+    return dataclasses.replace(tool, options=tool.options.gated_like(*inherited))

@@ -6,5 +6,8 @@ from teambus.core.kinds.coordinate import Coordinate
 from teambus.core.kinds.hub import Hub
 from teambus.core.kinds.route import Route
 from teambus.core.kinds.swarm import Swarm
+from teambus.core.kinds.workflow import Workflow
 
-BUILT_IN: dict[str, Kind] = {kind.name: kind for kind in (Swarm(), Hub(), Route(), Coordinate(), Collaborate())}
+BUILT_IN: dict[str, Kind] = {
+    kind.name: kind for kind in (Swarm(), Hub(), Route(), Coordinate(), Collaborate(), Workflow())
+}

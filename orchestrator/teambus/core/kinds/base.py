@@ -13,6 +13,8 @@ class Kind:
     name = ""
     has_leader = False
     """The first member delegates to the others. Without one, members transfer the conversation to each other."""
+    led_by_code = False
+    """The leader is a workflow. It makes no model call, and may go on while some of its members still work."""
     forwards = False
     """A member's answer to a delegation is the team's answer."""
     shares_rounds = False

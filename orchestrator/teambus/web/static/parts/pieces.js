@@ -10,6 +10,7 @@ const STATUSES = {
   idle: ["idle", "Idle"],
   running: ["busy", "Running"],
   awaiting_approval: ["warn", "Needs approval"],
+  waiting: ["warn", "Waiting"],
   done: ["good", "Done"],
   failed: ["bad", "Failed"],
   cancelled: ["idle", "Cancelled"],

@@ -1,0 +1,55 @@
+"""Submitting a task that goes on from a failed one. Its id follows from that one's, so two retries are one task."""
+
+import time
+
+from msgspec.structs import replace
+
+from teambus.client.link import Link
+from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import Retry, Submit, TaskRecord
+from teambus_protocol.schema.errors import StoreFull, TaskConflict
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.limits import MAX_ID_CHARS
+from teambus_protocol.schema.nesting import in_a_turn
+from teambus_protocol.telemetry.tracing import callers_trace
+
+
+def retry_id(failed: Submit) -> str:
+    origin, number = _line_of(failed)
+    plain = f"{origin}~{number}"
+    return plain if len(plain) <= MAX_ID_CHARS else f"{digest(origin)}~{number}"
+
+
+def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
+    """A retry that never started, since it was cancelled or refused, has left things as its own forerunner did."""
+    origin, number = _line_of(failed)
+    source = Retry(failed.task_id, record, origin, number)
+    if failed.retry and not has_started:
+        source = replace(failed.retry, number=number)
+    context = {} if has_started else failed.context  # Tools may have changed it since.
+    return replace(
+        failed, task_id=retry_id(failed), retry=source, context=context, nested=in_a_turn.get(), trace=callers_trace()
+    )
+
+
+async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[int, TaskRecord]:
+    """Gives the new task's record. If an earlier caller made that, the coordinator ignores one of the two copies."""
+    if not await link.has_room_for(len(task.message)):
+        raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
+    store = await link.store()
+    names, record = store.names, replace(failed, task_id=task.task_id, digest=f"retry {failed.task_id}", at=time.time())
+    try:
+        seq = await store.append_after(names.sessions, names.task(task.task_id), codec.encode(record), 0)
+    except Conflict:
+        stored = await store.last(names.sessions, names.task(task.task_id))
+        if not stored or codec.decode(stored.data, TaskRecord).digest != record.digest:
+            raise TaskConflict(f"The retry needs the id {task.task_id!r}, which another task has.") from None
+        seq = stored.seq
+    await link.enqueue(record.team, record.session_id, replace(task, record=seq))
+    return seq, record
+
+
+def _line_of(failed: Submit) -> tuple[str, int]:
+    """The first task, and the number of the next retry."""
+    return (failed.retry.origin, failed.retry.number + 1) if failed.retry else (failed.task_id, 1)

@@ -1,0 +1,1 @@
+"""Workflows: a leader that is the user's code, run again from its start at every turn."""
