@@ -1,1 +1,1 @@
-"""`make bench-resilience`: real processes under overload, outages, rate limits and kills."""
+"""`make bench-resilience`: real processes under overload, outages, rate limits, kills and waits."""

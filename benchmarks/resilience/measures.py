@@ -123,6 +123,3 @@ async def takeover():
                 times.append(rig.tool_starts()[-1][2] - killed)
         figure = f"{median(times):.2f} s ({min(times):.2f} to {max(times):.2f})"
         yield f"Takeover by {who}", figure, "2 s", max(times) <= 2
-
-
-MEASURES = {each.__name__: each for each in (overload, priority, outage, long_outage, rate_limit, killer, takeover)}

@@ -80,7 +80,7 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running(model, *, replicas=1, **settings):
+async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, **settings):
     with (
         tempfile.TemporaryDirectory() as name,
         NatsServer(Path(name, "nats")) as bus,
@@ -88,6 +88,6 @@ async def running(model, *, replicas=1, **settings):
         contextlib.closing(Commands(Path(name))) as commands,
     ):
         env = {"NATS_URL": bus.url, "MODEL_URL": server.url, **{key: str(value) for key, value in settings.items()}}
-        commands.start("up", "benchmarks.resilience.app:team", "--replicas", replicas, ready="is ready on", env=env)
+        commands.start("up", app, "--replicas", replicas, ready="is ready on", env=env)
         async with Client(bus.url) as client:
             yield Rig(client, Path(name))

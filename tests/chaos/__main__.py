@@ -48,6 +48,10 @@ def judge(scenario):
     print(f"  tasks: {len(found.tasks)}, {dict(Counter(result['status'] for result in found.results.values()))}")
     print(f"  faults: {faults.total()}, {dict(faults)}")
     print(f"  takeovers: {sum(event['type'] == 'recovery' for event in found.events)}; tools interrupted: {unknown}")
+    events = Counter(event["type"] for event in found.events)
+    expiries = sum(result["content"].count("expired") for result in found.results.values())
+    print(f"  questions: {events['question_answered']}; sleeps: {events['sleep_ended']}; expiries: {expiries}", end="")
+    print(f"; workflow steps: {len(found.rows['step'])}; retries: {sum('retry_of' in each for each in found.events)}")
     if crowds := [under_way for *_, under_way in found.crowds()]:
         print(f"  most of each crowd under way at once: {crowds}")
     if faults.total() < scenario.faults:

@@ -1,15 +1,18 @@
-"""The teams under test: a swarm, and a leader that fans out. One clerk process serves both."""
+"""The teams under test: a swarm, a leader that fans out, and a workflow. One clerk process serves them all."""
 
+import asyncio
+import contextlib
 import os
 import random
+import uuid
 
 import anyio
 
-from teambus import Agent, OpenAIChat, SwarmCenterTeam, Team, ToolContext, tool
+from teambus import Agent, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, ToolContext, Workflow, tool
 from teambus.coordinator.admission import Admission
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.storage.journal import Journal
-from tests.chaos.records import note
+from tests.chaos.records import mended, note
 
 
 async def act(name, task, nonce, ctx):
@@ -33,15 +36,49 @@ async def refund(task: str, nonce: str, ctx: ToolContext) -> str:
     return await act("refund", task, nonce, ctx)
 
 
+@tool(approval=True, approval_timeout=1)
+async def expire(task: str, nonce: str, ctx: ToolContext) -> str:
+    return await act("expire", task, nonce, ctx)
+
+
+async def step(name, task, built_on):
+    note("step", name=name, task=task, value=(value := f"w{uuid.uuid4().hex[:12]}"), built_on=built_on)
+    await anyio.sleep(random.uniform(0.05, 0.3))
+    return value
+
+
+def ship(task, fails):
+    if fails and not mended(task).exists():
+        raise ConnectionError
+
+
+async def pipeline(message, ctx):
+    task = message.split()[0].strip("<>")
+
+    async def pay():
+        with contextlib.suppress(OutcomeUnknown):
+            return await ctx.step("pay", step, "pay", task, [])
+        return "cut"
+
+    paid, reply = await asyncio.gather(pay(), ctx.call("clerk", "clerk", message))
+    await ctx.ask("confirm", paid)
+    looked = await ctx.step("look", step, "look", task, [paid], idempotent=True)
+    await ctx.sleep("rest", 0.5)
+    filed = await ctx.step("file", step, "file", task, [paid, looked], idempotent=True)
+    await ctx.step("ship", ship, task, message.endswith(" !"), idempotent=True)
+    return f"{reply.content} {paid} {looked} {filed}"
+
+
 def model(agent):
     """The request tells the model server who is calling."""
     return OpenAIChat(agent, base_url=os.environ["CHAOS_MODEL"], user=str(os.getpid()))
 
 
-clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund])
+clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund, expire], ask_user=True)
 auditor = Agent("auditor", model=model("auditor"), tools=[lookup])
 swarm = SwarmCenterTeam(Agent("triage", model=model("triage")), [clerk])
 panel = Team([clerk, auditor], model=model("leader"))
+flow = Workflow(pipeline, [clerk])
 
 # To show that the checker can fail, a run may break what it checks.
 if os.environ.get("CHAOS_BREAK") == "fence":

@@ -33,7 +33,7 @@ class Run:
     def violations(self):
         checks = {
             2: self._one_result,
-            3: self._no_repeats,
+            3: lambda: [*self._no_repeats(), *self._workflow_steps()],
             4: self._tools,
             5: self._order,
             6: self._fence,
@@ -45,13 +45,13 @@ class Run:
 
     def _one_result(self):
         stored = Counter(event["task_id"] for event in self.events if event["type"] == "task_finished")
-        yield from (f"{id} has {stored[id]} stored results" for id in self.tasks if stored[id] != 1)
-        seen = self.rows["result"] + [{"task": event["task_id"], **event} for event in self.events if "result" in event]
-        yield from (
-            f"{row['task']} gave two results"
-            for row in seen
-            if row["result"] != self.results.get(row["task"], row["result"])
-        )
+        ids = [*self.tasks, *(f"{id}~1" for id, task in self.tasks.items() if task.fails)]
+        yield from (f"{id} has {stored[id]} stored results" for id in ids if stored[id] != 1)
+        yield from (f"{id} was never planned" for id in stored.keys() - set(ids))
+        first = {}
+        for result in (row["result"] for row in self.rows["result"] + self.events if "result" in row):
+            if first.setdefault(result["task_id"], result) != result:
+                yield f"{result['task_id']} gave two results"
 
     def _steps(self):
         steps = defaultdict(list)
@@ -69,6 +69,25 @@ class Run:
                 if stored_at and call["at"] > stored_at and not self._just_thawed(call):
                     yield f"model call {step} was made again after it was stored"
 
+    def _workflow_steps(self):
+        runs, used = defaultdict(list), {}
+        for row in sorted(self.rows["step"] + self.rows["result"], key=lambda row: row["at"]):
+            for value in row.get("built_on") or row.get("result", {}).get("content", "").split():
+                used.setdefault(value, row["at"])
+            if row["what"] == "step":
+                runs[row["task"], row["name"]].append(row)
+        for (task, name), rows in runs.items():
+            stored = [row for row in rows if row["value"] in used]
+            late = [
+                row for row in rows if stored and row["at"] > used[stored[0]["value"]] and not self._just_thawed(row)
+            ]
+            if late or len(stored) > 1 or (name == "pay" and len(rows) > 1):
+                yield f"the step {name} of {task} ran again"
+            if name == "file" and rows[0]["at"] < runs[task, "look"][0]["at"] + 0.5:
+                yield f"{task} did not sleep"
+        wakes = Counter(event["task_id"] for event in self.events if event["type"] == "sleep_ended")
+        yield from (f"{id} woke {count} times" for id, count in wakes.items() if count > 1)
+
     def _just_thawed(self, row):
         return any(
             f["kind"] == "freeze" and f["pid"] == row["pid"] and -0.1 < row["at"] - f["at"] < 1
@@ -80,8 +99,8 @@ class Run:
         decided = {row["nonce"] for row in self.rows["decided"] if self.tasks[row["task"]].approved}
         for row in self.rows["tool"]:
             runs[row["task"], self.calls[row["nonce"]]["agent"], self.calls[row["nonce"]]["step"]].append(row)
-            if row["name"] == "refund" and row["nonce"] not in decided:
-                yield f"a refund of {row['task']} ran without approval"
+            if row["name"] in ("refund", "expire") and row["nonce"] not in decided:
+                yield f"{row['name']} of {row['task']} ran without approval"
         for step, rows in runs.items():
             if len(rows) > 1 and rows[0]["name"] != "lookup":
                 yield f"{rows[0]['name']} at {step} ran {len(rows)} times"
@@ -100,7 +119,7 @@ class Run:
         yield from (
             f"a tool of {row['task']} ran as {row['real_task']}"
             for row in self.rows["tool"]
-            if row["task"] != row["real_task"]
+            if row["task"] != row["real_task"].partition("~")[0]
         )
         sessions = {tasks[0].session: tasks for tasks in self.sessions}
         for row in self.rows["model"]:
@@ -125,7 +144,10 @@ class Run:
     def _usable(self):
         yield from (f"the model server refused a request: {reason}" for reason in self.rejections)
         for id, result in self.results.items():
-            task, outcomes = self.tasks[id], len(re.findall(r"did \w+|unknown|denied", result["content"]))
+            task, outcomes = (
+                self.tasks[id],
+                len(re.findall(r"did \w+|heard \w+|unknown|denied|expired", result["content"])),
+            )
             if result["status"] == "cancelled" and task.cancel_after is not None:
                 continue
             if (

@@ -45,8 +45,10 @@ class Faults:
             if role == "client" and self._members[-1].done.is_set():
                 role = "worker"
             await asyncio.sleep(0.1)
-        # The clerks run the tools, which is where a fault can do most harm.
-        victim = self._rng.choices(able, [4 if "clerk" in member.name else 1 for member in able])[0]
+        # These run the tools and the steps, which is where a fault can do most harm.
+        victim = self._rng.choices(
+            able, [4 if member.name in ("worker clerk", "worker flow") else 1 for member in able]
+        )[0]
         pid, began, victim.busy = victim.process.pid, time.time(), True
         with contextlib.suppress(ProcessLookupError):
             if kind == "freeze":

@@ -31,19 +31,32 @@ async def converse(client, tasks, due):
         if task.cancel_after is not None:
             await asyncio.sleep(task.cancel_after)
             await persistently(handle.cancel)
-        try:
-            result = await persistently(handle.result)
-        except (TaskFailed, TaskCancelled) as error:
-            result = error.result
+        result = await result_of(handle)
+        if task.fails and result.status == "failed":
+            records.mended(task.id).touch()
+            result = await result_of(await persistently(handle.retry))
         records.note("result", task=task.id, result=msgspec.to_builtins(result))
 
 
-async def decide_approvals(client, tasks):
+async def result_of(handle):
+    try:
+        return await persistently(handle.result)
+    except (TaskFailed, TaskCancelled) as error:
+        return error.result
+
+
+async def end_waits(client, tasks):
+    async def decide(approval):
+        records.note("decided", task=(id := approval.task_id.partition("~")[0]), nonce=approval.arguments["nonce"])
+        await (client.approve if tasks[id].approved else client.deny)(approval.id)
+
     while True:
-        with contextlib.suppress(BusUnavailable, InvalidInput):
-            for approval in await client.approvals():
-                records.note("decided", task=approval.task_id, nonce=approval.arguments["nonce"])
-                await (client.approve if tasks[approval.task_id].approved else client.deny)(approval.id)
+        with contextlib.suppress(BusUnavailable):
+            work = [decide(approval) for approval in await client.approvals() if approval.tool != "expire"]
+            work += [client.answer(asked.id, f"heard {asked.text}") for asked in await client.questions()]
+            for outcome in await asyncio.gather(*work, return_exceptions=True):
+                if not isinstance(outcome, BusUnavailable | InvalidInput | None):
+                    raise outcome
         await asyncio.sleep(0.3)
 
 
@@ -53,7 +66,7 @@ async def main(seed, count, start, seconds):
     finished = {row["task"] for row in records.read(os.environ["CHAOS_FOLDER"]) if row["what"] == "result"}
     async with Client() as client:
         print("ready", flush=True)
-        deciding = asyncio.create_task(decide_approvals(client, by_id))
+        deciding = asyncio.create_task(end_waits(client, by_id))
         async with asyncio.TaskGroup() as group:
             for share, tasks in sessions:
                 if tasks[-1].id not in finished:

@@ -7,8 +7,8 @@ import time
 import uuid
 
 from tests.chaos.plan import crowd_of
-from tests.chaos.records import note
-from tests.support.model_server import Calls
+from tests.chaos.records import mended, note
+from tests.support.model_server import Calls, failure
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
 OVERLOAD_SECONDS = 30
@@ -25,9 +25,9 @@ class Model:
         """Each failure is a reply, and the share of requests that get it."""
 
     async def reply(self, request):
-        for failure, share in list(self.failures):
+        for refusal, share in list(self.failures):
             if random.random() < share:
-                return failure
+                return refusal
         if "<" not in str(request["messages"]):
             return "OK"  # A worker asks whether the server is well.
         task, nonce, reply = _answer(self._folder, request)
@@ -62,11 +62,13 @@ def _answer(folder, request):
         builds_on=NONCE.findall(str(messages[start:])),
         history=re.findall(r"<(\S+)>", asked),
     )
+    if order.endswith(" !") and agent in ("triage", "leader") and results and not mended(task, folder).exists():
+        return task, nonce, failure(400)
     return task, nonce, _reply(agent, order, results, nonce)
 
 
 def _reply(agent, order, results, nonce):
-    task, tools = order.split()[0].strip("<>"), order.split()[1:]
+    task, tools = order.split()[0].strip("<>"), order.removesuffix(" !").split()[1:]
     if agent == "triage" and not results:
         return Calls(("transfer_to_clerk", {}), content=nonce)
     if agent == "leader" and not results:
@@ -78,9 +80,11 @@ def _reply(agent, order, results, nonce):
     done = re.findall(r"and got: (.*)", results[0]) if agent == "triage" else results
     wanted = {"clerk": tools, "auditor": ["lookup"]}.get(agent, [])
     if len(done) < len(wanted):
-        return Calls((wanted[len(done)], {"task": task, "nonce": nonce}))
+        arguments = {"question": nonce} if wanted[len(done)] == "ask_user" else {"task": task, "nonce": nonce}
+        return Calls((wanted[len(done)], arguments))
     return f"{task} {nonce} [{'; '.join(map(_short, done))}]"
 
 
 def _short(result):
-    return "unknown" if result.startswith("A crash") else "denied" if result.startswith("Error: A person") else result
+    words = {"A crash": "unknown", "Error: A person": "denied", "Error: Nobody": "expired"}
+    return next((word for start, word in words.items() if result.startswith(start)), result)

@@ -3,7 +3,7 @@
 import random
 from typing import NamedTuple
 
-TEAMS = ("swarm", "panel")
+TEAMS = ("swarm", "panel", "flow")
 TASKS_PER_CROWD = 1000
 CROWD = 400
 """Tasks that come to one team at the same moment."""
@@ -16,10 +16,12 @@ class Task(NamedTuple):
     tools: tuple[str, ...]
     approved: bool
     cancel_after: float | None
+    fails: bool = False
+    """It fails at its last step, and is retried."""
 
     @property
     def message(self):
-        return f"<{self.id}> {' '.join(self.tools)}"
+        return f"<{self.id}> {' '.join(self.tools)}" + " !" * self.fails
 
 
 def crowd_of(task_id):
@@ -33,6 +35,8 @@ def sessions(seed, count):
     while count:
         name, team, size = f"s{len(steady)}", rng.choice(TEAMS), min(rng.randint(1, 4), count)
         steady.append([_task(rng, f"{name}.{number}", team, name) for number in range(size)])
+        if steady[-1][-1].cancel_after is None and rng.random() < 0.2:
+            steady[-1][-1] = steady[-1][-1]._replace(fails=True)
         count -= size
     found = [(number / len(steady), tasks) for number, tasks in enumerate(steady)]
     for crowd in range(crowds):
@@ -42,5 +46,5 @@ def sessions(seed, count):
 
 
 def _task(rng, id, team, session):
-    tools = rng.choices(["charge", "lookup", "refund"], [5, 4, 1], k=rng.randint(1, 3))
+    tools = rng.choices(["charge", "lookup", "refund", "ask_user", "expire"], [10, 8, 2, 1, 1], k=rng.randint(1, 3))
     return Task(id, team, session, tuple(tools), rng.random() < 0.7, rng.uniform(0, 2) if rng.random() < 0.04 else None)

@@ -15,3 +15,8 @@ def note(what, /, folder=None, **fields):
 def read(folder):
     path = Path(folder, "records")
     return [json.loads(line) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
+
+
+def mended(task, folder=None):
+    """A file that exists once the task, which was planned to fail, may succeed."""
+    return Path(folder or os.environ["CHAOS_FOLDER"], f"{task}.mended")

@@ -16,6 +16,8 @@ APP = "tests.chaos.app"
 SERVICES = {
     "coordinator swarm": ["coordinator", f"{APP}:swarm"],
     "coordinator panel": ["coordinator", f"{APP}:panel"],
+    "coordinator flow": ["coordinator", f"{APP}:flow"],
+    "worker flow": ["worker", f"{APP}:flow", "--agent", "leader"],
     "worker triage": ["worker", f"{APP}:swarm", "--agent", "triage"],
     "worker leader": ["worker", f"{APP}:panel", "--agent", "leader"],
     "worker clerk": ["worker", f"{APP}:clerk"],

@@ -5,7 +5,7 @@ import dataclasses
 import pytest
 
 from benchmarks.answers.desks import FRONT_DESK, ORGANISATIONS, QUESTIONS, is_right
-from teambus import Agent, SemanticRouter, SwarmCenterTeam, Team
+from teambus import Agent, SemanticRouter, SwarmCenterTeam, SwarmTeam, Team, tool
 
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
 
@@ -38,3 +38,28 @@ async def test_a_typed_answer_comes_from_a_tool(llm):
         assert (await agent.run("Look up order 1042. Which city is it in?")).output == Whereabouts("Rotterdam")
     finally:
         await agent.close()
+
+
+async def test_an_agent_asks_the_user_for_what_it_lacks(llm):
+    instructions = "You track orders. If you were not given the order's number, get it with ask_user."
+    agent = Agent("orders", instructions, tools=[ORGANISATIONS["shop"][0].tool], ask_user=True, model=llm)
+    async with SwarmTeam([agent]) as team:
+        async for event in team.stream("Where is my order?"):
+            if event.type == "question_asked":
+                print(f"\nasked: {event.content}", end="")
+                await team.answer(event.question_id, "It is order 1042.")
+    assert "Rotterdam" in event.result.content
+
+
+async def test_an_agent_reports_the_arguments_that_the_approver_chose(llm):
+    @tool(approval=True)
+    def refund(order: int, euros: int) -> str:
+        """Pay money back."""
+        return "Done."
+
+    async with SwarmTeam([Agent("refunds", tools=[refund], model=llm)]) as team:
+        async for event in team.stream("Refund 900 euros for order 1042, and tell me how much was refunded."):
+            if event.type == "approval_requested":
+                await team.approve(event.approval_id, arguments={"order": 1042, "euros": 450})
+    print(f"\nchanged: {event.result.content}", end="")
+    assert "450" in event.result.content

@@ -9,6 +9,7 @@ from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
 from teambus_protocol.schema.changes import OpenTurn, TaskHeld, Wait
+from teambus_protocol.schema.text import one_line
 
 BEHIND_OTHERS = "an earlier task of its session"
 _NO_DEADLINE_YET = "Its deadline has not begun to run"
@@ -52,7 +53,10 @@ def _about(wait: Wait) -> Delay:
     if approval := wait.approval:
         return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
     if question := wait.question:
-        return question.agent_name, f'an answer to its question: `teambus answer {question.id} "text"`'
+        return (
+            question.agent_name,
+            f"an answer to {one_line(question.text, 200)!r}: `teambus answer {question.id} TEXT`",
+        )
     return None, f"the end of {wait.sleep!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
 
 

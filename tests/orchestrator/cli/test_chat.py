@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 
+from tests.support import asking
 from tests.support.commands import wait_until
 from tests.support.desk import APP
 
@@ -52,3 +53,10 @@ def test_a_conversation_with_an_approval_a_cancel_and_a_switch(cli, bus, ledger)
     finally:
         chat.kill()
         os.close(terminal), os.close(theirs)
+
+
+def test_questions_are_asked_inline_until_they_are_answered(cli, bus):
+    cli.start("up", asking.APP)
+    chat = cli("chat", "asking", input="Which? Why?\n\nThis one\nBecause\n")
+    assert "clerk asks: Which?" in chat.stderr and "clerk asks: Why?" in chat.stderr
+    assert chat.stdout.endswith("clerk: This one and Because\n")

@@ -10,6 +10,7 @@ from teambus import Agent, Policy, SwarmCenterTeam, SwarmTeam, Team, ToolContext
 from teambus.testing import ScriptedModel, call
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.messages import current_request
+from tests.support.asking import team as asking  # noqa: F401  It is served from here.
 
 
 async def held(name):

@@ -72,6 +72,23 @@ def test_a_task_is_one_trace_across_its_processes_without_content(bus, cli, ledg
     assert "private" not in str(collector)
 
 
+def test_a_workflow_is_one_trace_through_its_waits(bus, cli, collector):
+    script = """
+        from teambus import FunctionAgent, Workflow
+
+        async def flow(message, ctx):
+            await ctx.step("count", len, message)
+            await ctx.sleep("rest", 0.1)
+            return (await ctx.call("shout", "loud", message)).content
+
+        Workflow(flow, [FunctionAgent("loud", str.upper)], name="flow").print_response("go")
+    """
+    cli.python(cli.write("script.py", script))
+    names = sorted(span.name for _, span in collector)
+    assert names == ["execute_tool count", *["invoke_agent leader"] * 3, "invoke_agent loud", "invoke_workflow flow"]
+    assert len({span.trace_id for _, span in collector}) == 1
+
+
 def test_the_trace_joins_the_callers_and_carries_content_on_request(bus, cli, ledger, collector):
     content = {"OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT": "true"}
     trace_id, span_id = cli.python(cli.write("script.py", SCRIPT), "--in-a-span", env=content).stdout.split()
