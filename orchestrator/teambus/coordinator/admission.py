@@ -73,8 +73,7 @@ class Admission:
                     kind = thread.turn.queue, bool(thread.turns_taken)
                     limits = dict(self._capacity.limits)
                     self._capacity.turn_ended(kind, load, seconds / steps, self.held)
-                    # Quick first steps are no reason to start more while most tasks are stuck at a later one.
-                    if limits != self._capacity.limits and len(self.silent()) > len(self._running) / 2:
+                    if limits != self._capacity.limits and not self._may_grow():
                         self._capacity.limit_to(limits)
             elif isinstance(change, TaskFinished) and change.result.task_id == task.id:
                 self._capacity.task_ended(load, 1 - (task.deadline - (task.paused_at or entry.at)) / self._deadline)
@@ -115,6 +114,10 @@ class Admission:
             return others < limit
         is_starving = not others and self._low_ran_at < self._a_while_ago()
         return is_starving or (not self._waiting["normal"] and len(self._running) - bool(own) < limit)
+
+    def _may_grow(self) -> bool:
+        """Not beyond what is asked for, and not for quick first steps while most tasks are stuck at a later one."""
+        return self.held is not None and len(self.silent()) <= len(self._running) / 2
 
     def _a_while_ago(self) -> float:
         return time.monotonic() - max(3 * self._turn_seconds, 0.5)
