@@ -15,8 +15,9 @@ from teambus.client.feed import QUIET_SECONDS, Feed, Quiet
 from teambus.client.link import Link
 from teambus.client.live import LiveFilter, live_event
 from teambus.client.retry import retry_id, retry_of, submit_retry
+from teambus.client.tracker import TaskTracker
 from teambus_protocol.schema import changes as c, codec
-from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
+from teambus_protocol.schema.commands import Cancel, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event, events_of
 from teambus_protocol.schema.results import Result
@@ -26,49 +27,6 @@ from teambus_protocol.telemetry.logs import log
 
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
-
-
-class TaskTracker:
-    """How far one task has got, from the entries stored since its record."""
-
-    def __init__(self, record: TaskRecord) -> None:
-        self._record = record
-        self.accepted: Submit | None = None
-        self.started = False
-        self.held: c.TaskHeld | None = None
-        self.turns: dict[int, c.OpenTurn] = {}
-        self.waits: dict[str, c.Wait] = {}
-        self.result: Result | None = None
-
-    @property
-    def status(self) -> str:
-        if self.result:
-            return self.result.status
-        if self.waits:
-            return "awaiting_approval" if any(wait.approval for wait in self.waits.values()) else "waiting"
-        return "running" if self.started else "queued"
-
-    def note(self, entry: c.Entry) -> None:
-        task_id = self._record.task_id
-        for change in entry.changes:
-            if isinstance(change, c.TaskChange) and change.task_id != task_id:
-                continue
-            if isinstance(change, c.TurnOpened):
-                self.started, self.held, self.turns[change.turn.number] = True, None, change.turn
-            elif isinstance(change, c.TaskHeld):
-                self.held = change
-            elif isinstance(change, c.TurnEnded):
-                self.turns.pop(change.number, None)
-            elif isinstance(change, c.WaitBegan):
-                self.waits[change.wait.id] = change.wait
-            elif isinstance(change, c.WaitEnded):
-                self.waits.pop(change.wait.id, None)
-            elif isinstance(change, c.TaskAccepted) and change.task.task_id == task_id:
-                self.accepted = change.task
-            elif isinstance(change, c.TaskFinished) and change.result.task_id == task_id:
-                self.result = change.result
-            elif isinstance(change, c.SessionDeleted) and self.accepted and not self.result:
-                self.result = Result(status="cancelled", task_id=task_id, session_id=self._record.session_id)
 
 
 class TaskHandle:

@@ -82,7 +82,8 @@ class OpenAiApi:
                 asker = await answer_question(self._link, session, message, key)
 
         # Shielded, so that a caller who leaves cannot leave the task's id claimed and the task not in its inbox.
-        submitting = asyncio.ensure_future(self._client.task(task_id := asker) if asker else begin(**chat.params()))
+        submitting = asyncio.ensure_future(self._client.task(asker) if asker else begin(**chat.params()))
+        task_id = asker or task_id
         names = {SESSION_HEADER: session_id, TASK_HEADER: task_id}
         headers = {header: quote(value, safe=_PLAIN_IN_HEADERS) for header, value in names.items()}
         answered = False
