@@ -13,12 +13,14 @@ Invariants:
 - No rule asks which kind of team it has. It asks the `Kind` what to do.
 
 Read in this order:
-    state       what a session is, and how each change alters it
+    state       what a session is
+    fold        how each change alters it
     decide      the entry point: a state and an input give changes
     outcomes    what follows each way in which a turn can end
     schedule    starting tasks, and giving threads their turns
     endings     how turns, threads and tasks end
     waits       standing still for a person or a time
+    retry       going on from a failed task
     kinds/      what differs between the kinds of team
 
 `briefing` writes a turn, `history` bounds what it is shown, `budget` counts limits, and `decision` is the notepad.
