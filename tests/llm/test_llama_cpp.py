@@ -5,6 +5,8 @@ import json
 import pytest
 
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage, UserMessage
+from teambus_worker.models import sender
+from teambus_worker.models.base import Unshown
 from teambus_worker.models.repair.completion import CUT_OFF
 from tests.llm.server import CONTEXT_TOKENS
 from tests.worker.models.asking import TOOLS, Sink, ask
@@ -43,3 +45,7 @@ async def test_a_history_over_the_context_is_compacted(llm):
     history = UserMessage("Say a lot."), AssistantMessage("Many words go here. " * CONTEXT_TOKENS)
     completion = await ask(llm, *history, UserMessage("What is the capital of France?"))
     assert "Paris" in completion.message.content
+
+
+async def test_the_request_that_checks_a_servers_health_is_answered(llm):
+    assert "OK" in (await llm.complete(sender._CHECK, Unshown())).message.content

@@ -40,11 +40,13 @@ async def test_a_typed_answer_comes_from_a_tool(llm):
         await agent.close()
 
 
-async def test_an_agent_asks_the_user_for_what_it_lacks(llm):
+async def test_an_agent_words_a_question_and_uses_the_answer(llm):
+    """It is made to ask. Left to itself, a model this small asks in prose."""
+    first_call = {"type": "function", "function": {"name": "ask_user"}}
     instructions = "You track orders. If you were not given the order's number, get it with ask_user."
     agent = Agent("orders", instructions, tools=[ORGANISATIONS["shop"][0].tool], ask_user=True, model=llm)
     async with SwarmTeam([agent]) as team:
-        async for event in team.stream("Where is my order?"):
+        async for event in team.stream("Where is my order?", tool_choice=first_call):
             if event.type == "question_asked":
                 print(f"\nasked: {event.content}", end="")
                 await team.answer(event.question_id, "It is order 1042.")

@@ -7,12 +7,13 @@ store: a task that is held back is marked so in its log, and has a ticket in a q
 import math
 import time
 from collections import Counter, deque
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import anyio
 
 from teambus.coordinator.capacity import FEW, Capacity
-from teambus.core.state import State
+from teambus.core.state import State, Thread
 from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
 from teambus_protocol.schema.commands import PRIORITIES, Priority
 from teambus_protocol.schema.turns import ModelStep
@@ -22,6 +23,8 @@ class UnderWay(NamedTuple):
     priority: Priority
     load: int
     heard: float
+    turns: tuple[Hashable, ...]
+    """The kinds of its open turns."""
 
 
 class Admission:
@@ -53,8 +56,8 @@ class Admission:
     def note(self, key: str, state: State) -> None:
         """A task that only waits for a person, or for a time, takes up no room."""
         self._forget(key)
-        if state.task and state.turns():
-            self._count(key, state.task.priority)
+        if state.task and (turns := tuple(_kind_of(thread) for thread in state.task.threads.values() if thread.turn)):
+            self._count(key, state.task.priority, turns)
         elif self.held:
             self._admit()
         elif not self._running:
@@ -70,11 +73,9 @@ class Admission:
                     seconds = entry.at - thread.turn.opened
                     steps = max(sum(isinstance(step, ModelStep) for step in change.steps), 1)
                     self._turn_seconds += (seconds - self._turn_seconds) / 8
-                    kind = thread.turn.queue, bool(thread.turns_taken)
-                    limits = dict(self._capacity.limits)
-                    self._capacity.turn_ended(kind, load, seconds / steps, self.held)
-                    if limits != self._capacity.limits and not self._may_grow():
-                        self._capacity.limit_to(limits)
+                    if self._capacity.turn_ended(_kind_of(thread), load, seconds / steps):
+                        under_way = Counter(kind for each in self._running.values() for kind in each.turns)
+                        self._capacity.review(self.held, under_way)
             elif isinstance(change, TaskFinished) and change.result.task_id == task.id:
                 self._capacity.task_ended(load, 1 - (task.deadline - (task.paused_at or entry.at)) / self._deadline)
         self._admit()
@@ -115,10 +116,6 @@ class Admission:
         is_starving = not others and self._low_ran_at < self._a_while_ago()
         return is_starving or (not self._waiting["normal"] and len(self._running) - bool(own) < limit)
 
-    def _may_grow(self) -> bool:
-        """Not beyond what is asked for, and not for quick first steps while most tasks are stuck at a later one."""
-        return self.held is not None and len(self.silent()) <= len(self._running) / 2
-
     def _a_while_ago(self) -> float:
         return time.monotonic() - max(3 * self._turn_seconds, 0.5)
 
@@ -130,8 +127,8 @@ class Admission:
                 self._count(key, priority)
                 admitted.set()
 
-    def _count(self, key: str, priority: Priority) -> None:
-        self._running[key] = UnderWay(priority, len(self._running) + 1, time.monotonic())
+    def _count(self, key: str, priority: Priority, turns: tuple[Hashable, ...] = ()) -> None:
+        self._running[key] = UnderWay(priority, len(self._running) + 1, time.monotonic(), turns)
         self._counts[priority] += 1
 
     def _forget(self, key: str) -> None:
@@ -139,3 +136,8 @@ class Admission:
             self._counts[task.priority] -= 1
             if task.priority == "low":
                 self._low_ran_at = time.monotonic()
+
+
+def _kind_of(thread: Thread) -> Hashable:
+    """An agent's first turn of a task is often unlike its later ones."""
+    return thread.turn and thread.turn.queue, bool(thread.turns_taken)

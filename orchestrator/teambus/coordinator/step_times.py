@@ -6,9 +6,32 @@ Loads are grouped in bands: 1, then 2 and 3, then 4 to 7, and so on.
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 ENOUGH_STEPS = 6
 REMEMBERED_STEPS = 60
+
+
+class Reading(NamedTuple):
+    """What the latest turns of a kind have shown."""
+
+    heaviest: float
+    load: float
+    now: float
+    """The logarithm of their seconds a step."""
+    unloaded: float
+    """What that would have been at most with nothing queued."""
+    error: float
+
+    @staticmethod
+    def mean(weighted: "list[tuple[Reading, float]]") -> "Reading":
+        return Reading(
+            math.prod(reading.heaviest**weight for reading, weight in weighted),
+            math.prod(reading.load**weight for reading, weight in weighted),
+            sum(reading.now * weight for reading, weight in weighted),
+            sum(reading.unloaded * weight for reading, weight in weighted),
+            math.hypot(*(reading.error * weight for reading, weight in weighted)),
+        )
 
 
 @dataclass

@@ -66,7 +66,7 @@ class _Remains:
                     self._interrupted.add(at)
                 results = (step.message for step in steps if isinstance(step, WorkflowStep))
                 self._redone[at] |= {result.call_id: result.name for result in results if is_forgotten(result)}
-            case c.MessagesAdded(messages=messages) if isinstance(messages[-1], ToolMessage):
+            case c.MessagesAdded(messages=messages) if all(isinstance(each, ToolMessage) for each in messages):
                 self._unclosed.setdefault(at, task.threads[at])
             case c.MessagesAdded():
                 self._build_upon(at)

@@ -139,6 +139,16 @@ async def test_a_call_that_was_cut_off_stays_unknown_unless_it_is_idempotent(sho
     assert (charge, ship, key) == ("charge", "ship", same_key)
 
 
+@pytest.mark.parametrize("kind", ["hub", "leader", "nested"])
+async def test_a_member_that_had_answered_is_not_asked_again(shop, client, kind):
+    shop.broken = {"leader", "triage"}
+    async with shop.team(kind):
+        await failed(task := await client.submit("shop", "order charge"))
+        shop.broken, asked = set(), len(shop.server.requests)
+        assert "charged" in (await (await task.retry()).result()).content
+    assert [request["model"] for request in shop.server.requests[asked:]] == ["triage" if kind == "hub" else "leader"]
+
+
 @pytest.mark.parametrize("kind", ["alone", "nested"])
 async def test_an_open_approval_is_asked_for_again(shop, client, kind):
     async with shop.team(kind):
