@@ -14,6 +14,7 @@ from anyio.abc import TaskStatus
 from nats.aio.msg import Msg
 
 from teambus_protocol.bus.connection import Bus, status_of
+from teambus_protocol.bus.consumer_check import OLDEST_TO_MEND_ITSELF, is_out_of_step
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema.codec import TooNew
@@ -93,6 +94,8 @@ class Queue:
         self._bus.on_reconnect.add(lambda: self._pulling.cancel())
         async with anyio.create_task_group() as renewing:
             renewing.start_soon(self._renew_leases)
+            if not self._config["inactive_threshold"]:  # An unnamed team whose consumer is missing is erased.
+                renewing.start_soon(self._mend_consumer)
             async with anyio.create_task_group() as handlers:
 
                 async def receive(message: Msg) -> None:
@@ -108,6 +111,18 @@ class Queue:
     async def _create(self) -> None:
         body = {"stream_name": self._stream, "config": self._config}
         await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+
+    async def _mend_consumer(self) -> None:
+        """A new consumer delivers all that the stream holds, and nothing else. A repeat is harmless."""
+        while True:
+            self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
+            where = self._stream, self._consumer, self._config["filter_subject"]
+            if self._bus.server_version < OLDEST_TO_MEND_ITSELF and await is_out_of_step(self._store, *where):
+                log().warning("making a queue's consumer again, since it disagrees with its stream", queue=where[1])
+                await self._store.api(f"CONSUMER.DELETE.{self._stream}.{self._consumer}")
+                await self._create()
+            await reconnected.wait()
+            self._bus.on_reconnect.discard(reconnected.set)
 
     async def _pull(self, inbox: str) -> None:
         """Keeps one pull standing, sized to the free slots."""
