@@ -41,15 +41,13 @@ async def test_a_typed_answer_comes_from_a_tool(llm):
 
 
 async def test_an_agent_words_a_question_and_uses_the_answer(llm):
-    """It is made to ask. Left to itself, a model this small asks in prose."""
-    first_call = {"type": "function", "function": {"name": "ask_user"}}
-    instructions = "You track orders. If you were not given the order's number, get it with ask_user."
-    agent = Agent("orders", instructions, tools=[ORGANISATIONS["shop"][0].tool], ask_user=True, model=llm)
+    """It is told to ask. Left to itself, a model this small may guess, or ask in prose."""
+    agent = Agent("orders", tools=[ORGANISATIONS["shop"][0].tool], ask_user=True, model=llm)
     async with SwarmTeam([agent]) as team:
-        async for event in team.stream("Where is my order?", tool_choice=first_call):
+        async for event in team.stream("Ask me for my order's number, and then look it up."):
             if event.type == "question_asked":
                 print(f"\nasked: {event.content}", end="")
-                await team.answer(event.question_id, "It is order 1042.")
+                await team.answer(event.question_id, "1042")
     assert "Rotterdam" in event.result.content
 
 
