@@ -35,6 +35,8 @@ class Model:
         self.asked.append((name, time.time()))
         while "hold" in orders and not {name, "all"} & self.released:
             await asyncio.sleep(0.01)
+        if "choke_later" in orders:
+            return failure(400)
         if last["role"] == "tool":
             return last["content"]
         if "nest" in orders:

@@ -62,6 +62,21 @@ async def test_a_worker_that_lost_its_turn_while_it_waited_does_not_send_the_req
     assert model.names() == ["before", "t0"]
 
 
+async def test_a_turn_that_has_failed_is_not_worked_on_by_whoever_gets_it_next(shop, client, model):
+    shop.start()
+    await client.run("shop", "before")
+    task = await client.submit("shop", "t hold choke_later")
+    await until(lambda: "t" in model.names())
+    shop.coordinator.kill()
+    model.release("t")
+    shop.worker.wait_for("waiting for a coordinator").kill()
+    shop.add_worker()
+    shop.add_coordinator()
+    with pytest.raises(TaskFailed, match=r"\(model\)"):
+        await task.result()
+    assert model.names() == ["before", "t"]
+
+
 async def test_work_waits_no_longer_than_outage_timeout(shop, client, model):
     shop.start(outage_timeout=1)
     await client.run("shop", "before")

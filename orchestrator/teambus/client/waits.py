@@ -67,7 +67,7 @@ def _name(by: str | None) -> str | None:
 
 def _fate(verdict: Verdict | None) -> str:
     if verdict is None:
-        return "belongs to a task that has ended or was cancelled"
+        return "is void, since its task has ended or was cancelled"
     if verdict.withdrawn:
         return "is no longer needed"
     if verdict.expired:

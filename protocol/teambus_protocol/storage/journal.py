@@ -15,7 +15,7 @@ from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep, WorkflowStep
+from teambus_protocol.schema.turns import FunctionStep, ModelStep, Outcome, Step, ToolStep, WorkflowStep
 from teambus_protocol.storage.content import pack, unpack
 
 
@@ -44,7 +44,15 @@ class Begun(Wire, frozen=True, tag="begun"):
     steps: tuple[ToolStep | WorkflowStep, ...]
 
 
-Record = Claimed | Released | Closed | Begun | ModelStep | ToolStep | WorkflowStep | FunctionStep
+class Concluded(Wire, frozen=True, tag="concluded"):
+    """An outcome that does not follow from the steps. Without this, a late copy of the turn would go on working."""
+
+    outcome: Outcome
+    steps: tuple[Step, ...] = ()
+    """The last ones, which count only together with it."""
+
+
+Record = Claimed | Released | Closed | Begun | Concluded | ModelStep | ToolStep | WorkflowStep | FunctionStep
 
 _claim_numbers = itertools.count(1)
 
@@ -64,6 +72,7 @@ class Journal:
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
         self.closed = False
+        self.outcome: Outcome | None = None
         self.unreleased = 0
         """How many holders never let go."""
         self.unreleased_since_progress = 0
@@ -128,6 +137,9 @@ class Journal:
             self.unreleased_since_progress -= 1
         elif isinstance(record, Closed):
             self.closed = True
+        elif isinstance(record, Concluded):
+            self.outcome = record.outcome
+            self.steps += record.steps
         elif isinstance(record, Begun):
             self.begun |= {step.message.call_id: step for step in record.steps}
         else:

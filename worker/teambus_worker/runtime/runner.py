@@ -23,12 +23,14 @@ from teambus_protocol.schema.turns import (
     Report,
     Step,
     Stopped,
+    Suspended,
     Turn,
+    Waiting,
     in_call_order,
     messages_of,
 )
 from teambus_protocol.storage.content import pack
-from teambus_protocol.storage.journal import Journal, Released
+from teambus_protocol.storage.journal import Concluded, Journal, Released
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.active_turn import ActiveTurn, HandOver
 from teambus_worker.agent.base import TakeTurn
@@ -117,6 +119,8 @@ class TurnRunner:
                 return None
             if journal.holder and await still_holds(self._bus, journal.holder.worker, self.name):
                 return None
+            if journal.outcome:
+                return journal.outcome
             # A crash may have been a neighbour's doing, so a turn is given up only when it has crashed by itself.
             crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
             if crashes >= attempts and journal.holder and journal.holder.alone:
@@ -143,18 +147,22 @@ class TurnRunner:
         if active.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
         try:
-            return await take_turn(active)
+            outcome = await take_turn(active)
         except (Conflict, HandOver):
             raise
         except Exception as error:
             log().exception("the agent failed")
             cause = f"{self._turn.agent_name} failed: {type(error).__name__}: {error}"
-            return Failed(Failure("agent", encodable(cause)))
+            outcome = Failed(Failure("agent", encodable(cause)))
+        if isinstance(outcome, Failed | Waiting | Suspended):
+            await self._journal.append(Concluded(outcome, tuple(active.steps[len(self._journal.steps) :])))
+        return outcome
 
     async def _report(self, outcome: Outcome) -> bool:
         turn, runtime, journal = self._turn, self._runtime, self._journal
         stored = in_call_order([*journal.steps, *journal.begun.values()], self._history) if self._steps is None else ()
         steps = stored or tuple(self._steps or ())
+        was_held = bool(journal.holder or journal.outcome)
         has_ended = bool(steps) and isinstance(steps[-1], FunctionStep) and steps[-1].error is not None
         report = Report(
             key=self._key,
@@ -164,7 +172,7 @@ class TurnRunner:
             steps=steps,
             brief=brief_in(turn, self._history, steps),
             recoveries=max(self._journal.unreleased - self.claimed, 0),
-            interrupted=isinstance(outcome, Failed | Stopped) and journal.holder is not None and not has_ended,
+            interrupted=isinstance(outcome, Failed | Stopped) and was_held and not has_ended,
         )
         await runtime.progress.flush()
         return await runtime.report(report, turn.coordinator, turn.deadline)
