@@ -41,11 +41,13 @@ if TYPE_CHECKING:
     )
     from teambus_protocol.schema.events import Event as Event
     from teambus_protocol.schema.limits import Limits as Limits
-    from teambus_protocol.schema.results import Result as Result, Usage as Usage
+    from teambus_protocol.schema.messages import Attachment as Attachment
+    from teambus_protocol.schema.results import Result as Result, TaskWarning as TaskWarning, Usage as Usage
     from teambus_protocol.schema.teams import AgentInfo as AgentInfo
     from teambus_worker.knowledge import Knowledge as Knowledge, Passage as Passage
     from teambus_worker.models.base import Completion as Completion, Model as Model, ModelRequest as ModelRequest
     from teambus_worker.models.openai.model import OpenAIChat as OpenAIChat
+    from teambus_worker.models.prices import Price as Price
     from teambus_worker.models.provider.model import ProviderModel as ProviderModel
     from teambus_worker.models.semantic import SemanticRouter as SemanticRouter
     from teambus_worker.tools.base import ToolContext as ToolContext, Transfer as Transfer
@@ -70,7 +72,9 @@ _HOMES = {
     "teambus_protocol.schema.changes": ("Approval", "Question"),
     "teambus_protocol.schema.events": ("Event",),
     "teambus_protocol.schema.limits": ("Limits",),
-    "teambus_protocol.schema.results": ("Result", "Usage"),
+    "teambus_protocol.schema.results": ("Result", "TaskWarning", "Usage"),
+    "teambus_protocol.schema.messages": ("Attachment",),
+    "teambus_worker.models.prices": ("Price",),
     "teambus_protocol.schema.teams": ("AgentInfo",),
     "teambus_worker.knowledge": ("Knowledge", "Passage"),
     "teambus_worker.models.openai.model": ("OpenAIChat",),

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
-import msgspec
 import typer
 from anyio.streams.memory import MemoryObjectSendStream
 
@@ -17,7 +16,6 @@ from teambus.cli.task_file import Row, check_file, read_rows
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
 from teambus.local.loop import first_error
-from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import TaskConflict, TaskError, WaitTimeout
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import MAX_ID_CHARS, check_id
@@ -35,7 +33,8 @@ class Batch:
     file: Path
     name: str | None
     session: str | None
-    priority: Priority
+    options: Json
+    """For each task's `submit`."""
     concurrency: int
     retry_failed: bool
     detach: bool
@@ -69,9 +68,9 @@ class Batch:
 
         async def wait(handle: TaskHandle, about: Json, outcome: anyio.Future[Json]) -> None:
             try:
-                fields = msgspec.to_builtins(await handle.result(self.timeout))
+                fields = (await handle.result(self.timeout)).to_dict()
             except TaskError as error:
-                fields = msgspec.to_builtins(error.result)
+                fields = error.result.to_dict()
             except WaitTimeout as error:
                 fields = _unanswered("timeout", str(error))
             slots.release()
@@ -87,7 +86,7 @@ class Batch:
                 try:
                     session = row.session or self.session
                     handle = await client.submit(
-                        self.team, row.message, session_id=session, task_id=about["task_id"], priority=self.priority
+                        self.team, row.message, session_id=session, task_id=about["task_id"], **self.options
                     )
                     if self.name is not None:
                         handle, tracker = await handle._latest()
@@ -107,6 +106,8 @@ class Batch:
     def _print(self, outcome: Json) -> None:
         if self.as_json:
             return print_json(outcome)
+        for warning in outcome.get("warnings", ()):
+            say(f"Line {outcome['line']}: warning ({warning['code']}): {warning['message']}")
         text = outcome["task_id"] if outcome["status"] == "submitted" else outcome.get("content", "")
         if outcome["status"] not in ("done", "submitted"):
             text = f"[{outcome['status']}] {(outcome.get('error') or {}).get('message', '')}"

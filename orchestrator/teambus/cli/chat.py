@@ -10,7 +10,7 @@ from teambus.cli.console import Nats, TeamName, say
 from teambus.cli.tasks import SessionId
 from teambus.client.client import Client
 from teambus.client.session import Session
-from teambus.client.terminal import new_view
+from teambus.client.terminal import new_view, print_warnings
 from teambus.local.background import run_blocking
 from teambus_protocol.schema.errors import InvalidInput, TaskError, TeambusError
 from teambus_protocol.schema.events import Event
@@ -88,6 +88,7 @@ def _answer(client: Client, session: Session, message: str, task_id: str) -> Non
                 else:
                     _answer_question(client, session, event)
     print(printable(f"{results[0].agent_name}: {results[0].content}"), flush=True)
+    print_warnings(results[0])
 
 
 def _decide(client: Client, event: Event) -> None:

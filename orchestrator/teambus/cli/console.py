@@ -10,7 +10,7 @@ import typer
 
 from teambus.local import loop
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_size
+from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_labels, check_size
 from teambus_protocol.schema.text import json_text, printable
 
 P = ParamSpec("P")
@@ -23,6 +23,9 @@ Nats = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object a line.")]
 Timeout = Annotated[
     float | None, typer.Option(min=0, metavar="S", help="Stop waiting after this long. The task goes on.")
+]
+Labels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A session's label. Repeatable.")
 ]
 
 _OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -44,6 +47,16 @@ def say(line: str) -> None:
 def print_json(value: object) -> None:
     text = json_text(value)
     print(_OBEYED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
+
+
+def labels_from(given: list[str] | None) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for name, equals, value in (text.partition("=") for text in given or ()):
+        if not equals:
+            raise InvalidInput(f"The label {name!r} has no value. Write it as --label customer=42.")
+        if labels.setdefault(name, value) != value:
+            raise InvalidInput(f"The label {name!r} is given twice, and a session has only one value for it.")
+    return check_labels(labels)
 
 
 def message_from(text: str) -> str:

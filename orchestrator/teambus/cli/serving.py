@@ -10,8 +10,8 @@ from typing import Annotated
 import anyio
 import typer
 
-from teambus.cli.console import AppName, AsJson, Nats, Timeout, command, message_from, say
-from teambus.cli.tasks import SessionId, TaskId, report
+from teambus.cli.console import AppName, AsJson, Labels, Nats, Timeout, command, labels_from, message_from, say
+from teambus.cli.tasks import Attach, SessionId, TaskId, report
 from teambus.client import locate
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
@@ -28,6 +28,7 @@ from teambus.serve.callbacks import calling_back
 from teambus.serve.launch import Launch, Options
 from teambus.serve.plan import Plan
 from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.attachments import check_attachments
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.text import without_credentials
@@ -62,6 +63,8 @@ async def run(
     text: Annotated[str, typer.Argument(help="The task; - reads it from stdin.")],
     session: SessionId = None,
     id: TaskId = None,
+    label: Labels = None,
+    attach: Attach = None,
     serve: Services = None,
     timeout: Timeout = None,
     reset_team: Reset = False,
@@ -69,9 +72,11 @@ async def run(
     nats: Nats = None,
 ) -> None:
     """Start everything, run one task, and stop everything."""
-    message = check_message(message_from(text))
+    message, labels, attachments = message_from(text), labels_from(label), check_attachments(attach or ())
+    if not attachments:
+        check_message(message)
     team = App(app).team()
-    task = Submission(team.name, message, session, id, None, "normal", {})
+    task = Submission(team.name, message, session, id, labels=labels, attachments=attachments)
     launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), early_forks())
     await launch.start()
     try:
@@ -134,7 +139,7 @@ async def worker(
     """Run one worker of an agent."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     job = App(app).worker_job(agent)
-    job.agent.check()
+    job.check()
     await _serve(job, await _wait_for_bus(nats))
 
 

@@ -1,13 +1,16 @@
 """Commands that read and steer conversations."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
-from teambus.cli.console import AsJson, Nats, TeamName, command, message_from, print_json, say
+from teambus.cli.console import AsJson, Labels, Nats, TeamName, command, labels_from, message_from, print_json, say
 from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
 from teambus.client.client import Client
+from teambus_protocol.schema.attachments import mention
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
 from teambus_protocol.schema.text import json_text, one_line, printable
 
@@ -18,13 +21,14 @@ SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
 async def list_sessions(
     team: AnyTeam = None,
     search: Search = "",
+    label: Labels = None,
     limit: Limit = 50,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
     """List sessions, the most recently used first."""
     async with Client(nats) as client:
-        rows = await first(client, team, limit, client.sessions(team, search=search))
+        rows = await first(client, team, limit, client.sessions(team, search=search, labels=labels_from(label)))
     table = [(r.session_id, r.team, r.agent_name, r.status + ", banned" * r.banned, clock(r.at)) for r in rows]
     print_rows(rows, as_json, "SESSION, TEAM, AGENT, STATUS, LAST USED", table, "There are no such sessions.")
 
@@ -35,11 +39,13 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
     async with Client(nats) as client:
         found = client.session(team, session)
         name, stack = await found.get_agent_name(), await found.get_navigation_stack()
-        context, banned, history = await found.get_context(), await found.is_banned(), await found.history()
+        context, banned, history = await found.get_context(), await found.is_banned(), await found._history()
+        labels = await found.get_labels()
     if as_json:
         about = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}
-        return print_json(about | {"context": context, "banned": banned, "history": history})
+        return print_json(about | {"context": context, "banned": banned, "labels": labels, "history": history})
     lines = [f"Active agent: {name}" + " (the session is banned)" * banned, f"Stack: {' > '.join(stack) or 'empty'}"]
+    lines += [f"Labels: {', '.join(f'{name}={value}' for name, value in labels.items())}"] if labels else []
     lines += [f"Context: {json_text(context)}", ""] if context else [""]
     for message in history:
         if isinstance(message, ToolMessage):
@@ -49,6 +55,7 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
             lines += [f"  {message.agent_name} calls {call.name}" for call in message.calls]
         else:
             lines.append(f"user: {message.content}")
+            lines += [f"  {mention(message.attachments)}"] if message.attachments else []
     return print(printable("\n".join(lines)))
 
 
@@ -110,11 +117,33 @@ async def export(team: TeamName, session: SessionName, nats: Nats = None) -> Non
 
 
 @command
-async def delete(team: TeamName, session: SessionName, nats: Nats = None) -> None:
-    """Cancel the session's tasks, and erase all that is stored of it."""
+async def delete(
+    team: AnyTeam = None,
+    session: Annotated[str | None, typer.Argument(metavar="[SESSION]")] = None,
+    label: Labels = None,
+    nats: Nats = None,
+) -> None:
+    """Cancel a session's tasks, and erase all that is stored of it. With --label, do so for all that have it."""
+    if (session is None) != bool(labels := labels_from(label)):
+        raise InvalidInput("Give either TEAM and SESSION, or --label NAME=VALUE.")
     async with Client(nats) as client:
-        await client.session(team, session).delete()
-    say("Deleted.")
+        if team is not None and session is not None:
+            await client.session(team, session).delete()
+            return say("Deleted.")
+        rows, unserved = await first(client, team, 0, client.sessions(team, labels=labels)), []
+        for row in rows:
+            try:
+                with contextlib.suppress(NotFound):  # Someone else was quicker.
+                    await client.session(row.team, row.session_id).delete()
+            except TeamUnavailable:
+                unserved.append(row.team)
+    say(f"Deleted {len(rows) - len(unserved)} session{'s' * (len(rows) - len(unserved) != 1)}.")
+    if unserved:
+        teams = ", ".join(sorted(set(unserved)))
+        raise TeamUnavailable(
+            f"{len(unserved)} more are left, since no coordinator serves {teams}. Start it, and repeat."
+        )
+    return None
 
 
 COMMANDS: dict[str, Callable[..., None]] = {

@@ -3,26 +3,40 @@
 import shlex
 from collections.abc import AsyncGenerator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from teambus.cli.batch import Batch
-from teambus.cli.console import AsJson, Nats, TeamName, Timeout, command, message_from, print_json, say
+from teambus.cli.console import (
+    AsJson,
+    Labels,
+    Nats,
+    TeamName,
+    Timeout,
+    command,
+    labels_from,
+    message_from,
+    print_json,
+    say,
+)
 from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle, answer_in
-from teambus.client.terminal import describe, print_answer, show
+from teambus.client.terminal import describe, dollars, print_answer, print_warnings, show
+from teambus_protocol.schema.attachments import check_attachments
 from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
+from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result, TaskStatus
 from teambus_protocol.schema.text import one_line, printable
 
 SessionId = Annotated[str | None, typer.Option("--session", metavar="S", help="The session. By default a new one.")]
 TaskId = Annotated[str | None, typer.Option("--id", help="The task's id. Submitted twice, it is one task.")]
 Task = Annotated[str, typer.Argument(metavar="ID")]
+Attach = Annotated[list[Path] | None, typer.Option(metavar="FILE", help="An image or a document. Repeatable.")]
 Detach = Annotated[bool, typer.Option("--detach", help="Print the task's id, and do not wait.")]
 
 
@@ -39,6 +53,8 @@ async def submit(
     concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --batch: retry its failed rows.")] = False,
     priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
+    label: Labels = None,
+    attach: Attach = None,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
@@ -49,15 +65,19 @@ async def submit(
         raise InvalidInput("--id goes with one task, and --batch with --file.")
     if retry_failed and batch is None:
         raise InvalidInput("--retry-failed needs the --file and the --batch name of the earlier run.")
+    options: Json = {"priority": priority or ("low" if file else "normal"), "labels": labels_from(label)}
+    options["attachments"] = check_attachments(attach or ())
     if file:
-        many = Batch(team, file, batch, session, priority or "low", concurrency, retry_failed, detach, timeout, as_json)
+        many = Batch(team, file, batch, session, options, concurrency, retry_failed, detach, timeout, as_json)
         return await many.run(Client(nats))
-    message, priority = check_message(message_from(text or "")), priority or "normal"
+    message = message_from(text or "")
+    if not attach:
+        check_message(message)
     async with Client(nats) as client:
         if not detach:
-            events = client.stream(team, message, session_id=session, task_id=id, priority=priority, timeout=timeout)
+            events = client.stream(team, message, session_id=session, task_id=id, timeout=timeout, **options)
             return await report(events, as_json)
-        handle = await client.submit(team, message, session_id=session, task_id=id, priority=priority)
+        handle = await client.submit(team, message, session_id=session, task_id=id, **options)
     return _print_id(handle, as_json)
 
 
@@ -125,17 +145,28 @@ async def tasks(
     session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
     search: Search = "",
     status: Annotated[TaskStatus | None, typer.Option(help="`waiting` matches approvals too.")] = None,
+    warning: Annotated[
+        Literal["any", "tool_failed", "outcome_unknown", "cut_off"] | None, typer.Option(help="Only those with one.")
+    ] = None,
+    label: Labels = None,
     limit: Limit = 50,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
     """List tasks, newest first."""
     async with Client(nats) as client:
-        rows = await first(client, team, limit, client.tasks(team, session_id=session, search=search, status=status))
+        labels = labels_from(label)
+        found = client.tasks(team, session_id=session, search=search, status=status, warning=warning, labels=labels)
+        rows = await first(client, team, limit, found)
         if not rows and team is not None and session is not None:
             await client.session(team, session).get_agent_name()
-    table = [(r.task_id, r.team, r.session_id, r.status, clock(r.at), one_line(r.message, 50)) for r in rows]
-    print_rows(rows, as_json, "TASK, TEAM, SESSION, STATUS, SUBMITTED, MESSAGE", table, "There are no such tasks.")
+    table = []
+    for row in rows:
+        where, ending = (row.task_id, row.team, row.session_id), ", ".join([row.status, *row.warnings])
+        table.append((*where, ending, clock(row.at), dollars(row.cost), one_line(row.message, 50)))
+    print_rows(
+        rows, as_json, "TASK, TEAM, SESSION, STATUS, SUBMITTED, COST, MESSAGE", table, "There are no such tasks."
+    )
 
 
 @command
@@ -176,6 +207,9 @@ def conclude(result: Result, as_json: bool) -> None:
         print_json(result)
     elif result.status == "done" or (result.error and result.error.code == "policy"):
         print_answer(result)
+    print_warnings(result)
+    if result.usage.cost and not as_json:
+        say(f"Cost: {dollars(result.usage.cost)}")
     try:
         answer_in(result)
     except TaskError as error:

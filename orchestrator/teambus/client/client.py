@@ -1,8 +1,8 @@
 """`Client`: a running team, from any process."""
 
 import contextlib
-from collections.abc import AsyncGenerator
-from typing import Any, Self, get_args
+from collections.abc import AsyncGenerator, Iterable, Mapping
+from typing import Any, Literal, Self
 
 from teambus.client import listing, waits
 from teambus.client.handle import TaskHandle, answer_in, result_of
@@ -11,13 +11,13 @@ from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
+from teambus_protocol.schema.attachments import Attachable
 from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import Priority
-from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.limits import check_id
+from teambus_protocol.schema.limits import check_id, check_labels
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Result, TaskStatus
+from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
 
 
 class Client:
@@ -45,10 +45,14 @@ class Client:
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         **model_params: Any,
     ) -> TaskHandle:
         """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
-        return await Submission(team_name, msg, session_id, task_id, context, priority, model_params).store(self._link)
+        return await Submission(
+            team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params
+        ).store(self._link)
 
     async def run(
         self,
@@ -59,11 +63,13 @@ class Client:
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
         """Submits a task and waits for its result."""
-        task = Submission(team_name, msg, session_id, task_id, context, priority, model_params)
+        task = Submission(team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
         return await result_of(task.follow(self._link, detailed=False, timeout=timeout), task.task_id)
 
     def stream(
@@ -75,11 +81,13 @@ class Client:
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         timeout: float | None = None,
         **model_params: Any,
     ) -> AsyncGenerator[Event, None]:
         """Submits a task and yields its events and text. After `task_finished` it raises as `run` would."""
-        task = Submission(team_name, msg, session_id, task_id, context, priority, model_params)
+        task = Submission(team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
         return raising(task.follow(self._link, detailed=True, timeout=timeout))
 
     def task(self, task_id: str) -> TaskHandle:
@@ -119,18 +127,24 @@ class Client:
         session_id: str | None = None,
         search: str = "",
         status: TaskStatus | None = None,
+        warning: WarningCode | Literal["any"] | None = None,
+        labels: Mapping[str, str] | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[listing.TaskSummary, None]:
         """Newest first. `search` looks in the ids and the message's beginning. `waiting` matches approvals too."""
-        if status not in (None, *get_args(TaskStatus)):
-            raise InvalidInput(f"There is no status {status!r}. Choose from: {', '.join(get_args(TaskStatus))}.")
-        return listing.rows_of(listing.tasks(self._link, team_name, session_id, search, before, status))
+        wanted = listing.TaskFilter(team_name, session_id, search, status, warning, labels or {})
+        return listing.rows_of(listing.tasks(self._link, wanted, before))
 
     def sessions(
-        self, team_name: str | None = None, *, search: str = "", before: int | None = None
+        self,
+        team_name: str | None = None,
+        *,
+        search: str = "",
+        labels: Mapping[str, str] | None = None,
+        before: int | None = None,
     ) -> AsyncGenerator[listing.SessionSummary, None]:
         """Most recently used first. `search` looks in the id."""
-        return listing.rows_of(listing.sessions(self._link, team_name, search, before))
+        return listing.rows_of(listing.sessions(self._link, team_name, search, before, check_labels(labels or {})))
 
     def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
         """The stored events of all the team's sessions, oldest first."""

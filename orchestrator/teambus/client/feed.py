@@ -12,7 +12,7 @@ from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Entry
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.turns import Progress
+from teambus_protocol.schema.events import JournalNews, Progress
 from teambus_protocol.storage.session_log import SessionLog
 
 QUIET_SECONDS = 2.0
@@ -21,6 +21,19 @@ BUFFERED = 10_000
 
 class Quiet:
     """Nothing has come for a while, and the log has nothing new either."""
+
+
+class CaughtUp:
+    """The log has been read to its end, after notices may have been missed."""
+
+
+News = tuple[int, Entry] | Progress | JournalNews | CaughtUp | Quiet
+
+
+def live_news(data: bytes) -> Progress | JournalNews | None:
+    with contextlib.suppress(Undecodable):
+        return codec.open_envelope(data, Progress | JournalNews).body
+    return None
 
 
 class Feed:
@@ -33,6 +46,7 @@ class Feed:
         self.quiet_seconds = QUIET_SECONDS
         self.behind = True
         """The log may hold entries that no notice will bring."""
+        self._has_missed = False
         self._notices: deque[Msg] = deque(maxlen=BUFFERED)
         self._arrived = anyio.Event()
 
@@ -46,14 +60,18 @@ class Feed:
             finally:
                 bus.on_reconnect.discard(self._reconnected)
 
-    async def next(self) -> tuple[int, Entry] | Progress | Quiet:
+    async def next(self) -> News:
         store, quiet = self._log.store, False
         while True:
             if self.behind:
                 self.behind = False
                 if stored := await store.next(store.names.sessions, store.names.log(self._log.key), self.after):
                     self.behind, self.after = True, stored.seq
+                    self._has_missed = True
                     return stored.seq, await self._log.open(stored)
+                if self._has_missed:
+                    self._has_missed = False
+                    return CaughtUp()
             elif self._notices:
                 if found := await self._read(self._notices.popleft()):
                     return found
@@ -66,11 +84,10 @@ class Feed:
                 quiet = timer.cancelled_caught
                 self.behind |= quiet
 
-    async def _read(self, notice: Msg) -> tuple[int, Entry] | Progress | None:
+    async def _read(self, notice: Msg) -> News | None:
         if not notice.headers:
-            with contextlib.suppress(Undecodable):
-                return codec.decode(notice.data, Progress)
-        elif (seq := int(notice.headers.get("Nats-Sequence", 0))) > self.after:
+            return live_news(notice.data)
+        if (seq := int(notice.headers.get("Nats-Sequence", 0))) > self.after:
             entry = await self._log.open(Stored(notice.subject, seq, notice.data))
             if entry.writer and entry.previous <= self.after:
                 self.after = seq
@@ -84,5 +101,5 @@ class Feed:
             self._arrived.set()
 
     def _reconnected(self) -> None:
-        self.behind = True
+        self.behind = self._has_missed = True
         self._arrived.set()

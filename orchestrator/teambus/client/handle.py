@@ -6,24 +6,26 @@ import itertools
 import math
 import time
 from collections.abc import AsyncGenerator, Generator, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
 from teambus.client.delays import BEHIND_OTHERS, Delay
-from teambus.client.feed import QUIET_SECONDS, Feed, Quiet
+from teambus.client.feed import QUIET_SECONDS, Feed, News, Quiet
 from teambus.client.link import Link
-from teambus.client.live import LiveFilter, live_event
+from teambus.client.live import Follower, live_event
 from teambus.client.retry import retry_id, retry_of, submit_retry
 from teambus.client.tracker import TaskTracker
-from teambus_protocol.schema import changes as c, codec
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.commands import Cancel, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
-from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.turns import Progress
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
+
+if TYPE_CHECKING:
+    from teambus.client.model_calls import ModelCall
 
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
@@ -61,6 +63,12 @@ class TaskHandle:
     async def status(self) -> str:
         """`queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
         return (await self._tracked()).status
+
+    async def inspect(self) -> "list[ModelCall]":
+        """Each model call that the task has made so far, as it was sent and answered."""
+        from teambus.client.model_calls import model_calls
+
+        return await model_calls(await self._link.store(), (await self._record())[1])
 
     async def cancel(self) -> None:
         """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
@@ -120,16 +128,13 @@ class TaskHandle:
         seq, record = await self._record()
         give_up = math.inf if timeout is None else anyio.current_time() + timeout
         where = record.team, record.session_id, self.task_id
-        tracker, live, said, doubts = TaskTracker(record), LiveFilter(record.team, record.session_id), None, 0
+        tracker, follower, said, doubts = TaskTracker(record), Follower(await self._link.store(patient=True)), None, 0
         async with contextlib.AsyncExitStack() as stack:
             if feed is None:
                 feed = Feed(await self._link.store(), record.key, seq, detailed=detailed)
                 await stack.enter_async_context(feed.listening())
             while tracker.result is None:
-                match await (feed.next() if timeout is None else self._next_before(give_up, feed)):
-                    case Progress() as progress:
-                        if progress.task_id == self.task_id and (event := live.event(progress)):
-                            yield event
+                match news := await (feed.next() if timeout is None else self._next_before(give_up, feed)):
                     case Quiet():
                         doubts = doubts + 1 if not tracker.accepted and await self._seems_lost(seq, record) else 0
                         if doubts == 2:  # The log was read again in between, so it was not merely on its way there.
@@ -141,19 +146,17 @@ class TaskHandle:
                         # Thousands of tasks can stand still for long, and their waiters must not be a load.
                         is_parked = tracker.held or (tracker.waits and not tracker.turns)
                         feed.quiet_seconds = min(feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
-                    case (at, entry):
+                    case (_, entry):
                         tracker.note(entry)
                         feed.quiet_seconds = QUIET_SECONDS
-                        if detailed:
-                            live.note(entry)
-                            for event in events_of(at, entry):
-                                if event.task_id == self.task_id:
-                                    yield event
-                                    if event.result:
-                                        return
+                for event in await follower.events(news) if detailed else ():
+                    if event.task_id == self.task_id:
+                        yield event
+                        if event.result:
+                            return
         yield live_event("task_finished", *where, result=tracker.result)
 
-    async def _next_before(self, give_up: float, feed: Feed) -> tuple[int, c.Entry] | Progress | Quiet:
+    async def _next_before(self, give_up: float, feed: Feed) -> News:
         with anyio.CancelScope(deadline=give_up):
             return await feed.next()
         raise WaitTimeout(self.task_id)

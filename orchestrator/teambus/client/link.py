@@ -1,5 +1,6 @@
 """A client's connection, and the few exchanges that its tasks and sessions share."""
 
+import functools
 import math
 import time
 
@@ -15,16 +16,19 @@ from teambus_protocol.bus.connection import Bus, Headers
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.bus.sizes import ACCEPT_BELOW, room_below
+from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
-from teambus_protocol.schema.commands import Action, Command, Delete, Submit
+from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.storage.attachments import store_attachment
 from teambus_protocol.storage.content import fits, pack, put
-from teambus_protocol.storage.registry import Registry
+from teambus_protocol.storage.registry import Registry, Roster
 
 TASK_BYTES = 5000
 """About what a small task stores."""
+ROSTER_SECONDS = 2
 
 
 class Link:
@@ -32,7 +36,7 @@ class Link:
         self._where = bus
         self._store: Store | None = None
         self._connecting = anyio.Lock()
-        self._known_teams: set[str] = set()
+        self._rosters: dict[str, tuple[Roster, float]] = {}
         self._delays: Delays | None = None
         self._room = self._room_known_until = -math.inf
 
@@ -51,10 +55,19 @@ class Link:
     async def team(self, name: str) -> TeamSpec:
         return await Registry(await self.store()).team(name)
 
+    async def roster(self, name: str) -> Roster:
+        """As it was stored a moment ago."""
+        roster, read_at = self._rosters.get(name, (None, -math.inf))
+        if roster is None or time.monotonic() > read_at + ROSTER_SECONDS:
+            if roster:  # Others go on with it meanwhile.
+                self._rosters[name] = roster, time.monotonic()
+            roster = await Registry(await self.store()).stored_roster(name)
+            self._rosters[name] = roster, time.monotonic()
+        return roster
+
     async def check_team(self, name: str) -> None:
-        if name not in self._known_teams:
-            await self.team(name)
-            self._known_teams.add(name)
+        if name not in self._rosters:
+            await self.roster(name)
 
     async def has_coordinator(self, team: str) -> bool:
         return await presence.has_coordinator((await self.store()).bus, team)
@@ -75,9 +88,12 @@ class Link:
 
     async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
         store, key = await self.store(), session_key(team, session_id)
+        if Command(session_id, action).format_needed > 1 and await self._format_of(team) == 1:
+            raise TeamUnavailable(f"An older teambus serves {team!r}, and cannot do this. Upgrade its coordinator.")
         too_long = isinstance(action, Submit) and not fits(store, text := action.message.encode())
-        if too_long and (await Registry(store).roster(team)).format > 1:
+        if too_long and await self._format_of(team) > 1:
             action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
+        action = await _with_attachments_stored(store, key, action)
         data = await pack(store, Command(session_id, action), key, lasting=True)
         return await store.append(store.names.inbox(key), data, headers)
 
@@ -116,6 +132,9 @@ class Link:
             f"No coordinator of {team!r} has answered. The change is stored, and the next one will make it."
         )
 
+    async def _format_of(self, team: str) -> int:
+        return (await Registry(await self.store()).stored_roster(team)).format
+
     async def _connect(self) -> Store:
         settings = self._where if isinstance(self._where, Settings) else require_bus(self._where)
         store = Store(await Bus.open(settings, "client"), CLIENT_PATIENCE)
@@ -125,3 +144,16 @@ class Link:
             await store.bus.close()
             raise
         return store
+
+
+async def _with_attachments_stored(store: Store, key: str, action: Action) -> Action:
+    keep = functools.partial(store_attachment, store, key)
+    if isinstance(action, Submit) and not action.retry:
+        [request] = await with_attachments([action.request], keep)
+        return replace(action, attachments=request.attachments)
+    if isinstance(action, Begin):
+        history = action.memory.history
+        both = await with_attachments((*history, *(action.shown or ())), keep)
+        past = replace(action.memory, history=both[: len(history)])
+        return replace(action, memory=past, shown=action.shown and both[len(history) :])
+    return action

@@ -3,6 +3,8 @@
 import contextlib
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from teambus.client.link import Link
 from teambus.client.locate import find_bus
 from teambus_protocol.bus.jetstream import Store
@@ -22,7 +24,10 @@ async def add_service(store: Store, team: str, service_id: str) -> Member:
     if defined and not defined.service_id and not roster.current().member(defined.id):
         await registry.amend(team, lambda latest: latest.restoring(defined))
         return defined
-    member = await remote_member(store, service_id)
+    # One that is added again keeps to the keys that it was given before.
+    known = (*roster.added, *roster.removed, *roster.defined.members)
+    keys = next((each.context_keys for each in known if each.service_id == service_id), None)
+    member = await remote_member(store, service_id, keys)
     if (namesake := roster.current().member(member.id)) and namesake.queue != member.queue:
         raise InvalidInput(f"{team!r} already has another member called {namesake.name!r}. Remove that one first.")
     await registry.amend(team, lambda latest: latest.adding(member))
@@ -36,9 +41,10 @@ async def remove_member(store: Store, team: str, name: str) -> Member:
     return member
 
 
-async def remote_member(store: Store, service_id: str) -> Member:
+async def remote_member(store: Store, service_id: str, context_keys: tuple[str, ...] | None) -> Member:
     info = await fetch_info(store, service_id)
-    return described_by(info, Member(info.name, agent_id(info.name), service_queue(service_id), service_id=service_id))
+    member = Member(info.name, agent_id(info.name), service_queue(service_id), service_id=service_id)
+    return described_by(info, replace(member, context_keys=context_keys))
 
 
 async def meet(agent: "RemoteDefinition") -> AgentInfo:

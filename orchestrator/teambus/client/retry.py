@@ -28,9 +28,8 @@ def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
     if failed.retry and not has_started:
         source = replace(failed.retry, number=number)
     context = {} if has_started else failed.context  # Tools may have changed it since.
-    return replace(
-        failed, task_id=retry_id(failed), retry=source, context=context, nested=in_a_turn.get(), trace=callers_trace()
-    )
+    again = replace(failed, task_id=retry_id(failed), retry=source, context=context, labels={})
+    return replace(again, nested=in_a_turn.get(), trace=callers_trace())
 
 
 async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[int, TaskRecord]:
@@ -46,7 +45,7 @@ async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[in
         if not stored or codec.decode(stored.data, TaskRecord).digest != record.digest:
             raise TaskConflict(f"The retry needs the id {task.task_id!r}, which another task has.") from None
         seq = stored.seq
-    await link.enqueue(record.team, record.session_id, replace(task, record=seq))
+    await link.enqueue(record.team, record.session_id, replace(task, record=seq, at=record.at))
     return seq, record
 
 

@@ -8,22 +8,23 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import anyio
 
 from teambus.client import past
-from teambus.client.feed import Feed
+from teambus.client.feed import CaughtUp, Feed
 from teambus.client.link import Link
-from teambus.client.live import LiveFilter
+from teambus.client.live import Follower
 from teambus.client.membership import remote_member
 from teambus.client.outputs import Outputs
 from teambus.coordinator.replay import load
 from teambus.core.state import State
 from teambus_protocol.schema import commands as do
+from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import AgentChanged, Approval, Entry, Question
 from teambus_protocol.schema.errors import InvalidInput, NotFound
-from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.limits import check_id, check_message
 from teambus_protocol.schema.messages import Json, Message
 from teambus_protocol.schema.teams import AgentInfo, Member
-from teambus_protocol.schema.turns import Progress
+from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.registry import agent_info
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -55,7 +56,7 @@ class SessionBackend:
 
         if not isinstance(agent, RemoteDefinition):
             raise InvalidInput("A Client cannot run an agent. Serve it with `teambus worker`, and pass a RemoteAgent.")
-        member = await remote_member(await (await self.link()).store(), agent.service_id)
+        member = await remote_member(await (await self.link()).store(), agent.service_id, agent.context_keys)
         agent.name = member.name
         return member
 
@@ -113,6 +114,10 @@ class Session:
         return (await self._load())[1].memory.context
 
     @through_backend
+    async def get_labels(self) -> dict[str, str]:
+        return (await self._load())[1].memory.labels
+
+    @through_backend
     async def is_banned(self) -> bool:
         return (await self._load())[1].memory.banned
 
@@ -127,6 +132,11 @@ class Session:
     @through_backend
     async def history(self) -> list[Message]:
         """Each message has `role` and `content`. Of a task under an output policy, only its request and its result."""
+        read = functools.partial(read_attachment, await (await self._backend.link()).store())
+        return list(await with_attachments(await self._history(), read))
+
+    async def _history(self) -> list[Message]:
+        """Its attachments have no data."""
         link, _ = await self._load()
         return await past.history(SessionLog(await link.store(), self._key, whole=True))
 
@@ -223,26 +233,23 @@ class Session:
     async def _events(self, follow: bool) -> AsyncGenerator[Event, None]:
         disposals, link = self._disposals, await self._backend.link()
         store = await link.store()
+        follower = Follower(store)
         if not follow:
             await self._load()
-            async for seq, entry in SessionLog(store, self._key, whole=True).read():
-                for event in events_of(seq, entry):
+            async for found in SessionLog(store, self._key, whole=True).read():
+                for event in await follower.events(found):
                     yield event
+            for event in await follower.events(CaughtUp()):
+                yield event
             return
         await link.check_team(self.team)
-        live = LiveFilter(self.team, self.id)
         async with Feed(store, self._key, detailed=True).listening() as feed:
             while disposals == self._disposals:
-                found = None
+                events = []
                 with self._until_disposed():
-                    found = await feed.next()
-                match found:
-                    case Progress() if shown := live.event(found):
-                        yield shown
-                    case (seq, entry):
-                        live.note(entry)
-                        for event in events_of(seq, entry):
-                            yield event
+                    events = await follower.events(await feed.next())
+                for event in events:
+                    yield event
 
     @contextlib.contextmanager
     def _until_disposed(self) -> Iterator[None]:

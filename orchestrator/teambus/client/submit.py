@@ -1,8 +1,9 @@
 """Submitting a task: claim its id, then put it in its session's inbox."""
 
 import contextlib
+import hashlib
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any
 
 from teambus.client.feed import Feed
@@ -10,16 +11,19 @@ from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
 from teambus_protocol.schema.commands import PRIORITIES, Priority, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
-from teambus_protocol.schema.limits import check_id, check_json, check_message
+from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_message
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.telemetry.tracing import callers_trace
 
 PREVIEW_CHARS = 120
+PRIVATE_DIGEST_CHARS = 4
+"""For a message that a policy will rewrite. From a longer digest, trying every card number would find the right one."""
 
 
 class Submission:
@@ -29,14 +33,19 @@ class Submission:
         self,
         team: str,
         message: str,
-        session_id: str | None,
-        task_id: str | None,
-        context: Json | None,
-        priority: Priority,
-        params: dict[str, Any],
+        session_id: str | None = None,
+        task_id: str | None = None,
+        context: Json | None = None,
+        priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
+        params: dict[str, Any] | None = None,
     ) -> None:
         self.team = check_id("team's name", team)
-        self.message = check_message(message)
+        self.attachments = check_attachments(attachments or ())
+        only_files = self.attachments and isinstance(message, str) and not message.strip()
+        self.message = check_message(mention(self.attachments) if only_files else message)
+        self.labels = {} if labels is None else check_labels(labels)
         self.session_id = None if session_id is None else check_id("session id", session_id)
         self.task_id = new_id() if task_id is None else check_id("task id", task_id)
         self.context = {} if context is None else check_json("context", context)
@@ -48,7 +57,7 @@ class Submission:
             from teambus_worker.models.params import check_params
 
             check_params(params)
-        self.params = params and check_json("model parameters", params)
+        self.params = check_json("model parameters", params) if params else {}
 
     async def store(self, link: Link) -> TaskHandle:
         handle, new = await self._claim(link)
@@ -68,12 +77,15 @@ class Submission:
 
     async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
         """The task's handle, and whether the id was free. A second submission adopts the first one's record."""
-        await link.check_team(self.team)
-        if not await link.has_room_for(len(self.message)) and not await self._was_accepted(link):
+        is_private = (await link.roster(self.team)).defined.policy.rewrites_input
+        size = len(self.message) + sum(attachment.size for attachment in self.attachments)
+        if not await link.has_room_for(size) and not await self._was_accepted(link):
             raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
         names = (store := await link.store()).names
-        session_id, preview = self.session_id or new_id(), self.message[:PREVIEW_CHARS]
-        record = TaskRecord(self.task_id, self.team, session_id, digest(self.message, length=16), preview, time.time())
+        files = (hashlib.sha256(attachment.data).hexdigest() for attachment in self.attachments)
+        whole, preview = digest(self.message, *files, length=16), "" if is_private else self.message[:PREVIEW_CHARS]
+        known_by = whole[:PRIVATE_DIGEST_CHARS] if is_private else whole
+        record = TaskRecord(self.task_id, self.team, self.session_id or new_id(), known_by, preview, time.time())
         try:
             seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
         except Conflict:
@@ -82,7 +94,7 @@ class Submission:
             return TaskHandle(link, self.task_id, (seq, record)), True
         _, first = await handle._record()
         for what, same in (
-            ("message", first.digest == record.digest),
+            ("message", whole.startswith(first.digest)),
             ("team", first.team == self.team),
             ("session", self.session_id in (None, first.session_id)),
         ):
@@ -102,6 +114,16 @@ class Submission:
         if new or not (await handle._tracked()).accepted:
             seq, record = await handle._record()
             submit = Submit(
-                self.task_id, seq, self.message, self.context, self.params, self.trace, (), self.priority, self.nested
+                self.task_id,
+                seq,
+                self.message,
+                self.context,
+                self.params,
+                self.trace,
+                priority=self.priority,
+                nested=self.nested,
+                attachments=self.attachments,
+                labels=self.labels,
+                at=record.at,
             )
             await link.enqueue(self.team, record.session_id, submit)

@@ -32,9 +32,18 @@ def print_answer(result: Result) -> None:
     print(printable(result.content), flush=True)
 
 
+def print_warnings(result: Result) -> None:
+    for warning in result.warnings:
+        print(printable(f"Warning ({warning.code}): {warning.message}"), file=sys.stderr, flush=True)
+
+
+def dollars(cost: float | None) -> str:
+    return "" if cost is None else f"${cost:.{4 if cost >= 0.001 else 6}f}"
+
+
 def describe(event: Event) -> str | None:
     """One line on the event, if it is worth one."""
-    who = one_line(event.agent_name or event.from_agent or "")
+    who = one_line("/".join([*event.path, event.agent_name or event.from_agent or ""]))
     match event.type:
         case "transfer" | "agent_changed":
             return f"{who} → {one_line(event.to_agent or '')}"
@@ -45,6 +54,8 @@ def describe(event: Event) -> str | None:
             return f"{who} failed: {one_line(event.error.message, 200)}" if event.error else f"{who} answered"
         case "tool_started" | "tool_call":
             return f"{who}: {call_text(event)}"
+        case "tool_progress":
+            return f"{who}: {one_line(event.text or '', 200)}"
         case "reasoning":
             return f"{who} plans: {one_line(event.content or '')}"
         case "approval_requested":
@@ -76,8 +87,8 @@ class PlainView:
         self._calls_shown: set[str] = set()
 
     def take(self, event: Event) -> None:
-        # A call is told of live when it starts, and again when its turn is stored.
-        if (line := describe(event)) and event.call_id not in self._calls_shown:
+        # A call is told of live when it starts, and again when its result is stored.
+        if (line := describe(event)) and (event.text or event.call_id not in self._calls_shown):
             self._calls_shown.update(filter(None, [event.call_id]))
             self._print(line)
 

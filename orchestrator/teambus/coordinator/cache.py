@@ -31,6 +31,10 @@ class SessionCache:
             yield writer
             self._keep(key, writer)
 
+    def peek(self, key: str) -> SessionWriter | None:
+        """For what changes no state, and so need not wait for its turn."""
+        return self._writers.get(key)
+
     def _forget(self, key: str) -> None:
         self._running.pop(key, None)
         self._idle_bytes -= self._idle.pop(key, (None, 0))[1]

@@ -23,7 +23,8 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import PRIORITIES, Priority, Ticket, WakeUp
 from teambus_protocol.schema.errors import TeamUnavailable
-from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.events import JournalNews
+from teambus_protocol.schema.ids import session_key, team_keys, token
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Report, Stopped, Turn
 from teambus_protocol.storage.content import unpack
@@ -83,6 +84,7 @@ class Coordinator:
                 bus.subscribed(names.registry_changed(), changed),
                 bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
                 bus.subscribed(names.reports(self._keys, bus.instance), reported),
+                bus.subscribed(names.journal_news(bus.instance), self._take_news),
                 bus.subscribed(names.coordinators(self._team.name), introduce),
             ):
                 await chores.start(self._wake_ups.run, self._take_wake_up)
@@ -144,6 +146,12 @@ class Coordinator:
                 await self._reply(message, b"ok")
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
+
+    async def _take_news(self, message: Msg) -> None:
+        with contextlib.suppress(codec.Undecodable):
+            event = codec.decode(message.data, JournalNews).event
+            if session := self._sessions.peek(session_key(event.team, event.session_id)):
+                await session.publish_early(event)
 
     async def _reply(self, message: Msg, data: bytes) -> None:
         if message.reply:

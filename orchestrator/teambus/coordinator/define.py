@@ -1,6 +1,7 @@
 """Storing a team's definition when it starts."""
 
 import time
+from collections.abc import Callable, Iterator
 
 import anyio
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from teambus_protocol.bus.streams import ensure_streams
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.spending import GIVE_A_PRICE
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.registry import Registry, Roster, agent_info, fetch_info
@@ -84,6 +86,7 @@ async def meet_remote_agents(store: Store, team: TeamSpec, *, insist: bool) -> d
             info = await fetch_info(store, service_id)
         if info:
             names[service_id] = info.name
+            check_prices(team, {queue}, info.name, info.unpriced.copy)
         if not (info and info.replicas):
             log().warning("no worker serves a remote member yet; its work will wait", agent=service_id, team=team.name)
 
@@ -94,3 +97,18 @@ async def meet_remote_agents(store: Store, team: TeamSpec, *, insist: bool) -> d
             f"A remote member of {team.name!r} is called {twice!r}, and so is another member. Rename one."
         )
     return names
+
+
+def check_prices(team: TeamSpec, queues: set[str], agent_name: str, unpriced: Callable[[], list[str]]) -> None:
+    """Refuses a cost limit that could not be kept."""
+    if queues.intersection(_queues_with_cost_limit(team)) and (models := unpriced()):
+        raise InvalidInput(
+            f"{agent_name!r} works under Limits(cost=...), and the price of {models[0]!r} is unknown. {GIVE_A_PRICE}"
+        )
+
+
+def _queues_with_cost_limit(team: TeamSpec) -> Iterator[str]:
+    if team.limits.cost:
+        yield from (agent.queue for agent in team.agents())
+    for member in team.members:
+        yield from _queues_with_cost_limit(member.team) if member.team else ()

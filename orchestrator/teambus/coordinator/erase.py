@@ -1,16 +1,20 @@
-"""Erasing what a deleted session, or an unnamed team that has ended, left in the store.
+"""Erasing what a deleted session or an ended unnamed team left in the store, and input that a policy has rewritten.
 
 A log is the list of everything else, so it goes last: a run that is cut short can be done again.
 """
 
+import contextlib
 import time
 
 from teambus.coordinator.replay import Replay
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.bus.streams import NANOSECONDS
-from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import changes as c, codec
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.schema.commands import Begin, Command, Decide, Submit, WakeUp
 from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
@@ -38,13 +42,17 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         for change in entry.changes:
             if isinstance(change, c.TurnOpened) and change.turn.deadline > expired:
                 await Journal(store, key, change.turn.number).erase()
+    for number in range(oldest.state.deletions, count):
+        await store.purge(names.sessions, names.tool_content(f"{key}.{number}", ALL))
+        await store.purge(names.index, names.session_tag(ALL, f"{key}.{number}"))
     oldest.take(last, deletion)
     async for turn in store.scan(names.turns, names.turns_of(key=key)):
         if names.turn_in(turn.subject)[1] <= oldest.state.turns_opened:
             await store.delete(names.turns, turn.seq)
     async for command in store.scan(names.inboxes, names.inbox(key), until=deletion.admitted - 1):
         await store.delete(names.inboxes, command.seq)
-    await store.purge(names.journals, names.content(names.journals, key), journals.state["last_seq"] + 1)
+    for subject in (names.content(names.journals, key), names.ledger(key, ALL)):
+        await store.purge(names.journals, subject, journals.state["last_seq"] + 1)
     await store.purge(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
     await Index(store).put_session(key, oldest.row())
     for subject in (names.content(names.sessions, key), names.log(key)):
@@ -57,8 +65,9 @@ async def erase_team(store: Store, roster: Roster) -> None:
     keys = team_keys(team.name)
     async for _, entry in SessionLog(store, keys).read():
         await _erase_records(store, entry)
-    await store.purge(names.index, names.session_row(keys))
-    for subject in (names.log(keys), names.content(names.sessions, keys)):
+    for subject in (names.session_row(keys), names.session_tag(ALL, f"{keys}.{ALL}")):
+        await store.purge(names.index, subject)
+    for subject in (names.tool_content(f"{keys}.{ALL}", ALL), names.content(names.sessions, keys), names.log(keys)):
         await store.purge(names.sessions, subject)
     for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups have that form too.
         await store.purge(names.inboxes, subject)
@@ -71,13 +80,33 @@ async def erase_team(store: Store, roster: Roster) -> None:
     await store.purge(names.registry, names.team(team.name))
 
 
+async def erase_raw_input(store: Store, key: str, admitted: int) -> None:
+    """Wipes the commands that hold a user's own words, once the log has what the policy made of them.
+
+    A command also stands for the work that follows from it, until that is sent. A wake-up takes over that duty.
+    """
+    names = store.names
+    async for stored in store.scan(names.inboxes, names.inbox(key), until=admitted):
+        contents = [codec.open_envelope(stored.data, Command).parts]
+        with contextlib.suppress(Undecodable):  # An earlier try may have wiped some of its chunks.
+            action = (await unpack(store, stored.data, Command)).action
+            if not isinstance(action, Submit | Decide | Begin):
+                continue
+            contents[:0] = action.parts if isinstance(action, Submit) else ()
+        await store.append(names.wake_up(key), codec.encode(WakeUp(0)))
+        for seq in (seq for content in contents if content for seq in content.seqs):
+            await store.delete(names.sessions, seq, overwrite=True)
+        await store.delete(names.inboxes, stored.seq, overwrite=True)
+
+
 async def _erase_records(store: Store, entry: c.Entry) -> None:
     """What leads to this entry from an id."""
     names = store.names
     for change in entry.changes:
         match change:
             case c.TaskAccepted(task):
-                await store.purge(names.index, names.task_row(task.task_id))
+                for subject in (names.task_row(task.task_id), names.task_tag(ALL, task.record)):
+                    await store.purge(names.index, subject)
                 await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
             case c.WaitBegan(wait=wait):
                 await store.purge(names.sessions, names.approval(wait.id))

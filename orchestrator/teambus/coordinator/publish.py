@@ -7,7 +7,7 @@ from teambus.core.fold import apply
 from teambus.core.state import UNSTORED, State
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
-from teambus_protocol.schema.events import Event, events_of
+from teambus_protocol.schema.events import Event
 from teambus_protocol.telemetry.logs import log
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
@@ -24,13 +24,12 @@ _LOGGED = {
 _encode = msgspec.json.Encoder().encode
 
 
-async def publish_events(bus: Bus, key: str, seq: int, entry: Entry) -> None:
-    limit, subjects = bus.max_payload, bus.names.event(key, "")
-    for event in events_of(seq, entry):
-        if len(data := _encode(event)) <= limit or len(data := _encode(_without_bodies(event))) <= limit:
-            await bus.publish(subjects + event.type, data)
-        if event.type in _LOGGED:
-            _log(event)
+async def publish_event(bus: Bus, key: str, event: Event) -> None:
+    limit = bus.max_payload
+    if len(data := _encode(event)) <= limit or len(data := _encode(_without_bodies(event))) <= limit:
+        await bus.publish(bus.names.event(key, event.type), data)
+    if event.type in _LOGGED:
+        _log(event)
 
 
 def trace(key: str, state: State, entry: Entry) -> None:

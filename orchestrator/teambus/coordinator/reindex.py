@@ -1,6 +1,7 @@
 """Building the index from the logs. Every write can be repeated, so a build that was killed is simply done again."""
 
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.tags import tag
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import SessionRef
@@ -38,7 +39,8 @@ async def _entries_by_session(store: Store) -> dict[str, list[int]]:
 async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
     index, replay = Index(store), Replay(SessionLog(store, key))
     for stored in filter(None, await store.get_many(store.names.sessions, seqs)):
-        replay.take(stored.seq, entry := await replay.log.open(stored))
+        await tag(replay.log, replay.state, entry := await replay.log.open(stored))
+        replay.take(stored.seq, entry)
         await index.put_tasks(stored.seq, entry)
     await index.put_session(key, row := replay.row())
     for wait in replay.state.waits():

@@ -89,6 +89,7 @@ class Replay:
             banned=state.memory.banned,
             approvals=tuple(state.approvals()),
             questions=tuple(state.questions()),
+            labels=state.memory.labels,
         )
 
 

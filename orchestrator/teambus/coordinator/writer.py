@@ -7,9 +7,10 @@ from typing import Any
 import anyio
 
 from teambus.coordinator.admission import Admission
-from teambus.coordinator.erase import erase_deleted
-from teambus.coordinator.publish import publish_events, trace
+from teambus.coordinator.erase import erase_deleted, erase_raw_input
+from teambus.coordinator.publish import publish_event, trace
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.tags import tag
 from teambus.coordinator.team_code import TeamCode
 from teambus.core.briefing import turn_for
 from teambus.core.decide import Input, decide
@@ -22,6 +23,7 @@ from teambus.core.decision import (
     Read,
     Recall,
     Reread,
+    Rewrite,
     Seen,
     Unanswered,
     Validate,
@@ -32,6 +34,7 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished, TaskHeld
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import PRIORITIES, Command, Delete, SessionRef, Submit, Ticket, WakeUp
+from teambus_protocol.schema.events import EarlyEvents, Event
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
@@ -54,7 +57,8 @@ class SessionWriter:
         self._unpublished: deque[tuple[State, int, Entry]] = deque()
         """Entries that we have stored, each with the state before it."""
         self._row: SessionRow | None = None
-        self._row_place = self._deletions_erased = 0
+        self._row_place = self._deletions_erased = self._input_erased = 0
+        self._early = EarlyEvents()
 
     async def take_commands(self, team: TeamSpec) -> int:
         """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
@@ -111,6 +115,7 @@ class SessionWriter:
             # Before it is stored, or every session that is deciding at this moment would be given the same room.
             self._admission.learn(self._key, replay.state, entry)
             self._admission.note(self._key, decision.state)
+            await tag(replay.log, replay.state, entry)
             try:
                 seq = await replay.log.append(entry)
             except Conflict:
@@ -127,10 +132,14 @@ class SessionWriter:
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
             self._deletions_erased = replay.state.deletions
+        if team.policy.rewrites_input and replay.admitted > self._input_erased:
+            await erase_raw_input(self._store, self._key, replay.admitted)
+            self._input_erased = replay.admitted
         await self._send_work(team)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
-            await publish_events(self._store.bus, self._key, seq, entry)
+            for event in self._early.rest_of(seq, entry):
+                await publish_event(self._store.bus, self._key, event)
             trace(self._key, before, entry)
             if before.deletions == replay.state.deletions:
                 await self._index.put_tasks(seq, entry)
@@ -142,6 +151,11 @@ class SessionWriter:
         row, known = replay.row(), self._row
         if row.team and row != known and not (known and known.status == row.status == "running"):
             self._row_place, self._row = await self._index.put_session(self._key, row, self._row_place), row
+
+    async def publish_early(self, event: Event) -> None:
+        """What this leaves out is published when its turn ends."""
+        if any(turn.number == event.turn for turn in self.replay.state.turns().values()) and self._early.is_new(event):
+            await publish_event(self._store.bus, self._key, event)
 
     async def _send_work(self, team: TeamSpec) -> None:
         replay, store, state = self.replay, self._store, self.replay.state
@@ -165,6 +179,8 @@ class SessionWriter:
         match question:
             case Validate():
                 return await self._code.validate(question)
+            case Rewrite():
+                return await self._code.rewrite(question)
             case Parse():
                 return await self._code.parse(question)
             case Recall(excerpts):

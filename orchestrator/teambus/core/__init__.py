@@ -21,7 +21,9 @@ Read in this order:
     endings     how turns, threads and tasks end
     waits       standing still for a person or a time
     retry       going on from a failed task
+    policy      what may come in and go out
     kinds/      what differs between the kinds of team
 
-`briefing` writes a turn, `history` bounds what it is shown, `budget` counts limits, and `decision` is the notepad.
+`briefing` writes a turn, `history` bounds what it is shown, `budget` counts limits, `warnings` notes what went wrong,
+and `decision` is the notepad.
 """

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 
-from teambus.core.budget import least
+from teambus.core.budget import caps, least
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.kinds.describe import colleagues, roster
-from teambus.core.state import ROOT, State, Task, Thread, lineage
+from teambus.core.state import ROOT, State, Task, Thread, lineage, teams_around
 from teambus_protocol.schema import wording
 from teambus_protocol.schema.ids import session_key
-from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Excerpt, Message, UserMessage
 from teambus_protocol.schema.teams import LEADER, Member, TeamSpec
 from teambus_protocol.schema.text import cut
 from teambus_protocol.schema.turns import Remit, Turn
@@ -35,6 +35,7 @@ def turn_for(
         briefing += _members_part(top, kinds, state, task.threads[work.parent], work.member_id)
     if typed_by and typed_by.output_schema:
         briefing.append(wording.answer_format(typed_by.output_schema))
+    keys = thread.turn.context_keys
     return Turn(
         team=top.name,
         session_id=session_id,
@@ -43,9 +44,8 @@ def turn_for(
         number=thread.turn.number,
         seq=seq,
         agent_name=thread.turn.agent_name,
-        history=excerpts_of(state.history if at == ROOT and not kind.led_by_code else ())
-        + thread.excerpts
-        + thread.results,
+        teams=teams_around(task.threads, at),
+        history=thread.excerpts + thread.results if kind.led_by_code else conversation_of(state, at),
         messages=thread.correction,
         briefing="\n\n".join(filter(None, briefing)),
         team_tools=kind.tools(team, agent_id),
@@ -56,23 +56,30 @@ def turn_for(
         interrupted=thread.interrupted,
         origin=task.origin,
         place=_place(task, at),
-        context=state.memory.context,
+        context={key: value for key, value in state.memory.context.items() if keys is None or key in keys},
         params=task.params,
         routes=routes,
         remits={member.id: _remit(member) for member in team.members[1:]} if routes else {},
         must_route=routes and team.strict_routing and not thread.turns_taken,
         # Text that the coordinator has yet to check is not shown, and a plan is not for the user.
         streams=not (task.guarded or typed_by or work.part == "reasoner"),
+        guarded=task.guarded,
         final=work.final and answers,
         calls_made=state.memory.calls_by_queue.get(thread.turn.queue, 0),
         has_called=_has_called(task, thread, thread.turn.agent_name),
         repeats=least(top, task, at, "repeats"),
         allowance=thread.turn.allowance,
+        caps=caps(top, task, at),
+        known_texts=state.known_texts,
         attempts=least(top, task, at, "attempts") or top.limits.attempts,
         deadline=thread.turn.deadline,
         coordinator=coordinator,
         trace=task.trace,
     )
+
+
+def conversation_of(state: State, at: int) -> tuple[Excerpt, ...]:
+    return excerpts_of(state.history if at == ROOT else ()) + state.threads()[at].excerpts
 
 
 def reasoning_prompt(

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from teambus.core.state import Task, lineage
+from teambus.core.state import ROOT, Task, lineage
 from teambus_protocol.schema.limits import Limits
+from teambus_protocol.schema.results import NO_USAGE
+from teambus_protocol.schema.spending import Cap
 from teambus_protocol.schema.teams import TeamSpec
 
 _DEFAULTS = Limits()
@@ -43,3 +45,19 @@ def own_limits(top: TeamSpec, task: Task, at: int, name: str) -> Iterator[tuple[
 
 def least(top: TeamSpec, task: Task, at: int, name: str) -> int | None:
     return min((int(limit) for _, limit in own_limits(top, task, at, name)), default=None)
+
+
+def caps(top: TeamSpec, task: Task, at: int) -> tuple[Cap, ...]:
+    """The limits on spending around thread `at`, outermost first."""
+    found = []
+    for above in lineage(task.threads, at):
+        thread = task.threads[above]
+        limits = team.limits if (team := top.at(thread.assignment.path)) else _DEFAULTS
+        if thread.assignment.part == "team" and (limits.tokens or limits.cost):
+            spent = sum(task.usage.values(), NO_USAGE) if above == ROOT else thread.usage
+            found.append(Cap(above, whose(task, above), limits.tokens, limits.cost, spent))
+    return tuple(reversed(found))
+
+
+def whose(task: Task, thread: int) -> str:
+    return "task" if thread == ROOT else f"team {task.threads[thread].assignment.label}"

@@ -2,14 +2,16 @@
 
 from typing import Any, assert_never
 
-from teambus.core.decision import Close, Decision, Seen, Validate
-from teambus.core.endings import cut_turns, end_task, refusal
+from msgspec.structs import replace
+
+from teambus.core.decision import Close, Decision, Seen
+from teambus.core.endings import cut_turns, end_task
 from teambus.core.outcomes import take_report
+from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
 from teambus.core.waits import end_wait, find_wait
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
-from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.schema.turns import Report
@@ -36,7 +38,7 @@ def _obey(d: Decision, action: do.Action) -> None:
         case do.Submit(task_id, record):
             # Records are numbered as they are made, so a task with a higher one than any before is new.
             if record > state.highest_record or not d.ask(Seen(task_id, record)):
-                d.record(c.TaskAccepted(action))
+                d.record(c.TaskAccepted(rewritten_task(d, action)))
         case do.Cancel(task_id):
             if state.task and task_id in (None, state.task.id):
                 end_task(d, "cancelled", None)
@@ -47,7 +49,7 @@ def _obey(d: Decision, action: do.Action) -> None:
         case do.Decide(wait_id, verdict, given_at):
             at, wait = find_wait(d, wait_id, verdict, given_at)
             if verdict.answer is not None:
-                _check_answer(d, verdict.answer)
+                verdict = replace(verdict, answer=_checked_answer(d, verdict.answer))
             end_wait(d, at, wait, verdict)
         case do.Switch(name):
             if d.kind_of(team).led_by_code:
@@ -67,17 +69,14 @@ def _obey(d: Decision, action: do.Action) -> None:
             stale = [at for at, turn in state.turns().items() if turn.queue == old != target.queue]
             cut_turns(d, stale, "the agent was replaced")
         case do.Emit(message):
-            allowed = not state.memory.banned and d.allows("output", message)
-            d.record(c.Emitted(message if allowed else team.policy.ban_message, state.active(team).name))
+            allowed = None if state.memory.banned else passed(d, "output", message)
+            d.record(c.Emitted(allowed or team.policy.ban_message, state.active(team).name))
         case do.SetBan(banned):
             d.record(c.BanSet(banned))
         case do.Begin():
             if state.exists:
                 raise InvalidInput(f"The session {d.session_id!r} already exists. Choose another id.")
-            requests = () if action.forked else (m.content for m in action.memory.history if isinstance(m, UserMessage))
-            if not all(d.allows("input", request) for request in requests):
-                raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
-            d.record(c.SessionBegun(action))
+            d.record(c.SessionBegun(checked_past(d, action)))
         case do.Delete(idle_since):
             if idle_since is None or state.status() == "idle":
                 # Their steps are not recorded, since this entry is the one that stays.
@@ -87,12 +86,13 @@ def _obey(d: Decision, action: do.Action) -> None:
             assert_never(action)
 
 
-def _check_answer(d: Decision, answer: str) -> None:
+def _checked_answer(d: Decision, answer: str) -> str:
     """It is the user's text as much as a task's message is."""
     if d.state.memory.banned:
         raise InvalidInput("The session is banned, so the answer was not taken.")
-    if not d.allows("input", answer):
-        raise InvalidInput(refusal(d, Validate("input", answer)).message)
+    if (text := passed(d, "input", answer)) is None:
+        raise InvalidInput(refusal(d, "input", d.rewritten("input", answer)).message)
+    return text
 
 
 def _agent_named(team: TeamSpec, name: str) -> Member:

@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeVar, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from teambus.core.fold import apply
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
-from teambus.core.state import UNSTORED, State, Task, Thread
+from teambus.core.state import ROOT, UNSTORED, State, Task, Thread, teams_around
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import PRIORITIES, Priority
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
@@ -22,6 +23,7 @@ from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_protocol.schema.turns import Step
 
 A = TypeVar("A")
+InThread = TypeVar("InThread", bound=c.ThreadChange)
 Direction = Literal["input", "output"]
 
 
@@ -36,15 +38,22 @@ class Validate(Question[bool | str], frozen=True):
     text: str
 
 
+class Rewrite(Question[str], frozen=True):
+    """What does the policy make of this text? Nothing, if it could not tell."""
+
+    direction: Direction
+    text: str
+
+
 class Parsed(Struct, frozen=True):
     value: Any = None
     problem: str = ""
 
 
 class Parse(Question[Parsed], frozen=True):
-    """Has this answer the `output_type` of the team at `path`?"""
+    """Has this answer the `output_type` of the team at `path`? With no path, any JSON will do."""
 
-    path: Path
+    path: Path | None
     text: str
 
 
@@ -104,6 +113,8 @@ class Decision:
     changes: list[c.Change] = field(default_factory=list)
 
     def record(self, change: c.Change) -> None:
+        if isinstance(change, c.ThreadChange) and change.thread != ROOT:
+            change = self._placed(change)
         self.state = apply(self.state, change, UNSTORED, len(self.changes))
         self.changes.append(change)
 
@@ -144,3 +155,17 @@ class Decision:
     def allows(self, direction: Direction, text: str) -> bool:
         checked = self.team.policy.checks_input if direction == "input" else self.team.policy.checks_output
         return not checked or self.ask(Validate(direction, text)) is True
+
+    def rewritten(self, direction: Direction, text: str) -> str:
+        """Empty if the policy failed, or left nothing."""
+        rewrites = self.team.policy.rewrites_input if direction == "input" else self.team.policy.rewrites_output
+        return self.ask(Rewrite(direction, text)) if rewrites and text else text
+
+    def _placed(self, change: InThread) -> InThread:
+        """A delegation and its answer happen in the team that delegates."""
+        at: int | None = change.thread
+        if isinstance(change, c.ThreadOpened | c.ThreadRestored):
+            at = change.assignment.parent
+        elif isinstance(change, c.MemberReturned):
+            at = self.thread(change.thread).assignment.parent
+        return replace(change, teams=teams_around(self.task.threads, at or ROOT))

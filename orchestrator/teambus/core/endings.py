@@ -1,29 +1,48 @@
 """How turns, threads and tasks end, well or badly."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import replace
 
-from teambus.core.budget import Budget
-from teambus.core.decision import Close, Decision, Validate
+from teambus.core.budget import Budget, whose
+from teambus.core.decision import Close, Decision
 from teambus.core.kinds.base import labelled
+from teambus.core.policy import checked_answer, passed
 from teambus.core.state import ROOT, descendants
 from teambus.core.waits import abandon_waits
 from teambus_protocol.schema import changes as c, step_results, wording
 from teambus_protocol.schema.commands import Interaction
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import Step, in_call_order
+from teambus_protocol.schema.turns import Step, in_call_order, limited_to, messages_of
 
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
 
 
-def end_turn(d: Decision, at: int, steps: tuple[Step, ...], recoveries: int, interrupted: bool) -> None:
+def end_turn(d: Decision, at: int, steps: tuple[Step, ...], interrupted: bool, **known: Any) -> None:
+    """`known` are the fields of `TurnEnded` that only a worker's report can give."""
     turn = d.thread(at).turn
     assert turn
-    d.record(c.TurnEnded(d.task.id, at, turn.number, turn.agent_name, steps, recoveries, d.task.guarded, interrupted))
+    if turn.context_keys is not None:
+        steps = tuple(limited_to(turn.context_keys, step) for step in steps)
+    known |= {"guarded": d.task.guarded, "interrupted": interrupted}
+    cut_off = tuple(_calls_under_way(d, at, steps)) if interrupted else ()
+    d.record(c.TurnEnded(d.task.id, at, turn.number, turn.agent_name, steps, cut_off=cut_off, **known))
+
+
+def _calls_under_way(d: Decision, at: int, steps: tuple[Step, ...]) -> Iterator[ToolCall]:
+    """The open calls that run code, with the arguments that they run with."""
+    thread, team = d.thread(at), d.team_of(at)
+    tools = d.kind_of(team).tools(team, thread.agent_id) if team and thread.assignment.part == "team" else ()
+    for call in unanswered((*thread.messages, *messages_of(steps))):
+        verdict = thread.verdicts.get(call.id)
+        runs = verdict is None or (verdict.approved and verdict.answer is None)
+        if runs and all(tool.spec.name != call.name for tool in tools):
+            changed = verdict.arguments if verdict else None
+            yield ToolCall(call.id, call.name, call.arguments if changed is None else changed)
 
 
 def cut_turns(d: Decision, threads: list[int], why: str) -> None:
@@ -31,7 +50,7 @@ def cut_turns(d: Decision, threads: list[int], why: str) -> None:
     numbers = {at: turn.number for at in threads if (turn := d.thread(at).turn)}
     if numbers:
         for at, closed in zip(numbers, d.ask(Close(tuple(numbers.values()))), strict=True):
-            end_turn(d, at, in_call_order(closed.steps, d.thread(at).messages), 0, closed.interrupted)
+            end_turn(d, at, in_call_order(closed.steps, d.thread(at).messages), closed.interrupted)
             close_calls(d, at, why)
 
 
@@ -115,16 +134,20 @@ def end_task(
     cut_turns(d, list(d.task.threads), why)
     close_calls(d, ROOT, why)
     task = d.task
-    if status == "done" and not d.allows("output", content):
-        d.record(c.AnswerRefused(task.id, ROOT))
-        status, error, content, output = "failed", refusal(d, Validate("output", content)), policy.ban_message, None
-    elif status != "done" and not task.guarded:
+    if status == "done":
+        if isinstance(answer := checked_answer(d, content, output), Failure):
+            d.record(c.AnswerRefused(task.id, ROOT))
+            status, error, answer = "failed", answer, (policy.ban_message, None)
+        content, output = answer
+    elif not task.guarded:
         said = [m.content for m in task.threads[ROOT].messages if isinstance(m, AssistantMessage) and m.content]
         content = said[-1] if said else ""
 
     given = [answer.response for answer in sorted(task.responses, key=lambda answer: answer.thread)]
-    refused = {each.content for each in given if each.content and not d.allows("output", each.content)}
-    responses = [replace(each, content=policy.ban_message) if each.content in refused else each for each in given]
+    responses = [
+        replace(each, content=passed(d, "output", each.content) or policy.ban_message) if each.content else each
+        for each in given
+    ]
     active = d.state.active(team)
     if d.kind_of(team).starts_over(team, status) and active is not team.default and not task.redirected:
         stack = (*d.state.memory.stack, team.default.id)
@@ -141,15 +164,9 @@ def end_task(
         usage=sum(task.usage.values(), Usage()),
         usage_by_agent=task.usage,
         error=error,
+        warnings=list(task.warnings),
     )
     d.record(c.TaskFinished(result))
-
-
-def refusal(d: Decision, refused: Validate) -> Failure:
-    if d.team.policy.auto_ban:
-        d.record(c.BanSet(True))
-    what, reason = "message" if refused.direction == "input" else "answer", d.ask(refused)
-    return Failure("policy", f"The team's policy refused the {what}" + (f": {reason}" if reason else "."))
 
 
 def overdue(d: Decision, at: int, turn: c.OpenTurn, waited_for: str) -> None:
@@ -166,13 +183,15 @@ def past_deadline(d: Decision, waited_for: str) -> None:
     end_task(d, "failed", Failure("deadline", f"{cause} Check `teambus agents`, or raise Limits(deadline=...)."))
 
 
-def past_limit(d: Decision, at: int, agent_name: str, name: str, budget: Budget) -> None:
-    """The outermost team's limit ends the task. A nested team's fails its threads one by one, up to its leader's."""
+def past_count(d: Decision, at: int, agent_name: str, name: str, budget: Budget) -> None:
     what = "model calls" if name == "model_calls" else "transfers and delegations"
-    whose = "task" if budget.thread == ROOT else f"team {d.thread(budget.thread).assignment.label}"
-    cause = f"The {whose} reached its limit of {budget.limit} {what}."
-    error = Failure("limit", f"{cause} If it is not going in circles, raise Limits({name}=...).")
-    if budget.thread == ROOT:
-        end_task(d, "failed", error)
+    cause = f"The {whose(d.task, budget.thread)} reached its limit of {budget.limit} {what}."
+    past_limit(d, at, agent_name, budget.thread, f"{cause} If it is not going in circles, raise Limits({name}=...).")
+
+
+def past_limit(d: Decision, at: int, agent_name: str, owner: int, cause: str) -> None:
+    """The outermost team's limit ends the task. A nested team's fails its threads one by one, up to its leader's."""
+    if owner == ROOT:
+        end_task(d, "failed", Failure("limit", cause))
     else:
-        end_thread(d, at, agent_name, error=error)
+        end_thread(d, at, agent_name, error=Failure("limit", cause))

@@ -6,14 +6,17 @@ from msgspec.structs import asdict, replace
 
 from teambus.core.history import extended, split_into_tasks
 from teambus.core.state import ROOT, State, Task, Thread, descendants, lineage
+from teambus.core.warnings import added, warnings_in
 from teambus_protocol.schema import changes as c, wording
+from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
 from teambus_protocol.schema.commands import Memory
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage, unanswered
-from teambus_protocol.schema.results import TransferRecord, Usage
-from teambus_protocol.schema.turns import ModelStep, WorkflowStep, context_after
+from teambus_protocol.schema.results import NO_USAGE, TransferRecord, Usage
+from teambus_protocol.schema.turns import ModelStep, WorkflowStep, context_after, usage_of
 
 STACK_DEPTH = 64
 INTERACTIONS_KEPT = 20
+TEXTS_KNOWN = 32
 
 
 def apply(state: State, change: c.Change, seq: int, position: int) -> State:
@@ -26,6 +29,7 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return _apply_to_thread(state, state.task, change, messages, excerpt)
         case c.TaskAccepted(task):
             highest = max(state.highest_record, task.record)
+            state = _remember(state, labels=state.memory.labels | task.labels) if task.labels else state
             return replace(state, exists=True, queue=(*state.queue, (task, excerpt)), highest_record=highest)
         case c.TaskHeld():
             return replace(state, held=change)
@@ -41,6 +45,7 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
                 deadline=change.deadline,
                 guarded=change.guarded,
                 keep=change.keep,
+                attachments=submit.attachments,
                 threads={ROOT: Thread(change.assignment, messages=(submit.request,), excerpts=(request,))},
             )
             state = _remember(state, context=state.memory.context | submit.context)
@@ -49,7 +54,9 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             assert state.task
             failed = change.failed_request.seq, change.failed_request.change
             history = tuple(past for past in state.history if (past.excerpts[0].seq, past.excerpts[0].change) != failed)
-            resumed = replace(state.task, transfers=change.transfers, responses=change.responses)
+            resumed = replace(
+                state.task, transfers=change.transfers, responses=change.responses, warnings=change.warnings
+            )
             return replace(state, history=history, task=resumed)
         case c.TaskFinished(result):
             if state.task is None or state.task.id != result.task_id:
@@ -88,6 +95,10 @@ def _apply_to_thread(
     state: State, task: Task, change: c.ThreadChange, messages: tuple[Message, ...], excerpt: Excerpt
 ) -> State:
     at = change.thread
+    if (attachments := attachments_in(messages)) and not isinstance(change, c.ThreadOpened):
+        task = replace(task, attachments=newest_that_fit(task.attachments + attachments))
+    if warnings := [*warnings_in(change)]:
+        task = replace(task, warnings=added(task.warnings, warnings))
     if isinstance(change, c.ThreadOpened):
         opened = Thread(change.assignment, change.agent_id, messages, (excerpt,))
         threads, moved = {**task.threads, at: opened}, change.assignment.part != "reasoner"
@@ -128,15 +139,17 @@ def _apply_to_thread(
             threads[at] = replace(
                 thread, turn=None, turns_taken=taken, verdicts=verdicts, correction=(), interrupted=interrupted
             )
-            calls, usage = [step.usage for step in steps if isinstance(step, ModelStep)], task.usage
-            if calls:
-                usage = {**usage, name: sum(calls, usage.get(name, Usage()))}
-            task = replace(task, model_calls=task.model_calls + len(calls), usage=usage)
-            _count(threads, at, model_calls=len(calls))
+            replies, spent, usage = [each for each in steps if isinstance(each, ModelStep)], usage_of(steps), task.usage
+            if replies or spent != NO_USAGE:
+                usage = {**usage, name: usage.get(name, NO_USAGE) + spent}
+            task = replace(task, model_calls=task.model_calls + len(replies), usage=usage)
+            _count(threads, at, model_calls=len(replies), usage=spent)
             assert thread.turn
             counts = dict(state.memory.calls_by_queue)
-            counts[thread.turn.queue] = counts.get(thread.turn.queue, 0) + len(calls)
+            counts[thread.turn.queue] = counts.get(thread.turn.queue, 0) + len(replies)
             state = _remember(state, context=context_after(steps, state.memory.context), calls_by_queue=counts)
+            if texts := [digest for reply in replies if reply.sent for digest in reply.sent.texts]:
+                state = replace(state, known_texts=tuple(dict.fromkeys([*state.known_texts, *texts]))[-TEXTS_KNOWN:])
         case c.MessagesAdded():
             threads[at] = replace(thread, returned=(), waits=(), verdicts={})
         case c.TransferMade():
@@ -176,10 +189,12 @@ def _apply_to_thread(
     return replace(state, task=replace(task, threads=threads))
 
 
-def _count(threads: dict[int, Thread], at: int | None, model_calls: int = 0, moves: int = 0) -> None:
+def _count(
+    threads: dict[int, Thread], at: int | None, model_calls: int = 0, moves: int = 0, usage: Usage = NO_USAGE
+) -> None:
     for above in lineage(threads, at):
         if above != ROOT:  # The task itself counts for the root.
-            thread = threads[above]
+            thread = replace(threads[above], usage=threads[above].usage + usage)
             threads[above] = replace(thread, model_calls=thread.model_calls + model_calls, moves=thread.moves + moves)
 
 

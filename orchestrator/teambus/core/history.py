@@ -4,7 +4,16 @@ import itertools
 
 from msgspec.structs import replace
 
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, AssistantMessage, Excerpt, Message, UserMessage, Wire
+from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
+from teambus_protocol.schema.messages import (
+    MAX_SHOWN_CHARS,
+    AssistantMessage,
+    Attachment,
+    Excerpt,
+    Message,
+    UserMessage,
+    Wire,
+)
 
 HISTORY_CHARS = 1_000_000
 
@@ -13,6 +22,7 @@ class PastTask(Wire, frozen=True, array_like=True):
     excerpts: tuple[Excerpt, ...]
     messages: int
     chars: int
+    attachments: tuple[Attachment, ...] = ()
 
 
 def excerpts_of(history: tuple[PastTask, ...]) -> tuple[Excerpt, ...]:
@@ -34,7 +44,7 @@ def extended(
     ends = [replace(excerpts[0], stop=excerpts[0].start + 1, shortened=True)]
     if isinstance(messages[-1], AssistantMessage) and not messages[-1].calls:
         ends.append(replace(excerpts[-1], start=excerpts[-1].stop - 1, shortened=True))
-    return (PastTask(tuple(ends), len(ends), len(ends) * MAX_SHOWN_CHARS),)
+    return (PastTask(tuple(ends), len(ends), len(ends) * MAX_SHOWN_CHARS, messages[0].attachments),)
 
 
 def split_into_tasks(messages: tuple[Message, ...], whole: Excerpt) -> tuple[PastTask, ...]:
@@ -55,4 +65,4 @@ def _past_task(messages: tuple[Message, ...], excerpts: tuple[Excerpt, ...]) -> 
     chars = sum(len(message.content) for message in messages)
     chars += sum(len(str(call.arguments)) for m in messages if isinstance(m, AssistantMessage) for call in m.calls)
     chars += sum(part.size for m in messages if isinstance(m, UserMessage) for part in m.parts)
-    return PastTask(excerpts, len(messages), chars)
+    return PastTask(excerpts, len(messages), chars, newest_that_fit(attachments_in(messages)))

@@ -2,12 +2,16 @@
 
 from typing import assert_never
 
-from teambus.core.budget import tightest
-from teambus.core.decision import Decision, Parse, Validate
-from teambus.core.endings import close_calls, end_task, end_thread, end_turn, overdue, past_limit, refusal
+from msgspec.structs import replace
+
+from teambus.core.budget import caps, tightest
+from teambus.core.decision import Decision, Parse
+from teambus.core.endings import close_calls, end_task, end_thread, end_turn, overdue, past_count, past_limit
+from teambus.core.policy import passed, refusal
 from teambus.core.state import ROOT
 from teambus.core.waits import begin_wait, withdraw_waits
 from teambus_protocol.schema import changes as c, turns as t, wording
+from teambus_protocol.schema.attachments import newest_that_fit
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from teambus_protocol.schema.results import Failure
@@ -26,9 +30,15 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
     obstacle = _obstacle(d, at, outcome.to) if isinstance(outcome, t.Transferred) else None
     if obstacle:
         steps = tuple(t.not_made(step, obstacle) for step in steps)
-    end_turn(d, at, steps, report.recoveries, report.interrupted)
+    failed_call = outcome.call if isinstance(outcome, t.Failed) else None
+    recovery = {"recoveries": report.recoveries, "recovered_at": report.recovered_at}
+    end_turn(d, at, steps, report.interrupted, failed_call=failed_call, **recovery)
     if report.brief is not None:
         d.record(c.BriefSet(d.task.id, d.thread(at).assignment.path, report.brief))
+    for cap in () if isinstance(outcome, t.Failed | t.Exhausted) else caps(d.team, d.task, at):
+        if cause := cap.problem(wants_more=False):
+            outcome = t.Exhausted(cap.thread, cause)
+            break
 
     match outcome:
         case t.Answered():
@@ -53,10 +63,12 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
             overdue(d, at, turn, error.message)
         case t.Failed(error):
             end_thread(d, at, turn.agent_name, error=error)
+        case t.Exhausted(owner, cause):
+            past_limit(d, at, turn.agent_name, owner, cause)
         case t.Stopped():
             close_calls(d, at, "the turn was stopped")
             if (budget := tightest(d.team, d.task, at, "model_calls", open_turns=False)).left <= 0:
-                past_limit(d, at, turn.agent_name, "model_calls", budget)
+                past_count(d, at, turn.agent_name, "model_calls", budget)
         case _:
             assert_never(outcome)
 
@@ -64,11 +76,12 @@ def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
 def _wait(d: Decision, at: int, turn: c.OpenTurn, waits: tuple[t.Awaited, ...]) -> bool:
     """False if the policy refuses a question, which ends the task as a refused answer does."""
     for question in (awaited.question for awaited in waits if awaited.question):
-        if not d.allows("output", question):
-            end_task(d, "failed", refusal(d, Validate("output", question)), turn.agent_name, d.team.policy.ban_message)
+        if passed(d, "output", question) is None:
+            error = refusal(d, "output", d.rewritten("output", question))
+            end_task(d, "failed", error, turn.agent_name, d.team.policy.ban_message)
             return False
     for awaited in waits:
-        begin_wait(d, at, turn.agent_name, awaited)
+        begin_wait(d, at, turn.agent_name, replace(awaited, question=d.rewritten("output", awaited.question)))
     return True
 
 
@@ -81,7 +94,7 @@ def _obstacle(d: Decision, at: int, to: t.Colleague) -> str | None:
 
 def _transfer(d: Decision, at: int, turn: c.OpenTurn, to_id: str, to_name: str) -> None:
     if (budget := tightest(d.team, d.task, at, "transfers")).left <= 0:
-        past_limit(d, at, turn.agent_name, "transfers", budget)
+        past_count(d, at, turn.agent_name, "transfers", budget)
     else:
         d.record(c.TransferMade(d.task.id, at, turn.agent_name, to_name, to_id))
 
@@ -116,9 +129,13 @@ def _answered(d: Decision, at: int, turn: c.OpenTurn, answer: t.Answered) -> Non
 def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Delegation, ...]) -> None:
     budget = tightest(d.team, d.task, at, "transfers")
     if sum(len(delegation.members) for delegation in delegations) > budget.left:
-        return past_limit(d, at, turn.agent_name, "transfers", budget)
+        return past_count(d, at, turn.agent_name, "transfers", budget)
     leader = d.thread(at).assignment
     forwards = d.kind_of(team := d.team_of(at)).forwards
+    # A leader cannot say which files a member needs, so each gets the conversation's latest.
+    attachments = newest_that_fit(
+        [*(each for past in d.state.history for each in past.attachments), *d.task.attachments]
+    )
     for delegation in delegations:
         for colleague in delegation.members:
             # One who has just left gets a thread all the same, which fails when its first turn is due.
@@ -136,7 +153,7 @@ def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Deleg
                 final=forwards and leader.final,
                 typed_by=leader.typed_by if forwards and leader.typed_by is not None else own_type,
             )
-            messages = (*_own_past(d, leader.path, member), UserMessage(delegation.request))
+            messages = (*_own_past(d, leader.path, member), UserMessage(delegation.request, (), attachments))
             agent = member.team.default if member.team else member
             d.open_thread(assignment, turn.agent_name, agent, messages)
     return None

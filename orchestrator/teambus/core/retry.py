@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from teambus.core.decision import Decision, Reread
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State, Task, Thread, descendants
+from teambus.core.warnings import added, of_steps
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Retry, Submit
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
+from teambus_protocol.schema.results import TaskWarning
 from teambus_protocol.schema.step_results import is_forgotten
 from teambus_protocol.schema.turns import WorkflowStep
 
@@ -28,7 +30,7 @@ def resume(d: Decision, retry: Retry) -> None:
     threads = sorted(remains.restored(ROOT, d.task.id), key=lambda restored: restored.thread)
     redone = {restored.thread for restored in threads}
     responses = tuple(given for given in failed.responses if given.thread not in redone)
-    d.record(c.TaskResumed(d.task.id, failed.threads[ROOT].excerpts[0], failed.transfers, responses))
+    d.record(c.TaskResumed(d.task.id, failed.threads[ROOT].excerpts[0], failed.transfers, responses, remains.warnings))
     for restored in threads:
         d.record(restored)
     active, last = d.state.active(d.team), d.team.member(threads[0].agent_id)
@@ -41,6 +43,8 @@ class _Remains:
 
     def __init__(self, task_id: str) -> None:
         self._task_id, self.state = task_id, State()
+        self.warnings: tuple[TaskWarning, ...] = ()
+        """Those of the steps that stay."""
         self._failed: dict[int, Thread] = {}
         """Threads that failed, with those below them, and that nobody has built upon."""
         self._unclosed: dict[int, Thread] = {}
@@ -54,6 +58,8 @@ class _Remains:
         if isinstance(about, c.TaskChange | Submit) and about.task_id == self._task_id:
             if isinstance(change, c.ThreadChange) and self.state.task:
                 self._keep(change, self.state.task)
+            elif isinstance(change, c.TaskResumed):
+                self.warnings = change.warnings
             self.state = apply(self.state, change, seq, position)
 
     def _keep(self, change: c.ThreadChange, task: Task) -> None:
@@ -62,6 +68,8 @@ class _Remains:
             case c.TurnEnded(steps=steps):
                 if steps:
                     self._build_upon(at)
+                staying = (step for step in steps if not isinstance(step, WorkflowStep) or step.interrupted)
+                self.warnings = added(self.warnings, of_steps(change, staying))
                 if change.interrupted:
                     self._interrupted.add(at)
                 results = (step.message for step in steps if isinstance(step, WorkflowStep))

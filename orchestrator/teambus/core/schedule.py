@@ -4,8 +4,9 @@ from msgspec.structs import replace
 
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
-from teambus.core.decision import Decision, Validate
-from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, past_deadline, refusal
+from teambus.core.decision import Decision
+from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, past_deadline
+from teambus.core.policy import refusal
 from teambus.core.retry import resume
 from teambus.core.state import ROOT, Task, Thread, lineage
 from teambus.core.waits import expire_waits
@@ -78,16 +79,16 @@ def _start_next(d: Decision) -> bool:
         if (held := c.TaskHeld(submit.task_id, priority)) != d.state.held:
             d.record(held)
         return False
-    request = d.text_of(submit.request) if team.policy.checks_input else ""
-    if banned or not d.allows("input", request):
-        error = Failure("policy", "The session is banned.") if banned else refusal(d, Validate("input", request))
+    request = d.text_of(submit.request) if team.policy.checks_input else submit.message
+    if banned or not (request or submit.parts) or not d.allows("input", request):
+        error = Failure("policy", "The session is banned.") if banned else refusal(d, "input", request)
         result = Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=error)
         result = replace(result, content=team.policy.ban_message, agent_name=d.state.active(team).name)
         d.record(c.TaskFinished(result))
     else:
         assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
         deadline = d.now + team.limits.deadline
-        keep, guarded = team.limits.history, team.policy.checks_output
+        keep, guarded = team.limits.history, team.policy.checks_output or team.policy.rewrites_output
         d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded))
         if submit.retry:
             resume(d, submit.retry)
@@ -117,15 +118,16 @@ def _give_turn(d: Decision, at: int, allowance: int) -> None:
     else:
         if member.id != thread.agent_id:
             close_calls(d, at, "its agent has left the team")
-        queue = (member if work.path or work.part == "reasoner" else d.state.served_by(team, member)).queue
+        server = member if work.path or work.part == "reasoner" else d.state.served_by(team, member)
         turn = c.OpenTurn(
             number=d.state.turns_opened + 1,
             agent_id=member.id,
             agent_name=member.name,
-            queue=queue,
+            queue=server.queue,
             allowance=allowance,
             opened=d.now,
             deadline=_deadline(d, at),
+            context_keys=member.context_keys if server.context_keys is None else server.context_keys,
         )
         d.record(c.TurnOpened(d.task.id, at, turn))
 

@@ -6,8 +6,8 @@ from typing import Literal
 from teambus.core.history import PastTask
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Memory, Priority, Submit
-from teambus_protocol.schema.messages import Excerpt, Json, Message, Wire
-from teambus_protocol.schema.results import TransferRecord, Usage
+from teambus_protocol.schema.messages import Attachment, Excerpt, Json, Message, Wire
+from teambus_protocol.schema.results import NO_USAGE, TaskWarning, TransferRecord, Usage
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.schema.turns import Verdict
 
@@ -34,7 +34,8 @@ class Thread(Wire, frozen=True):
     refusals: int = 0
     model_calls: int = 0
     moves: int = 0
-    """These two count the threads below it too, for a nested team's own limits."""
+    usage: Usage = NO_USAGE
+    """These three count the threads below it too, for a nested team's own limits."""
     interrupted: bool = False
     """It was restored for a retry, and whatever comes next may have been under way."""
     results: tuple[Excerpt, ...] = ()
@@ -67,6 +68,9 @@ class Task(Wire, frozen=True, kw_only=True):
     transfers: tuple[TransferRecord, ...] = ()
     responses: tuple[c.Returned, ...] = ()
     usage: dict[str, Usage] = {}
+    warnings: tuple[TaskWarning, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
+    """The latest that any of its threads was given, by the user or by a tool."""
     redirected: bool = False
     """Someone switched the active agent, and no turn has begun since."""
 
@@ -83,6 +87,8 @@ class State(Wire, frozen=True):
     turns_opened: int = 0
     highest_record: int = 0
     deletions: int = 0
+    known_texts: tuple[str, ...] = ()
+    """The digests of the latest prompts that the log holds."""
 
     def active(self, team: TeamSpec) -> Member:
         return (team.member(self.memory.stack[-1]) if self.memory.stack else None) or team.default
@@ -127,6 +133,12 @@ def lineage(threads: dict[int, Thread], at: int | None) -> Iterator[int]:
     while at is not None:
         yield at
         at = threads[at].assignment.parent
+
+
+def teams_around(threads: dict[int, Thread], at: int) -> tuple[str, ...]:
+    """The names of the nested teams that a thread is in, outermost first."""
+    works = [threads[above].assignment for above in lineage(threads, at) if above != ROOT]
+    return tuple(work.label for work in reversed(works) if work.part == "team")
 
 
 def descendants(threads: dict[int, Thread], at: int) -> list[int]:

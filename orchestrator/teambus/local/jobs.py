@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import anyio
 
 from teambus.coordinator.coordinator import Coordinator
+from teambus.coordinator.define import check_prices
 from teambus.coordinator.team_code import TeamCode
 from teambus.local.loop import first_error
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.telemetry.logs import log
 from teambus_protocol.telemetry.tracing import spans
@@ -23,6 +25,13 @@ from teambus_worker.runtime.worker import AgentQueue, Worker
 class WorkerJob:
     agent: LocalAgent
     queues: tuple[AgentQueue, ...]
+    team: TeamSpec | None = None
+
+    def check(self) -> None:
+        """Raises `InvalidInput` if it cannot start."""
+        self.agent.check()
+        if self.team:
+            check_prices(self.team, {queue.name for queue in self.queues}, self.agent.name, self.agent.unpriced)
 
     @property
     def label(self) -> str:

@@ -53,7 +53,7 @@ class Agent(ModelAgent, _Serves):
 
     Args:
         name: What results and events call it.
-        instructions: Its system message.
+        instructions: Its system message, or a function of a `ToolContext` that writes it for each turn.
         role: One line that tells its colleagues what it is for.
         examples: Requests that it should get, for whoever routes to it.
         model: A model, an id, or a list of those to fall back through. By default `TEAMBUS_MODEL`.
@@ -81,7 +81,10 @@ class FunctionAgent(CodeAgent, _Serves):
 
 
 class RemoteAgent(_RunsAlone, RemoteDefinition):
-    """An agent that a worker somewhere on the bus serves."""
+    """An agent that a worker somewhere on the bus serves.
+
+    `context_keys` are the only keys of the session's context that it gets, or may change. By default it has them all.
+    """
 
     async def fetch_info(self) -> AgentInfo:
         """Asks the bus about the agent, and sets `name`. Raises `AgentUnavailable` if no worker serves it."""

@@ -176,7 +176,7 @@ class Launch:
 
     def _prepare(self, job: Job, source: JobInApp | None) -> list[Runner]:
         if isinstance(job, WorkerJob):
-            job.agent.check()
+            job.check()
         count = self._options.replicas
         runners: list[Runner] = [
             InChild(self._forks, job, source) if self._plan.processes else InProcess(job) for _ in range(count)

@@ -29,15 +29,17 @@ class Plan:
         self._places: dict[str, tuple[LocalAgent, AgentQueue]] = {}
         self._remote: list[RemoteDefinition] = []
         policy = team.policy
-        self._code = TeamCode(policy.validate_input, policy.validate_output)
-        checks = PolicySpec(
-            policy.ban_message, policy.validate_input is not None, policy.validate_output is not None, policy.auto_ban
+        self._code = TeamCode(
+            policy.validate_input, policy.validate_output, policy.rewrite_input, policy.rewrite_output
         )
+        checks = self._code.added_to(PolicySpec(policy.ban_message, auto_ban=policy.auto_ban))
         self.spec = replace(self._team(team, ()), policy=checks, limits=_plain(team.limits), private=self._private)
         self.coordinator = CoordinatorJob(team.name, self._code)
         # An agent that stands in several places of the tree has one process for them all.
         jobs = {
-            id(agent): WorkerJob(agent, tuple(queue for other, queue in self._places.values() if other is agent))
+            id(agent): WorkerJob(
+                agent, tuple(queue for other, queue in self._places.values() if other is agent), self.spec
+            )
             for agent, _ in self._places.values()
         }
         self.workers = list(jobs.values())
@@ -48,7 +50,8 @@ class Plan:
         id = agent_id(label := label_of(member))
         if isinstance(member, RemoteDefinition):
             self._remote.append(member)
-            return Member(label, id, service_queue(member.service_id), service_id=member.service_id)
+            queue = service_queue(member.service_id)
+            return Member(label, id, queue, service_id=member.service_id, context_keys=member.context_keys)
         if isinstance(member, LocalAgent):
             info, served = member.info(), self.queue(*path, id)
             self._places["/".join((*path, id))] = member, served

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from teambus.teams.base import Joinable, TeamDefinition, label_of
 from teambus.teams.leader import LeaderDefinition
 from teambus.teams.swarm import HubDefinition, SwarmDefinition
 from teambus.teams.workflow import WorkflowDefinition
+from teambus_protocol.schema.attachments import Attachable
 from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput
@@ -43,6 +44,8 @@ class RunnableTeam(TeamDefinition):
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
@@ -50,7 +53,7 @@ class RunnableTeam(TeamDefinition):
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
         """
-        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
         return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
 
     def stream(
@@ -61,11 +64,13 @@ class RunnableTeam(TeamDefinition):
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         timeout: float | None = None,
         **model_params: Any,
     ) -> AsyncGenerator[Event, None]:
         """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
-        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
         return background.iterate(raising(self._follow(task, True, timeout)))
 
     def print_response(
@@ -77,16 +82,19 @@ class RunnableTeam(TeamDefinition):
         task_id: str | None = None,
         context: Json | None = None,
         priority: Priority = "normal",
+        labels: Mapping[str, str] | None = None,
+        attachments: Iterable[Attachable] = (),
         timeout: float | None = None,
         **model_params: Any,
     ) -> Result:
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
-        from teambus.client.terminal import print_answer, show
+        from teambus.client.terminal import print_answer, print_warnings, show
 
-        task = Submission(self.name, msg, session_id, task_id, context, priority, model_params)
+        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
         events = self._follow(task, stream, timeout)
         result = background.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
         print_answer(result)
+        print_warnings(result)
         return result
 
     def session(self, id: str) -> Session:

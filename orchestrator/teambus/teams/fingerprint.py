@@ -14,8 +14,9 @@ def fingerprint(agent: LocalAgent) -> str:
     """It covers instructions, models and each function's own code and options, but not what those functions call."""
     model = getattr(agent, "model", None)
     models = model if isinstance(model, list | tuple) else [model]
+    instructions = getattr(agent, "instructions", "")
     parts = [
-        getattr(agent, "instructions", ""),
+        *([instructions] if isinstance(instructions, str) else _code_of(getattr(instructions, "__code__", None))),
         *(str(each and getattr(each, "id", each if isinstance(each, str) else type(each).__name__)) for each in models),
     ]
     for source in (*getattr(agent, "tools", ()), getattr(agent, "fn", None)):

@@ -7,12 +7,13 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskConflict, TeambusError, Unavailable
-from teambus_protocol.schema.limits import MAX_BODY_BYTES
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.telemetry.logs import log
 
 T = TypeVar("T")
+MAX_REQUEST_BYTES = 32 * 1024 * 1024
+"""Room for a task's attachments, in base64."""
 
 _KNOWN: list[tuple[type[Exception], int, str]] = [
     (NotFound, 404, "not_found"),
@@ -77,8 +78,10 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
     # No HTML form can send this type, and another site's script cannot without asking first.
     if request.content_type != "application/json":
         raise Problem(415, "unsupported_media_type", "Send the body as JSON, with Content-Type: application/json.")
-    too_large = Problem(413, "body_too_large", "The body is over the limit of 16 MiB. Send less text.")
-    if (request.content_length or 0) > MAX_BODY_BYTES:
+    too_large = Problem(
+        413, "body_too_large", "The body is over the limit of 32 MiB. Send less text, or smaller files."
+    )
+    if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise too_large
     try:
         return msgspec.json.decode(await request.read(), type=kind)

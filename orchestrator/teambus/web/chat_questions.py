@@ -10,8 +10,10 @@ from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus.client.session import Session
 from teambus_protocol.schema.changes import TaskStarted, WaitEnded
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import session_key
+from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.results import Result
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -29,12 +31,14 @@ async def until_question(handle: TaskHandle, session: Session) -> AsyncGenerator
             yield event
 
 
-async def answer_question(link: Link, session: Session, message: str, key: str | None) -> str | None:
+async def answer_question(link: Link, session: Session, message: UserMessage, key: str | None) -> str | None:
     """The id of the task that took the message as an answer, if one did. `key` is the request's idempotency key."""
     if key and (task_id := await _answered_with(link, session, key)):
         return task_id
     for question in await session.questions():
-        await waits.end_wait(link, question.id, waits.answer(message, key or ""))
+        if message.attachments:
+            raise InvalidInput("The team has asked a question, whose answer is text. Send the files after that.")
+        await waits.end_wait(link, question.id, waits.answer(message.content, key or ""))
         return question.task_id
     return None
 

@@ -71,4 +71,5 @@ def _finish_reason(result: Result) -> str:
 
 def _usage(result: Result) -> Json:
     read, written = result.usage.input_tokens, result.usage.output_tokens
-    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+    cached = {"prompt_tokens_details": {"cached_tokens": count}} if (count := result.usage.cached_tokens) else {}
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written, **cached}

@@ -1,5 +1,7 @@
 """An OpenAI chat request, and what it means to a team: a message, a past and model parameters."""
 
+import base64
+import re
 from typing import Any, Literal
 
 import msgspec
@@ -7,27 +9,59 @@ from msgspec import Struct
 
 from teambus.core.history import bounded
 from teambus.web.bodies import Problem
+from teambus_protocol.schema.attachments import check_attachments, mention
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import check_json
-from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Attachment,
+    Json,
+    Message,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+)
 from teambus_protocol.schema.teams import TeamSpec
 
 SYSTEM_PREFACE = "Instructions for this conversation:"
+
+
+_DATA_URL = re.compile(r"data:([^,]{0,300});base64,", re.IGNORECASE)
+
+
+class Image(Struct, frozen=True):
+    url: str
+
+
+class File(Struct, frozen=True):
+    file_data: str = ""
+    filename: str | None = None
 
 
 class Part(Struct, frozen=True):
     type: str
     text: str = ""
     refusal: str = ""
+    image_url: Image | str = ""
+    file: File = File()
 
     @property
     def is_text(self) -> bool:
         return self.type in ("text", "refusal")
 
-    @property
-    def stand_in(self) -> str:
-        what = {"image_url": "An image", "input_audio": "A recording"}.get(self.type, "A file")
-        return f"[{what} was attached here. This team cannot open it.]"
+    def attachment(self) -> Attachment:
+        """An address is refused, since to fetch it would let any caller reach what this server can."""
+        if self.type not in ("image_url", "file"):
+            raise InvalidInput(f"Teams take text, images and files, not {self.type!r} parts. Leave those out.")
+        url = self.file.file_data or (self.image_url if isinstance(self.image_url, str) else self.image_url.url)
+        if not (head := _DATA_URL.match(url)) and not self.file.file_data:
+            raise InvalidInput("An image or a file must be in the request itself, as in data:image/png;base64,...")
+        try:
+            data = base64.b64decode("".join(url[head.end() if head else 0 :].split()), validate=True)
+        except ValueError:
+            raise InvalidInput("The data of an image or a file is not base64. Encode it again.") from None
+        return Attachment(data, (head and head[1]) or "application/octet-stream", self.file.filename or None)
 
 
 class Function(Struct, frozen=True):
@@ -54,7 +88,21 @@ class ChatMessage(Struct, frozen=True):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        return "\n".join(part.text or part.refusal if part.is_text else part.stand_in for part in self.content)
+        return "\n".join(part.text or part.refusal for part in self.content if part.is_text)
+
+    def as_request(self) -> UserMessage:
+        parts = self.content if isinstance(self.content, list) else ()
+        attachments = check_attachments(part.attachment() for part in parts if not part.is_text)
+        return UserMessage(
+            mention(attachments) if attachments and not self.text.strip() else self.text, (), attachments
+        )
+
+    def as_earlier_request(self) -> UserMessage:
+        """Front ends send the whole chat each time, so to refuse an earlier attachment would end the chat for good."""
+        try:
+            return self.as_request()
+        except InvalidInput:
+            return UserMessage(f"{self.text}\n[Something was attached here. This team cannot open it.]".lstrip())
 
 
 class StreamOptions(Struct, frozen=True):
@@ -106,15 +154,14 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
     def params(self) -> Json:
         return {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}
 
-    def message(self) -> str:
-        last = self._conversation()[-1:]
-        if not (last and last[0].role == "user" and last[0].text.strip()):
+    def message(self) -> UserMessage:
+        try:
+            last = [said.as_request() for said in self._conversation()[-1:] if said.role == "user"]
+        except InvalidInput as error:
+            raise _unsupported("messages", str(error)) from None
+        if not (last and last[0].content.strip()):
             raise Problem(400, "invalid_input", "End `messages` with a user message that has text.", param="messages")
-        # Front ends send the whole chat each time, so refusing an earlier attachment would end the chat for good.
-        for part in last[0].content if isinstance(last[0].content, list) else ():
-            if not part.is_text:
-                raise _unsupported("messages", f"Teams take text, not {part.type!r} parts. Leave those out.")
-        return last[0].text
+        return last[0]
 
     def past(self, team: TeamSpec) -> tuple[Message, ...]:
         """All that comes before the message. Agents keep their own system messages, so the caller's are the user's."""
@@ -122,7 +169,7 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
         names: dict[str, str] = {}
         for said in self._conversation()[:-1]:
             if said.role == "user":
-                history.append(UserMessage(said.text))
+                history.append(said.as_earlier_request())
             elif said.role == "tool":
                 if (call_id := _call_id(said.tool_call_id or "")) in names:
                     history.append(ToolMessage(call_id, names[call_id], said.text))

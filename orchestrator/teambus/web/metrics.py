@@ -83,7 +83,7 @@ class Metrics:
             case "transfer" | "delegation":
                 self._moves.labels(*team, event.type).inc()
             case "recovery":
-                self._recoveries.labels(*agent).inc(max(event.count or 1, 1))
+                self._recoveries.labels(*agent).inc()
 
     def render(self, teams: list[TeamView] | None) -> bytes:
         """`teams` is None while the bus is away. The gauges are then left out, since a zero would be untrue."""

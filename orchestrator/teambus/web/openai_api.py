@@ -74,7 +74,8 @@ class OpenAiApi:
         task_id = new_id() if key is None else check_id("Idempotency-Key", key)
         # A repeat of a keyed request must come to the same session, and one with another past must not.
         session_id = _named_session(request) or digest(task_id, json_text(past), length=20)
-        begin = functools.partial(self._client.submit, team.name, message, session_id=session_id, task_id=task_id)
+        options: Json = {"session_id": session_id, "task_id": task_id, "attachments": message.attachments}
+        begin = functools.partial(self._client.submit, team.name, message.content, **options)
         session, asker = self._client.session(team.name, session_id, create=True), None
         if key is None or not await self._is_stored(task_id):
             await self._prepare(team, session_id, past)

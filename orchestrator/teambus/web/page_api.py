@@ -81,18 +81,20 @@ class PageApi:
     async def _tasks(self, request: web.Request) -> web.Response:
         team, session_id, search = request.query.get("team"), request.query.get("session"), request.query.get("q", "")
         before = _number(request, "before")
-        return as_json(await page_of(listing.tasks(self._client._link, team, session_id, search, before)))
+        return as_json(
+            await page_of(listing.tasks(self._client._link, listing.TaskFilter(team, session_id, search), before))
+        )
 
     async def _sessions(self, request: web.Request) -> web.Response:
         team, search, before = request.query.get("team"), request.query.get("q", ""), _number(request, "before")
-        return as_json(await page_of(listing.sessions(self._client._link, team, search, before)))
+        return as_json(await page_of(listing.sessions(self._client._link, team, search, before, {})))
 
     async def _past(self, request: web.Request) -> web.Response:
         """What a forked or seeded session began with: its history, less one request onwards for each of its tasks."""
         session = self._session(request)
         started = await _tasks_started(session)
         while True:
-            history = await session.history()
+            history = await session._history()
             before, started = started, await _tasks_started(session)
             if started == before:
                 break
@@ -140,7 +142,8 @@ class PageApi:
                 async with stream.open(), contextlib.aclosing(events):
                     await stream.send({"type": "open", "at": time.time()})
                     async for event in events:
-                        if not event.id or int(event.id.partition(".")[0]) >= reached:
+                        entry, is_in_log, _ = event.id.partition(".")  # The page knows the others by their ids.
+                        if not is_in_log or int(entry) >= reached:
                             await stream.send(event)
                     await stream.send({"type": "end"})
             finally:

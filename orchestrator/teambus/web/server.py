@@ -15,7 +15,7 @@ from teambus.client.client import Client
 from teambus.client.shared import Shared
 from teambus.local.loop import first_error
 from teambus.web import assets
-from teambus.web.bodies import Problem, as_json, explaining
+from teambus.web.bodies import MAX_REQUEST_BYTES, Problem, as_json, explaining
 from teambus.web.guard import HEADERS, Guard
 from teambus.web.metrics import Metrics
 from teambus.web.openai_api import OpenAiApi
@@ -25,7 +25,6 @@ from teambus.web.tap import Tap
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import InvalidInput, Unavailable
-from teambus_protocol.schema.limits import MAX_BODY_BYTES
 
 DRAIN_SECONDS = 5.0
 SCRAPE_SECONDS = 5.0
@@ -105,7 +104,7 @@ def _application(guard: Guard, client: Client, store: Store, tap: Tap) -> web.Ap
     async def end_streams(_: web.Application) -> None:
         page.end_streams()
 
-    app = web.Application(middlewares=[explaining, guard.check, needing_the_bus], client_max_size=MAX_BODY_BYTES)
+    app = web.Application(middlewares=[explaining, guard.check, needing_the_bus], client_max_size=MAX_REQUEST_BYTES)
     app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
     app.add_routes([*assets.routes(), *page.routes(), *openai.routes()])
     app.on_response_prepare.append(add_headers)

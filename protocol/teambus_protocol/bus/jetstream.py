@@ -65,6 +65,7 @@ class Reply(msgspec.Struct, gc=False):
     consumers: Any = None
     """Their names, or for an account their number."""
     streams: int = 0
+    total: int = 0
     limits: Json = {}
     tiers: Json = {}
     num_pending: int = 0
@@ -109,12 +110,10 @@ class Store:
         return await self._read(stream, {"seq": seq})
 
     async def get_many(self, stream: str, seqs: Sequence[int]) -> list[Stored | None]:
-        found: list[Stored | None] = []
-        for start in range(0, len(seqs), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
-            queries = [b'{"seq":%d}' % seq for seq in seqs[start : start + size]]
-            replies, _ = await self._ask(f"{self.bus.api}.STREAM.MSG.GET.{stream}", queries)
-            found += (reply.message if _exists(reply) else None for reply in replies)
-        return found
+        return await self._read_many(stream, [b'{"seq":%d}' % seq for seq in seqs])
+
+    async def last_many(self, stream: str, subjects: Sequence[str]) -> list[Stored | None]:
+        return await self._read_many(stream, [msgspec.json.encode({"last_by_subj": each}) for each in subjects])
 
     async def last(self, stream: str, subject: str) -> Stored | None:
         return await self._read(stream, {"last_by_subj": subject})
@@ -138,8 +137,18 @@ class Store:
                 yield stored
             until, width = after, min(width * 2, 16_384) if len(window) < 64 else max(width // 2, 128)
 
-    async def delete(self, stream: str, seq: int) -> None:
-        await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": True})
+    async def subjects(self, stream: str, pattern: str) -> list[str]:
+        """Those that match it and hold a message."""
+        found: list[str] = []
+        while reply := await self.api(f"STREAM.INFO.{stream}", {"subjects_filter": pattern, "offset": len(found)}):
+            found += (page := reply.state.get("subjects") or ())
+            if not page or len(found) >= reply.total:
+                break
+        return found
+
+    async def delete(self, stream: str, seq: int, *, overwrite: bool = False) -> None:
+        """With `overwrite`, the server also wipes it from its files."""
+        await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": not overwrite})
 
     async def purge(self, stream: str, subject: str, before: int = 0) -> None:
         await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before})
@@ -156,6 +165,13 @@ class Store:
     async def _read(self, stream: str, query: Json) -> Stored | None:
         reply = await self.api(f"STREAM.MSG.GET.{stream}", query)
         return reply.message if reply else None
+
+    async def _read_many(self, stream: str, queries: list[bytes]) -> list[Stored | None]:
+        found: list[Stored | None] = []
+        for start in range(0, len(queries), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
+            replies, _ = await self._ask(f"{self.bus.api}.STREAM.MSG.GET.{stream}", queries[start : start + size])
+            found += (reply.message if _exists(reply) else None for reply in replies)
+        return found
 
     async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[Reply], bool]:
         """The replies, and whether the requests were sent more than once."""

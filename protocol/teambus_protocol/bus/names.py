@@ -52,6 +52,13 @@ class Names:
         """Where a session's content goes: to last with its log, or to expire with its journals."""
         return f"{self.root}.{'part' if stream == self.sessions else 'passing'}.{key}"
 
+    def tool_content(self, incarnation: str, id: str) -> str:
+        """A file that a tool gave. An incarnation is a key, and how often that session has been deleted."""
+        return f"{self.root}.part.{incarnation}.{id}"
+
+    def ledger(self, key: str, task: str) -> str:
+        return f"{self.root}.passing.{key}.{task}"
+
     def inbox(self, key: str) -> str:
         return f"{self.root}.inbox.{key}"
 
@@ -86,6 +93,12 @@ class Names:
     def task_row(self, task_id: str) -> str:
         return f"{self.root}.index.task.{token(task_id)}"
 
+    def task_tag(self, tag: str, record: int | str) -> str:
+        return f"{self.root}.index.tag.{tag}.{record}"
+
+    def session_tag(self, tag: str, incarnation: str) -> str:
+        return f"{self.root}.index.tag.{tag}.{incarnation}"
+
     def index_built(self) -> str:
         return f"{self.root}.index.built"
 
@@ -108,6 +121,9 @@ class Names:
     def reports(self, key: str, coordinator: str = "") -> str:
         """Reaches one of the team's coordinators, or the one named."""
         return f"{self.root}.report.{key.partition('.')[0]}.{coordinator or 'any'}"
+
+    def journal_news(self, coordinator: str) -> str:
+        return f"{self.root}.news.{coordinator}"
 
     def coordinators(self, team: str) -> str:
         return f"{self.root}.coordinators.{token(team)}"

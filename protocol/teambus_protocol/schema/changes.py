@@ -5,10 +5,10 @@ from typing import ClassVar, Literal
 from msgspec import Raw, Struct
 
 from teambus_protocol.schema.commands import Begin, Interaction, Priority, Submit
-from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolMessage, Wire
-from teambus_protocol.schema.results import MemberResponse, Result, TransferRecord
+from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolCall, ToolMessage, Wire
+from teambus_protocol.schema.results import MemberResponse, Result, TaskWarning, TransferRecord
 from teambus_protocol.schema.teams import Member, Path
-from teambus_protocol.schema.turns import Step, Verdict, messages_of
+from teambus_protocol.schema.turns import ModelStep, Step, Verdict, messages_of
 
 
 class Approval(Struct, frozen=True, kw_only=True):
@@ -76,13 +76,19 @@ class OpenTurn(Wire, frozen=True, kw_only=True):
     allowance: int
     opened: float
     deadline: float
+    context_keys: tuple[str, ...] | None = None
 
 
 class TaskChange(Wire, frozen=True):
     task_id: str
 
 
-class ThreadChange(TaskChange, frozen=True):
+class _InTeams(TaskChange, frozen=True, kw_only=True):
+    teams: tuple[str, ...] = ()
+    """The names of the nested teams that it happened in, outermost first."""
+
+
+class ThreadChange(_InTeams, frozen=True):
     thread: int
 
 
@@ -126,6 +132,10 @@ class TurnEnded(ThreadChange, frozen=True, tag="turn_ended"):
     recoveries: int = 0
     guarded: bool = False
     interrupted: bool = False
+    recovered_at: float = 0
+    cut_off: tuple[ToolCall, ...] = ()
+    """Tool calls that may have been running when the turn was stopped."""
+    failed_call: ModelStep | None = None
 
 
 class MessagesAdded(ThreadChange, frozen=True, tag="messages_added"):
@@ -205,6 +215,7 @@ class TaskResumed(TaskChange, frozen=True, tag="task_resumed"):
     failed_request: Excerpt
     transfers: tuple[TransferRecord, ...] = ()
     responses: tuple[Returned, ...] = ()
+    warnings: tuple[TaskWarning, ...] = ()
 
 
 class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):

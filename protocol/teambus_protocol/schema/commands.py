@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.ids import session_key
-from teambus_protocol.schema.messages import Content, Json, Message, UserMessage, Wire
+from teambus_protocol.schema.messages import Attachment, Content, Json, Message, UserMessage, Wire
 from teambus_protocol.schema.teams import Member, Path
 from teambus_protocol.schema.turns import Verdict
 
@@ -19,6 +20,7 @@ class TaskRecord(Wire, frozen=True):
     session_id: str
     digest: str
     preview: str
+    """How its message begins. Empty if the team's policy is to rewrite that."""
     at: float
 
     @property
@@ -56,6 +58,7 @@ class Memory(Wire, frozen=True):
     interactions: tuple[Interaction, ...] = ()
     calls_by_queue: dict[str, int] = {}
     banned: bool = False
+    labels: dict[str, str] = {}
 
 
 class Past(Memory, frozen=True):
@@ -85,10 +88,13 @@ class Submit(Wire, frozen=True, tag="submit"):
     nested: bool = False
     """A tool or a function of a running task submitted it, and may be waiting for it."""
     retry: Retry | None = None
+    attachments: tuple[Attachment, ...] = ()
+    labels: dict[str, str] = {}
+    at: float | None = None
 
     @property
     def request(self) -> UserMessage:
-        return UserMessage(self.message, self.parts)
+        return UserMessage(self.message, self.parts, self.attachments)
 
 
 class Cancel(Wire, frozen=True, tag="cancel"):
@@ -149,7 +155,11 @@ class Command(Wire, frozen=True):
     @property
     def format_needed(self) -> int:
         match self.action:
-            case Submit(parts=parts, retry=retry) if parts or retry:
+            case Submit() as task if task.parts or task.retry or task.attachments or task.labels:
+                return 2
+            case Begin(memory) if attachments_in(memory.history):
+                return 2
+            case Repoint(target=target) if target.context_keys is not None:
                 return 2
             case Decide(verdict=verdict) if verdict.by or verdict.arguments is not None:
                 return 2  # An older coordinator would run the call as the model made it.

@@ -1,14 +1,23 @@
 """Events: the public view of a session's log."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Failure, Result, Usage
+from teambus_protocol.schema.format1 import Entry1
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
+from teambus_protocol.schema.results import Failure, Result, Usage, plain
 from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep, Verdict
+
+
+class AttachmentInfo(Struct, frozen=True):
+    name: str | None
+    media_type: str
+    size: int
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
@@ -22,6 +31,8 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     id: str
     """Unique in the namespace, for a stored event. Empty for one that is only live."""
     at: float
+    path: list[str] = []
+    """The names of the nested teams that it happened in, outermost first."""
     turn: int | None = None
     agent_name: str | None = None
     from_agent: str | None = None
@@ -47,16 +58,121 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     error: Failure | None = None
     result: Result | None = None
     truncated: bool | None = None
+    submitted_at: float | None = None
+    labels: dict[str, str] | None = None
+    attachments: list[AttachmentInfo] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, as `--json` prints them."""
+        return plain(self)
+
+
+class Progress(Wire, frozen=True, tag="progress", tag_field="kind"):
+    """Work under way, for whoever is watching. It is not stored."""
+
+    type: Literal["text", "text_reset", "tool_started", "tool_progress"]
+    task_id: str
+    agent_name: str
+    turn: int
+    step: int
+    attempt: int
+    text: str = ""
+    final: bool = False
+    call: ToolCall | None = None
+
+
+class JournalNews(Wire, frozen=True, tag="journal", tag_field="kind"):
+    """The event of something that is in a turn's journal, and will be in the session's log when the turn ends."""
+
+    event: Event
+
+
+class TurnEvents(NamedTuple):
+    """Makes the events of one turn's work. Each has the same id, whether it is read from the journal or the log."""
+
+    team: str
+    session_id: str
+    task_id: str
+    number: int
+    agent_name: str
+    teams: tuple[str, ...]
+    guarded: bool
+
+    def of_steps(self, steps: Sequence[Step], calls: Iterable[ToolCall] = ()) -> Iterator[Event]:
+        """`calls` are those that were made before these steps."""
+        arguments = {call.id: call.arguments for call in calls}
+        for step in steps:
+            fields: Json = {"at": step.started, "seconds": step.seconds}
+            fields["content"] = None if self.guarded else step.message.content
+            match step:
+                case ModelStep(message):
+                    arguments.update((call.id, call.arguments) for call in message.calls)
+                    fields |= {"model": message.model, "usage": step.usage, "reason": step.rejected}
+                    yield self._event("model_call", step.started, fields)
+                case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what follows.
+                    fields |= {"failed": message.error, "attachments": _described(message.attachments)}
+                    fields |= {"reason": "interrupted" if step.interrupted else None, "usage": step.usage}
+                    given = arguments.get(message.call_id) if step.arguments is None else step.arguments
+                    yield self._tool_call(message.call_id, message.name, given, fields)
+                case FunctionStep():
+                    fields |= {"failed": step.error is not None, "usage": step.usage}
+                    yield self._event("function_call", step.started, fields)
+
+    def of_cut_off(self, call: ToolCall, at: float) -> Event:
+        return self._tool_call(call.id, call.name, call.arguments, {"at": at, "failed": True, "reason": "interrupted"})
+
+    def of_recovery(self, count: int, at: float) -> Event:
+        return self._event("recovery", count, {"at": at, "count": count})
+
+    def _tool_call(self, call_id: str, tool: str, arguments: Json | None, fields: Json) -> Event:
+        fields |= {"tool": tool, "call_id": call_id, "arguments": None if self.guarded else arguments}
+        return self._event("tool_call", call_id, fields)
+
+    def _event(self, type: str, which: object, fields: Json) -> Event:
+        id = "j" + digest(self.team, self.session_id, str(self.number), type, str(which), length=20)
+        where: Json = {"team": self.team, "session_id": self.session_id, "task_id": self.task_id, "path": [*self.teams]}
+        return Event(v=1, type=type, id=id, turn=self.number, agent_name=self.agent_name, **where, **fields)
+
+
+class EarlyEvents:
+    """Remembers the events that were given out while their turn was open, so that none is given twice."""
+
+    def __init__(self) -> None:
+        self._given: dict[tuple[str, int | None], set[str]] = {}
+
+    def is_new(self, early: Event) -> bool:
+        given = self._given.setdefault((early.session_id, early.turn), set())
+        is_new = early.id not in given
+        given.add(early.id)
+        return is_new
+
+    def rest_of(self, seq: int, entry: c.Entry) -> list[Event]:
+        ended = (change.number for change in entry.changes if isinstance(change, c.TurnEnded))
+        given = {id for number in ended for id in self._given.pop((entry.session_id, number), ())}
+        return [event for event in events_of(seq, entry) if event.id not in given]
 
 
 def events_of(seq: int, entry: c.Entry) -> list[Event]:
     events: list[Event] = []
     for change in entry.changes:
+        if isinstance(change, c.TurnEnded):
+            events += _work_of(entry, change)
         for fields in _describe(change):
-            fields.setdefault("at", entry.at)
+            fields |= {"id": f"{seq}.{len(events)}", "at": entry.at, "path": [*getattr(change, "teams", ())]}
             fields.setdefault("task_id", getattr(change, "task_id", None))
-            events.append(Event(v=1, team=entry.team, session_id=entry.session_id, id=f"{seq}.{len(events)}", **fields))
+            events.append(Event(v=1, team=entry.team, session_id=entry.session_id, **fields))
+    if isinstance(entry, Entry1):  # Programs may have kept the ids that these always had.
+        return [replace(event, id=f"{seq}.{index}") for index, event in enumerate(events)]
     return events
+
+
+def _work_of(entry: c.Entry, ended: c.TurnEnded) -> Iterator[Event]:
+    where = entry.team, entry.session_id, ended.task_id
+    turn = TurnEvents(*where, ended.number, ended.agent_name, ended.teams, ended.guarded)
+    if ended.recoveries:
+        yield turn.of_recovery(ended.recoveries, ended.recovered_at or entry.at)
+    yield from turn.of_steps(ended.steps)
+    yield from (turn.of_cut_off(call, entry.at) for call in ended.cut_off)
 
 
 def _describe(change: c.Change) -> Iterator[Json]:
@@ -67,13 +183,13 @@ def _describe(change: c.Change) -> Iterator[Json]:
         case c.TurnOpened(turn=turn):
             yield _event("turn_started", agent_name=turn.agent_name, turn=turn.number)
         case c.TurnEnded(agent_name=name, number=number):
-            recovery = [_event("recovery", count=change.recoveries)] if change.recoveries else []
-            for fields in (*recovery, *_describe_steps(change.steps, change.guarded), _event("turn_finished")):
-                yield fields | {"agent_name": name, "turn": number}
+            yield _event("turn_finished", agent_name=name, turn=number)
         case c.TransferMade():
             yield _event("transfer", from_agent=change.from_agent, to_agent=change.to_agent)
         case c.TaskAccepted(task):
             said: Json = {"truncated": True} if task.parts else {"content": task.message}
+            said |= {"submitted_at": task.at, "labels": task.labels or None}
+            said["attachments"] = _described(task.attachments)
             yield _event(
                 "task_accepted", task_id=task.task_id, retry_of=task.retry.task_id if task.retry else None, **said
             )
@@ -128,21 +244,5 @@ def _about(approval: c.Approval) -> Json:
     return {"approval_id": approval.id, "agent_name": approval.agent_name, "tool": approval.tool}
 
 
-def _describe_steps(steps: tuple[Step, ...], guarded: bool) -> Iterator[Json]:
-    arguments: dict[str, Json] = {}
-    for step in steps:
-        fields: Json = {"at": step.started, "seconds": step.seconds}
-        if not guarded:
-            fields["content"] = step.message.content
-        match step:
-            case ModelStep(message):
-                arguments.update((call.id, call.arguments) for call in message.calls if not guarded)
-                yield _event("model_call", model=message.model, usage=step.usage, reason=step.rejected, **fields)
-            case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what it brings about.
-                fields |= {
-                    "call_id": message.call_id,
-                    "arguments": None if guarded else arguments.get(message.call_id, step.arguments),
-                }
-                yield _event("tool_call", tool=message.name, failed=message.error, **fields)
-            case FunctionStep():
-                yield _event("function_call", failed=step.error is not None, **fields)
+def _described(attachments: Sequence[Attachment]) -> list[AttachmentInfo] | None:
+    return [AttachmentInfo(each.name, each.media_type, each.size) for each in attachments] or None

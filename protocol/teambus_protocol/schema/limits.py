@@ -12,6 +12,7 @@ from teambus_protocol.schema.messages import Json
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ID_CHARS = 256
 MAX_NESTING = 100
+MAX_LABELS = 20
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -28,13 +29,24 @@ class Limits(msgspec.Struct, frozen=True):
     """Messages of earlier tasks that agents are sent. The session's log keeps them all."""
     repeats: int | None = 5
     """Identical calls with identical results, in a row, before the model must answer without tools."""
+    tokens: int | None = None
+    """Read and written, by all its model calls."""
+    cost: float | None = None
+    """In US dollars."""
 
     def __post_init__(self) -> None:
         for name, least in (("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0)):
             check_count(f"Limits.{name}", getattr(self, name), least)
         check_seconds("Limits.deadline", self.deadline)
-        if self.repeats is not None:
-            check_count("Limits.repeats", self.repeats)
+        for name in ("repeats", "tokens"):
+            if getattr(self, name) is not None:
+                check_count(f"Limits.{name}", getattr(self, name))
+        if self.cost is not None and not (is_amount(self.cost) and self.cost > 0):
+            raise InvalidInput(f"Limits.cost must be a positive number of US dollars, not {self.cost!r}.")
+
+
+def is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
 def check_count(what: str, value: object, least: int = 1) -> None:
@@ -67,6 +79,16 @@ def check_examples(owner: str, examples: object) -> tuple[str, ...]:
             check_size(f"list of examples of {owner!r}", len(_encoded("example", "".join(found))))
             return found
     raise InvalidInput(f'The examples of {owner!r} must be a list of requests as text: examples=["Where is it?"].')
+
+
+def check_labels(labels: object) -> dict[str, str]:
+    if not isinstance(labels, Mapping) or len(labels) > MAX_LABELS:
+        raise InvalidInput(f'The labels must be a dict of at most {MAX_LABELS} texts: labels={{"customer": "42"}}.')
+    for name, value in labels.items():
+        if "=" in check_id("label's name", name):
+            raise InvalidInput(f"A label's name cannot hold `=`, and {name!r} does. Rename it.")
+        check_id(f"value of the label {name!r}", value)
+    return dict(labels)
 
 
 def check_message(message: object) -> str:

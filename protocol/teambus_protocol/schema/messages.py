@@ -25,6 +25,27 @@ class Content(Wire, frozen=True):
     media_type: str = "text/plain"
 
 
+class Attachment(Wire, frozen=True):
+    """An image or a document, for a model to look at."""
+
+    data: bytes
+    media_type: str
+    name: str | None = None
+    stored: Content | None = None
+    """Where teambus keeps the data. On the bus this stands for `data`, which is then empty."""
+
+    def __repr__(self) -> str:
+        return f"Attachment(<{self.size:,} bytes>, {self.media_type!r}, {self.name!r})"
+
+    @property
+    def size(self) -> int:
+        return self.stored.size if self.stored else len(self.data)
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} ({self.media_type})" if self.name else self.media_type
+
+
 class Excerpt(Wire, frozen=True, array_like=True):
     """Names messages where they are stored: a slice of those in one change of one entry of the session's log."""
 
@@ -65,10 +86,12 @@ class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
     content: str
     parts: tuple[Content, ...] = ()
     """What follows `content`, and is stored apart. Text is read in before a model or a client sees the message."""
+    attachments: tuple[Attachment, ...] = ()
 
 
 class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
     role: ClassVar[str] = "assistant"
+    attachments: ClassVar[tuple[Attachment, ...]] = ()
     content: str = ""
     calls: tuple[ToolCall, ...] = ()
     agent_name: str = ""
@@ -83,6 +106,7 @@ class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
     name: str
     content: str
     error: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

@@ -2,19 +2,41 @@
 
 from typing import Any, Literal
 
+import msgspec
 from msgspec import Struct
 
 Status = Literal["done", "failed", "cancelled"]
 TaskStatus = Literal["queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
 ErrorCode = Literal["limit", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
+WarningCode = Literal["tool_failed", "outcome_unknown", "cut_off"]
 
 
 class Usage(Struct, frozen=True):
     input_tokens: int = 0
     output_tokens: int = 0
+    cached_tokens: int = 0
+    """Those of `input_tokens` that the server had cached."""
+    cost: float | None = None
+    """In US dollars. None if any of the tokens had no known price."""
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens)
+        costs = [part.cost for part in (self, other) if part != NO_USAGE]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.cached_tokens + other.cached_tokens,
+            round(sum(filter(None, costs), 0.0), 12) if costs and None not in costs else None,
+        )
+
+
+NO_USAGE = Usage()
+
+
+class TaskWarning(Struct, frozen=True):
+    """Something that went wrong in a task, whatever its status."""
+
+    code: WarningCode
+    message: str
 
 
 class Failure(Struct, frozen=True):
@@ -47,3 +69,14 @@ class Result(Struct, frozen=True, kw_only=True):
     usage: Usage = Usage()
     usage_by_agent: dict[str, Usage] = {}
     error: Failure | None = None
+    warnings: list[TaskWarning] = []
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, as `--json` prints them."""
+        return plain(self)
+
+
+def plain(value: Struct) -> dict[str, Any]:
+    """A result's `output` may be a value of the user's own pydantic type."""
+    encoded = msgspec.json.encode(value, enc_hook=lambda output: output.model_dump(mode="json"))
+    return msgspec.json.decode(encoded, type=dict[str, Any])

@@ -24,6 +24,8 @@ class AgentInfo(Struct, frozen=True, kw_only=True):
     tool_descriptions: dict[str, str] = {}
     replicas: int = 0
     examples: list[str] = []
+    unpriced: list[str] = []
+    """Its models whose price is unknown."""
 
 
 class Member(Wire, frozen=True):
@@ -40,6 +42,8 @@ class Member(Wire, frozen=True):
     """Requests that this member should get."""
     code: str = ""
     """A digest of a local agent's definition."""
+    context_keys: tuple[str, ...] | None = None
+    """The only keys of the session's context that it gets, or may change."""
 
     def all_examples(self) -> tuple[str, ...]:
         """A team that has none of its own stands for its members'."""
@@ -58,6 +62,8 @@ class PolicySpec(Wire, frozen=True):
     checks_input: bool = False
     checks_output: bool = False
     auto_ban: bool = False
+    rewrites_input: bool = False
+    rewrites_output: bool = False
 
 
 class Sharing(Wire, frozen=True):

@@ -18,7 +18,9 @@ from teambus_protocol.schema.messages import (
     Wire,
     unanswered,
 )
-from teambus_protocol.schema.results import Failure, Usage
+from teambus_protocol.schema.results import NO_USAGE, Failure, Usage
+from teambus_protocol.schema.sent import Sent
+from teambus_protocol.schema.spending import Cap
 
 
 class Colleague(Wire, frozen=True):
@@ -74,6 +76,8 @@ class Turn(Wire, frozen=True, kw_only=True):
     seq: int
     """A position in the session's log at which this turn was open."""
     agent_name: str
+    teams: tuple[str, ...] = ()
+    """The names of the nested teams that it is in, outermost first."""
     history: tuple[Excerpt, ...] = ()
     """The conversation so far, by reference."""
     messages: tuple[Message, ...] = ()
@@ -102,6 +106,8 @@ class Turn(Wire, frozen=True, kw_only=True):
     """By member id, if it routes."""
     must_route: bool = False
     streams: bool = True
+    guarded: bool = False
+    """An output policy applies, so clients are shown none of its text."""
     final: bool = False
     """An answer in this turn is the task's answer."""
     calls_made: int = 0
@@ -110,6 +116,9 @@ class Turn(Wire, frozen=True, kw_only=True):
     repeats: int | None = None
     allowance: int
     """How many model calls the turn may make."""
+    caps: tuple[Cap, ...] = ()
+    known_texts: tuple[str, ...] = ()
+    """The digests of prompts that the session's log already holds."""
     attempts: int
     deadline: float
     coordinator: str = ""
@@ -137,6 +146,7 @@ class ModelStep(Wire, frozen=True, tag="model"):
     feedback: str = ""
     started: float = 0
     seconds: float = 0
+    sent: Sent | None = None
 
 
 class ToolStep(Wire, frozen=True, tag="tool"):
@@ -148,7 +158,11 @@ class ToolStep(Wire, frozen=True, tag="tool"):
     started: float = 0
     seconds: float = 0
     arguments: Json | None = None
-    """What it was called with, if the call had waited."""
+    """What it was called with, if the call had waited or was cut off."""
+    denied: bool = False
+    abandoned: bool = False
+    """It timed out, and may yet take effect."""
+    usage: Usage | None = None
 
 
 class WorkflowStep(ToolStep, frozen=True, tag="workflow"):
@@ -164,9 +178,14 @@ class FunctionStep(Wire, frozen=True, tag="function"):
     error: Failure | None = None
     started: float = 0
     seconds: float = 0
+    usage: Usage | None = None
 
 
 Step = ModelStep | ToolStep | WorkflowStep | FunctionStep
+
+
+def usage_of(steps: Sequence[Step]) -> Usage:
+    return sum((step.usage for step in steps if step.usage), NO_USAGE)
 
 
 def not_made(step: Step, why: str) -> Step:
@@ -174,6 +193,14 @@ def not_made(step: Step, why: str) -> Step:
     if isinstance(step, ToolStep) and step.transfer:
         return replace(step, transfer=None, message=replace(step.message, content=wording.not_transferred(why)))
     return step
+
+
+def limited_to(keys: Sequence[str], step: Step) -> Step:
+    """The step without its changes to any other key of the context."""
+    if isinstance(step, ModelStep) or not (change := step.context):
+        return step
+    changed, edited = ({key: side[key] for key in keys if key in side} for side in (change.changed, change.edited))
+    return replace(step, context=ContextChange(changed, tuple(key for key in change.removed if key in keys), edited))
 
 
 def in_call_order(steps: Sequence[Step], before: Sequence[Message]) -> tuple[Step, ...]:
@@ -256,13 +283,23 @@ class Suspended(Wire, frozen=True, tag="suspended"):
 
 class Failed(Wire, frozen=True, tag="failed"):
     error: Failure
+    call: ModelStep | None = None
+    """The model call that got no reply. It is no step, since a retry makes it again."""
+
+
+class Exhausted(Wire, frozen=True, tag="exhausted"):
+    """A limit on spending allows no more."""
+
+    thread: int
+    """The one whose team has that limit."""
+    cause: str
 
 
 class Stopped(Wire, frozen=True, tag="stopped"):
     """The turn's journal was closed or its allowance is spent. If the work is still wanted, a new turn goes on."""
 
 
-Outcome = Answered | Transferred | Delegated | Waiting | Suspended | Failed | Stopped
+Outcome = Answered | Transferred | Delegated | Waiting | Suspended | Failed | Exhausted | Stopped
 
 
 class Report(Wire, frozen=True, kw_only=True):
@@ -276,19 +313,6 @@ class Report(Wire, frozen=True, kw_only=True):
     steps: tuple[Step, ...] = ()
     brief: str | None = None
     recoveries: int = 0
+    recovered_at: float = 0
     interrupted: bool = False
     """The turn ended while a worker had it, so whatever follows its steps may have been under way."""
-
-
-class Progress(Wire, frozen=True):
-    """Work under way, for whoever is watching. It is not stored."""
-
-    type: Literal["text", "text_reset", "tool_started"]
-    task_id: str
-    agent_name: str
-    turn: int
-    step: int
-    attempt: int
-    text: str = ""
-    final: bool = False
-    call: ToolCall | None = None

@@ -4,6 +4,7 @@ from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import cut, json_text
 
 OUTPUT_RETRIES = 2
+CUT_OFF = "\n[Cut off: the model reached its token limit.]"
 NOT_TRANSFERRED = "This transfer was not made:"
 
 

@@ -1,5 +1,7 @@
 """Content that is too large for one message. It is stored once, under its session, and named by reference."""
 
+import io
+from collections.abc import Iterator
 from typing import Any
 
 from teambus_protocol.bus.jetstream import Store, Stored
@@ -19,18 +21,24 @@ def fits(store: Store, data: bytes) -> bool:
 async def put(store: Store, key: str, data: bytes, *, lasting: bool) -> Content:
     """It lasts as long as the session `key`, or only as long as a journal."""
     stream = store.names.sessions if lasting else store.names.journals
-    subject, size = store.names.content(stream, key), (store.bus.max_payload - HEADROOM) * 3 // 4  # Read as base64.
-    seqs = [await store.append(subject, data[start : start + size]) for start in range(0, len(data), size)]
+    seqs = [await store.append(store.names.content(stream, key), chunk) for chunk in chunks_of(store, data)]
     return Content(stream, tuple(seqs), len(data))
+
+
+def chunks_of(store: Store, data: bytes) -> Iterator[bytes]:
+    size = (store.bus.max_payload - HEADROOM) * 3 // 4  # They are read as base64.
+    return (data[start : start + size] for start in range(0, len(data), size))
 
 
 async def get(store: Store, content: Content) -> bytes:
     if content.stream not in (store.names.sessions, store.names.journals):
         raise Damaged("The message names content that is not ours.")
-    chunks = await store.get_many(content.stream, content.seqs)
-    if None in chunks:
-        raise Damaged("A part of the message has expired or was deleted.")
-    return b"".join(chunk.data for chunk in chunks if chunk)
+    whole = io.BytesIO()
+    for seq in content.seqs:  # One at a time, so that there is never a second copy of it all in memory.
+        if (chunk := await store.get(content.stream, seq)) is None:
+            raise Damaged("A part of the message has expired or was deleted.")
+        whole.write(chunk.data)
+    return whole.getvalue()
 
 
 async def text_of(store: Store, message: UserMessage) -> str:

@@ -2,23 +2,39 @@
 
 - Tasks are in the order of their records. One that has ended has a row with its status.
 - Each session has a row, which moves to the end of the stream whenever it is written.
-- Each open wait for a person has a marker that leads to its session. Any other filter can be such a family of markers.
+- Each open wait for a person has a marker that leads to its session.
+- A tag is a label, or a way in which a task ended badly. Each task and session that has one has an empty marker under
+  it, so one request for subjects finds them all. A marker can be out of date, so what it leads to is checked.
 """
 
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Approval, Entry, Question, TaskFinished
 from teambus_protocol.schema.commands import SessionRef
+from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.results import Status
+from teambus_protocol.schema.results import Result, Status, WarningCode
 from teambus_protocol.storage.content import pack, unpack
+
+WARNED = "any"
 
 
 class TaskRow(Wire, frozen=True):
     status: Status
     seq: int
+    warnings: tuple[WarningCode, ...] = ()
+    cost: float | None = None
+
+    @classmethod
+    def of(cls, result: Result, seq: int) -> "TaskRow":
+        return cls(result.status, seq, tuple(sorted({each.code for each in result.warnings})), result.usage.cost)
+
+    def tags(self) -> list[str]:
+        return [*self.warnings, *[WARNED] * bool(self.warnings), *[self.status] * (self.status != "done")]
 
 
 class SessionRow(Wire, frozen=True, kw_only=True):
@@ -31,6 +47,11 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     banned: bool = False
     approvals: tuple[Approval, ...] = ()
     questions: tuple[Question, ...] = ()
+    labels: dict[str, str] = {}
+
+
+def label_tags(labels: Mapping[str, str]) -> list[str]:
+    return [digest(name, value) for name, value in labels.items()]
 
 
 class Index:
@@ -43,15 +64,15 @@ class Index:
     async def mark_built(self) -> None:
         await self._store.append(self._names.index_built(), b"")
 
-    async def final_status(self, task_id: str, record: int) -> Status | None:
+    async def task(self, task_id: str, record: int) -> TaskRow | None:
         stored = await self._store.last(self._names.index, self._names.task_row(task_id))
         row = stored and codec.decode(stored.data, TaskRow)
-        return row.status if row and row.seq > record else None  # An older one is of a deleted task with this id.
+        return row if row and row.seq > record else None  # An older one is of a deleted task with this id.
 
     async def put_tasks(self, seq: int, entry: Entry) -> None:
         for change in entry.changes:
             if isinstance(change, TaskFinished):
-                row = TaskRow(change.result.status, seq)
+                row = TaskRow.of(change.result, seq)
                 await self._store.append(self._names.task_row(change.result.task_id), codec.encode(row))
 
     async def session(self, key: str) -> tuple[int, SessionRow | None]:
@@ -69,6 +90,25 @@ class Index:
                 place, stored = await self.session(key)
                 if stored and stored.seq >= row.seq:
                     return place
+
+    async def tag_task(self, record: int, tags: Iterable[str]) -> None:
+        for tag in tags:
+            await self._store.append(self._names.task_tag(tag, record), b"")
+
+    async def tag_session(self, incarnation: str, tags: Iterable[str]) -> None:
+        for tag in tags:
+            await self._store.append(self._names.session_tag(tag, incarnation), b"")
+
+    async def tagged_tasks(self, tag: str) -> set[int]:
+        """The sequences of their records."""
+        subjects = await self._store.subjects(self._names.index, self._names.task_tag(tag, ALL))
+        return {int(subject.rpartition(".")[2]) for subject in subjects}
+
+    async def tagged_sessions(self, tag: str, team: str | None) -> set[str]:
+        """Their keys."""
+        pattern = self._names.session_tag(tag, f"{'*.*' if team is None else team_keys(team)}.{ALL}")
+        subjects = await self._store.subjects(self._names.index, pattern)
+        return {".".join(subject.split(".")[-3:-1]) for subject in subjects}
 
     async def put_wait(self, wait_id: str, session: SessionRef) -> None:
         """The pointer outlasts the wait, so that a second decision is told of the first."""

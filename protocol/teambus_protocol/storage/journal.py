@@ -15,7 +15,7 @@ from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.turns import FunctionStep, ModelStep, Outcome, Step, ToolStep, WorkflowStep
+from teambus_protocol.schema.turns import Outcome, Step, ToolStep, WorkflowStep
 from teambus_protocol.storage.content import pack, unpack
 
 
@@ -26,6 +26,7 @@ class Claimed(Wire, frozen=True, tag="claimed"):
     alone: bool = False
     number: int = 0
     """Among its worker's claims. A write is known by its bytes, and a worker may claim one turn twice."""
+    at: float = 0
 
 
 class Released(Wire, frozen=True, tag="released"):
@@ -36,6 +37,12 @@ class Released(Wire, frozen=True, tag="released"):
 
 class Closed(Wire, frozen=True, tag="closed"):
     pass
+
+
+class Instructed(Wire, frozen=True, tag="instructed"):
+    """What an agent's function for instructions gave, so that a successor goes on with the same."""
+
+    text: str
 
 
 class Begun(Wire, frozen=True, tag="begun"):
@@ -52,14 +59,14 @@ class Concluded(Wire, frozen=True, tag="concluded"):
     """The last ones, which count only together with it."""
 
 
-Record = Claimed | Released | Closed | Begun | Concluded | ModelStep | ToolStep | WorkflowStep | FunctionStep
+Record = Claimed | Released | Closed | Instructed | Begun | Concluded | Step
 
 _claim_numbers = itertools.count(1)
 
 
 class Journal:
     def __init__(self, store: Store, key: str, number: int) -> None:
-        self._store, self._key = store, key
+        self.store, self.key = store, key
         self._subject = store.names.journal(key, number)
         self._seq, self._ours_at = 0, -math.inf
         self._appending = anyio.Lock(fast_acquire=True)
@@ -72,7 +79,9 @@ class Journal:
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
         self.closed = False
+        self.instructions: str | None = None
         self.outcome: Outcome | None = None
+        self.recovered_at = 0.0
         self.unreleased = 0
         """How many holders never let go."""
         self.unreleased_since_progress = 0
@@ -80,14 +89,14 @@ class Journal:
 
     async def claim(self, message: int, *, alone: bool) -> None:
         """Raises `Conflict` unless we have read all that the journal holds."""
-        await self.append(Claimed(self._store.bus.instance, message, alone, next(_claim_numbers)))
+        await self.append(Claimed(self.store.bus.instance, message, alone, next(_claim_numbers), time.time()))
 
     async def append(self, record: Record) -> None:
         """Raises `Conflict` when we are fenced."""
-        data = await pack(self._store, record, self._key)
+        data = await pack(self.store, record, self.key)
         async with self._appending:
-            stream, sent = self._store.names.journals, time.monotonic()
-            self._seq = await self._store.append_after(stream, self._subject, data, self._seq)
+            stream, sent = self.store.names.journals, time.monotonic()
+            self._seq = await self.store.append_after(stream, self._subject, data, self._seq)
             self._note(record)
             self._ours_at = sent
             if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
@@ -95,16 +104,16 @@ class Journal:
 
     async def is_fenced(self) -> bool:
         """Asks the server only if the turn was last known to be ours long enough ago for a successor to have it."""
-        if (now := time.monotonic()) - self._ours_at > self._store.bus.settings.lease / 5:
-            if await self._store.next(self._store.names.journals, self._subject, self._seq):
+        if (now := time.monotonic()) - self._ours_at > self.store.bus.settings.lease / 5:
+            if await self.store.next(self.store.names.journals, self._subject, self._seq):
                 return True
             self._ours_at = now
         return False
 
     async def read(self) -> None:
-        async for stored in self._store.scan(self._store.names.journals, self._subject, self._seq):
+        async for stored in self.store.scan(self.store.names.journals, self._subject, self._seq):
             try:
-                self._note(await unpack(self._store, stored.data, Record))
+                self._note(await unpack(self.store, stored.data, Record))
             except Damaged:  # With a step missing, nothing after it can safely be continued.
                 self._note(Closed())
             self._seq = stored.seq
@@ -120,7 +129,7 @@ class Journal:
 
     async def erase(self) -> None:
         """Leaves only the fence of a turn that has ended."""
-        await self._store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
+        await self.store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
 
     def _note(self, record: Record) -> None:
         if isinstance(record, Claimed | Closed):
@@ -129,6 +138,7 @@ class Journal:
         if isinstance(record, Claimed):
             self.claims.append(record)
             self.holder, self.interrupted = record, self.holder is not None
+            self.recovered_at = record.at if self.interrupted else self.recovered_at
             self.unreleased += 1
             self.unreleased_since_progress += 1
         elif isinstance(record, Released):
@@ -137,6 +147,8 @@ class Journal:
             self.unreleased_since_progress -= 1
         elif isinstance(record, Closed):
             self.closed = True
+        elif isinstance(record, Instructed):
+            self.instructions = record.text
         elif isinstance(record, Concluded):
             self.outcome = record.outcome
             self.steps += record.steps

@@ -62,12 +62,16 @@ class Registry:
 
     async def roster(self, name: str) -> Roster:
         """The team, with what its workers have said of themselves since it was defined."""
+        return await self._informed(await self.stored_roster(name))
+
+    async def stored_roster(self, name: str) -> Roster:
         stored = await self._store.last(self._names.registry, self._names.team(name))
         if stored is None:
             known = ", ".join(sorted(team.name for team in await self.named_teams()))
             remedy = f"Its teams are: {known}." if known else "It has no teams yet: start one with `teambus up APP`."
             raise TeamUnavailable(f"The bus knows no team {name!r}. {remedy}")
-        return await self._informed(await unpack(self._store, stored.data, Roster))
+        roster: Roster = await unpack(self._store, stored.data, Roster)
+        return roster
 
     async def team(self, name: str) -> TeamSpec:
         return (await self.roster(name)).current()

@@ -1,9 +1,11 @@
 """Building and exporting the spans of tasks, turns and steps. Only `tracing` imports this."""
 
+import contextlib
 import os
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
+import msgspec
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.resources import Resource
@@ -12,11 +14,28 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from teambus_protocol.schema.ids import new_id
-from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
 from teambus_protocol.schema.results import Result, Usage
+from teambus_protocol.schema.sent import Target
 from teambus_protocol.schema.text import json_text
-from teambus_protocol.schema.turns import ModelStep, Step, ToolStep
+from teambus_protocol.schema.turns import ModelStep, ToolStep
+from teambus_protocol.schema.wording import CUT_OFF
 from teambus_protocol.telemetry.trace_ids import Traced
+
+_PARAMETERS = ("temperature", "top_p", "top_k", "seed", "max_tokens", "frequency_penalty", "presence_penalty")
+
+
+class Request(Protocol):
+    """What a model was asked."""
+
+    @property
+    def system(self) -> str: ...
+    @property
+    def messages(self) -> Sequence[Message]: ...
+    @property
+    def tools(self) -> Sequence[ToolSpec]: ...
+    @property
+    def params(self) -> Json: ...
 
 
 class _ChosenIds(IdGenerator):
@@ -62,33 +81,51 @@ class Spans:
         attributes = {"gen_ai.agent.name": agent_name, "teambus.recoveries": recoveries}
         self._send(task, _Span("invoke_agent", agent_name, number, task.span_id("task"), start, end), attributes)
 
-    def step(self, task: Traced, turn: int, step: Step, before: Sequence[Message]) -> None:
-        attributes: Json
-        if isinstance(step, ModelStep):
-            operation, subject, error = "chat", step.message.model, step.rejected and str(step.rejected)
-            attributes = {"gen_ai.provider.name": "openai", "gen_ai.request.model": subject, **_usage(step.usage)}
-            content: Json = {"gen_ai.input.messages": before, "gen_ai.output.messages": [step.message]}
-            content = {key: [_message(message) for message in value] for key, value in content.items() if self._content}
-        elif isinstance(step, ToolStep) and step.started:
-            operation, subject, error = "execute_tool", step.message.name, "tool_error" if step.message.error else None
-            attributes = {"gen_ai.tool.name": subject, "gen_ai.tool.call.id": step.message.call_id}
-            calls = (call for said in reversed(before) if isinstance(said, AssistantMessage) for call in said.calls)
-            arguments = next((call.arguments for call in calls if call.id == step.message.call_id), {})
-            content = {"gen_ai.tool.call.arguments": arguments, "gen_ai.tool.call.result": step.message.content}
-        else:
-            return
+    def inside(self, task: Traced, turn: int, call_id: str | None) -> contextlib.AbstractContextManager[object]:
+        """Makes the span of that call, or turn, the current one. It is sent later, under the same id."""
+        return trace.use_span(_stand_in(task, task.span_id(f"{turn} {call_id}" if call_id else turn)))
+
+    def model_call(
+        self, task: Traced, turn: int, step: ModelStep, target: Target | None, request: Request, *, failed: bool
+    ) -> None:
+        """Each attempt that failed has a span of its own."""
+        asked = {f"gen_ai.request.{name}": request.params[name] for name in _PARAMETERS if name in request.params}
         if self._content:
-            attributes |= {key: json_text(value) for key, value in content.items()}
-        span = _Span(operation, subject, new_id(), task.span_id(turn), step.started, step.started + step.seconds)
-        self._send(task, span, attributes, error)
+            asked["gen_ai.system_instructions"] = json_text([{"type": "text", "content": request.system}])
+            asked["gen_ai.input.messages"] = json_text([*map(_message, request.messages)])
+            tools = [{"type": "function", **msgspec.structs.asdict(tool)} for tool in request.tools]
+            asked["gen_ai.tool.definitions"] = json_text(tools)
+        started = step.started
+        for attempt in step.sent.failures if step.sent else ():
+            started = attempt.started + attempt.seconds
+            span = _Span("chat", attempt.target.model, new_id(), task.span_id(turn), attempt.started, started)
+            self._send(task, span, asked | _server(attempt.target), attempt.kind)
+        if not failed:
+            reply = step.message
+            reason = "tool_call" if reply.calls else "length" if reply.content.endswith(CUT_OFF) else "stop"
+            answered = _server(target or Target(reply.model)) | _usage(step.usage)
+            answered["gen_ai.response.finish_reasons"] = [reason]
+            if self._content:
+                answered["gen_ai.output.messages"] = json_text([_message(reply) | {"finish_reason": reason}])
+            span = _Span("chat", reply.model, new_id(), task.span_id(turn), started, step.started + step.seconds)
+            self._send(task, span, asked | answered)
+
+    def tool_call(self, task: Traced, turn: int, step: ToolStep, arguments: Json | None) -> None:
+        result, end = step.message, step.started + step.seconds
+        attributes = {"gen_ai.tool.name": result.name, "gen_ai.tool.call.id": result.call_id}
+        attributes["gen_ai.tool.type"] = "function"
+        if self._content:
+            attributes["gen_ai.tool.call.arguments"] = json_text(arguments or {})
+            attributes["gen_ai.tool.call.result"] = json_text(result.content)
+        span = _Span("execute_tool", result.name, f"{turn} {result.call_id}", task.span_id(turn), step.started, end)
+        self._send(task, span, attributes, "tool_error" if result.error else None)
 
     def _send(self, task: Traced, about: _Span, attributes: Json, error: str | None = None) -> None:
         operation, subject, part, parent, start, end = about
         self._ids.trace_id, self._ids.span_id = task.trace_id(), task.span_id(part)
-        above = trace.SpanContext(task.trace_id(), parent, True, trace.TraceFlags(trace.TraceFlags.SAMPLED))
         attributes |= {"gen_ai.operation.name": operation, "gen_ai.conversation.id": task.session_id}
         attributes["teambus.task_id"] = task.task_id
-        context = trace.set_span_in_context(trace.NonRecordingSpan(above))
+        context = trace.set_span_in_context(_stand_in(task, parent))
         kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
         span = self._tracer.start_span(f"{operation} {subject}", context, kind, attributes, start_time=int(start * 1e9))
         if error:
@@ -97,8 +134,23 @@ class Spans:
         span.end(int(end * 1e9))
 
 
+def _stand_in(task: Traced, span_id: int) -> trace.Span:
+    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    return trace.NonRecordingSpan(trace.SpanContext(task.trace_id(), span_id, True, sampled))
+
+
+def _server(target: Target) -> Json:
+    address = {"server.address": target.host, "server.port": target.port} if target.host else {}
+    return {"gen_ai.provider.name": target.provider or "teambus", "gen_ai.request.model": target.model, **address}
+
+
 def _usage(usage: Usage) -> Json:
-    return {"gen_ai.usage.input_tokens": usage.input_tokens, "gen_ai.usage.output_tokens": usage.output_tokens}
+    return {
+        "gen_ai.usage.input_tokens": usage.input_tokens,
+        "gen_ai.usage.output_tokens": usage.output_tokens,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached_tokens,
+        **({} if usage.cost is None else {"teambus.usage.cost": usage.cost}),
+    }
 
 
 def _message(message: Message) -> Json:

@@ -1,7 +1,5 @@
 """Whatever people call a function, and however they document it."""
 
-# ruff: noqa: E501
-
 import functools
 import logging
 import sqlite3

@@ -1,15 +1,29 @@
 """A turn in progress: what it was given, and the steps that it has stored."""
 
+import asyncio
 import contextlib
 import copy
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import anyio
 
 from teambus_protocol.bus.jetstream import Conflict
+from teambus_protocol.schema.attachments import with_attachments
+from teambus_protocol.schema.codec import Damaged
+from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.events import TurnEvents
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.messages import (
+    Attachment,
+    Json,
+    Message,
+    ToolCall,
+    UserMessage,
+    unanswered,
+)
 from teambus_protocol.schema.turns import (
+    Exhausted,
     ModelStep,
     Step,
     ToolStep,
@@ -19,16 +33,26 @@ from teambus_protocol.schema.turns import (
     in_call_order,
     messages_of,
 )
-from teambus_protocol.storage.journal import Begun, Journal
+from teambus_protocol.storage.attachments import read_attachment, store_from_turn
+from teambus_protocol.storage.journal import Begun, Instructed, Journal
+from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.progress import TurnProgress
-from teambus_worker.tools.base import ToolContext
+from teambus_worker.agent.turn_context import TurnAccess, TurnContext
+from teambus_worker.tools.base import Approved
 from teambus_worker.tools.context import Tracked
 
 
 class HandOver(Exception):
     """The worker is stopping, and the turn is between two steps."""
+
+
+class OverLimit(Exception):
+    """The task may spend no more."""
+
+    def __init__(self, outcome: Exhausted) -> None:
+        self.outcome = outcome
 
 
 class ActiveTurn:
@@ -40,7 +64,14 @@ class ActiveTurn:
         self.turn, self.progress = turn, progress
         self._journal, self.is_stopping = journal, stopping
         self._asking: anyio.CancelScope | None = None
-        self._held_up = self._fenced = False
+        self._held_up = False
+        self._gave_up_for: Exception = HandOver()
+        self._store, self._loop = journal.store, asyncio.get_running_loop()
+        self._ledger = Ledger(journal.store, journal.key, turn)
+        self.events = TurnEvents(
+            turn.team, turn.session_id, turn.task_id, turn.number, turn.agent_name, turn.teams, turn.guarded
+        )
+        self.traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace)
         self.history = history
         self.messages = list(history)
         self.steps: list[Step] = []
@@ -80,12 +111,39 @@ class ActiveTurn:
     async def record(self, step: Step) -> None:
         """Stores a step. Nothing may be done on the strength of it until this returns."""
         await self.progress.flush()  # Clients drop the text of a turn that has ended.
+        if step.usage:  # First, since it is spent even if we die now.
+            await self._ledger.add(step.usage)
         await self._journal.append(step)
-        if tracer := spans():
-            turn = self.turn
-            traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace)
-            tracer.step(traced, turn.number, step, self.messages)
+        calls = unanswered(self.messages)
+        if isinstance(step, ToolStep) and step.started and (tracer := spans()):
+            made = next((call.arguments for call in calls if call.id == step.message.call_id), None)
+            tracer.tool_call(self.traced, self.turn.number, step, made if step.arguments is None else step.arguments)
+        is_answer = not (isinstance(step, ToolStep) or step.message.calls or getattr(step, "rejected", None))
+        for event in () if is_answer else self.events.of_steps([step], calls):  # An answer is reported at once.
+            await self.progress.announce(event)
         self.add(step)
+
+    async def instructions(self, write: Callable[[], Awaitable[str]]) -> str:
+        """They are written once for the turn, whoever goes on with it."""
+        if self._journal.instructions is None:
+            await self._journal.append(Instructed(await write()))
+        return self._journal.instructions or ""
+
+    async def store(self, attachment: Attachment) -> Attachment:
+        check_fence = functools.partial(self._journal.append, Begun(()))
+        return await store_from_turn(self._store, self.turn.session_key, attachment, check_fence)
+
+    async def read(self, attachment: Attachment) -> Attachment:
+        try:
+            return await read_attachment(self._store, attachment)
+        except Damaged:
+            raise ModelError(f"The attachment {attachment.label} is no longer stored. Use a new session.") from None
+
+    async def check_spending(self) -> None:
+        """Before a model call. Raises `OverLimit`."""
+        for cap in await self._ledger.caps():
+            if cause := cap.problem(wants_more=True):
+                raise OverLimit(Exhausted(cap.thread, cause))
 
     async def begin(self, unknown: Sequence[ToolStep]) -> None:
         """Stores what is to count as these calls' results if they are cut off."""
@@ -106,7 +164,7 @@ class ActiveTurn:
             with anyio.CancelScope() as self._asking:
                 yield
                 return
-            raise Conflict if self._fenced else HandOver
+            raise self._gave_up_for
         finally:
             self._asking = None
 
@@ -120,19 +178,39 @@ class ActiveTurn:
         finally:
             self._held_up = False
 
-    async def stop_if_fenced(self) -> None:
-        """While a request was held up, the turn may have become another worker's."""
-        if self._asking and await self._journal.is_fenced():
-            self._fenced = True
-            self._asking.cancel()  # An exception might be caught by a user's model that wraps ours.
-            await anyio.sleep_forever()
+    async def before_sending(self) -> None:
+        """While a request was held up, the turn may have become another worker's, or others have spent the limit."""
+        try:
+            if await self._journal.is_fenced():
+                raise Conflict
+            await self.check_spending()
+        except (Conflict, OverLimit) as reason:
+            if self._asking:
+                self._gave_up_for = reason
+                self._asking.cancel()  # An exception might be caught by a user's model that wraps ours.
+                await anyio.sleep_forever()
 
     def hand_over_if_held_up(self) -> None:
         if self._asking and self._held_up and self.is_stopping():
             self._asking.cancel()
 
-    def tool_context(self, call: str, *, in_parallel: bool = False) -> ToolContext:
+    def tool_context(self, identity: str, call: ToolCall | None = None, *, in_parallel: bool = False) -> TurnContext:
+        """`identity` tells this call from all others of the task."""
         turn = self.turn
-        key = digest(turn.session_key, turn.origin or turn.task_id, call)
+        key = digest(turn.session_key, turn.origin or turn.task_id, identity)
         context = Tracked(self.context) if in_parallel else copy.deepcopy(self.context)
-        return ToolContext(key, turn.task_id, turn.session_id, context, turn.session_key)
+        approval = Approved(verdict.by) if (verdict := turn.verdicts.get(identity)) else None
+        made = TurnContext(key, turn.task_id, turn.session_id, context, turn.session_key, approval)
+        made.access = TurnAccess(functools.partial(self.progress.tool_progress, call), self._history_for_code, [])
+        return made
+
+    def in_span(self, call: ToolCall | None = None) -> contextlib.AbstractContextManager[object]:
+        """Spans that a user's code makes meanwhile go under that of the call, or else of the turn."""
+        number, call_id = self.turn.number, call.id if call else None
+        return tracer.inside(self.traced, number, call_id) if (tracer := spans()) else contextlib.nullcontext()
+
+    async def _history_for_code(self) -> list[Message]:
+        """A user's code may run on a loop of its own, and the bus belongs to ours."""
+        end = max(at for at, message in enumerate(self.history) if isinstance(message, UserMessage)) + 1
+        reading = asyncio.run_coroutine_threadsafe(with_attachments(self.history[:end], self.read), self._loop)
+        return list(await asyncio.wrap_future(reading))

@@ -40,6 +40,10 @@ class LocalAgent(Addressee, ABC):
     def check(self) -> None:
         """Raises `InvalidInput` if the agent cannot start, so that this is known before any process does."""
 
+    def unpriced(self) -> list[str]:
+        """The ids of its models whose price is unknown."""
+        return []
+
     @abstractmethod
     def opened(self) -> contextlib.AbstractAsyncContextManager[tuple[AgentInfo, TakeTurn]]:
         """Makes the agent ready for turns."""

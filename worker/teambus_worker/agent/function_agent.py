@@ -75,7 +75,8 @@ class CodeAgent(LocalAgent):
         arguments = (current_request(active.messages), context)[: 1 + self._takes_context]
         content, transfer, change, error = "", None, None, None
         try:
-            value = await invoke(functools.partial(self.fn, *arguments), users_own=True)
+            with active.in_span():
+                value = await invoke(functools.partial(self.fn, *arguments), users_own=True)
             transfer = transfer_in(value, active.turn)
             content = "" if transfer or value is None else as_text(value)
             check_size("answer", len(content.encode()))
@@ -86,7 +87,7 @@ class CodeAgent(LocalAgent):
             content, transfer, error = "", None, Failure("agent", f"{self.name} failed. {problem}")
         active.progress.write(content)
         message = AssistantMessage(content, agent_name=active.turn.agent_name)
-        return FunctionStep(message, change, transfer, error, started, time.time() - started)
+        return FunctionStep(message, change, transfer, error, started, time.time() - started, context.added_usage())
 
 
 def _takes_context(name: str, fn: Callable[..., Any]) -> bool:

@@ -34,7 +34,9 @@ async def pass_gate(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall])
 async def note_passage(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall]) -> None:
     """After a crash the rules might answer otherwise, and a call that had run would be approved and run again."""
     tools = [(call, toolbox.tools.get(call.name)) for call in calls]
-    await active.begin([unknown_outcome(call) for call, tool in tools if tool and not tool.options.idempotent])
+    changed = {id: verdict.arguments for id, verdict in active.turn.verdicts.items() if verdict.arguments is not None}
+    risky = [call for call, tool in tools if tool and not tool.options.idempotent]
+    await active.begin([unknown_outcome(call, changed.get(call.id, call.arguments)) for call in risky])
 
 
 async def _rules_let_pass(tool: Tool, call: ToolCall, active: ActiveTurn) -> bool:

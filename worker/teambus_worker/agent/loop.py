@@ -8,10 +8,12 @@ import time
 from msgspec.structs import replace
 
 from teambus_protocol.schema import wording
-from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.errors import ModelError, ToolError
 from teambus_protocol.schema.messages import AssistantMessage, unanswered
-from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.results import NO_USAGE, Failure
+from teambus_protocol.schema.spending import GIVE_A_PRICE
 from teambus_protocol.schema.turns import Answered, Failed, ModelStep, Outcome, Stopped, Waiting
+from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent import strict_routing
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.calls import run_calls
@@ -19,14 +21,21 @@ from teambus_worker.agent.gate import note_passage, pass_gate
 from teambus_worker.agent.prompt import Prompt, ReadyAgent
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.agent.team_tools import settle
-from teambus_worker.models.base import ModelRequest
+from teambus_worker.models.base import Completion, ModelRequest
 
 TRIES = {"empty": 2, "unrouted": 3, "invalid": wording.OUTPUT_RETRIES + 1}
 TRIES_AT_UNKNOWN_TOOLS = 5
 
 
 async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
-    prompt, replies, name = Prompt(agent, active), active.replies, active.turn.agent_name
+    replies, name = active.replies, active.turn.agent_name
+    if agent.unpriced and any(cap.cost for cap in active.turn.caps):
+        cause = f"{name} works under a cost limit, and the price of {agent.unpriced[0]!r} is unknown."
+        return Failed(Failure("limit", f"{cause} {GIVE_A_PRICE}"))
+    try:
+        prompt = Prompt(agent, active, await agent.instructions(active))
+    except ToolError as error:
+        return Failed(Failure("agent", f"The instructions of {name} could not be written. {error}"))
     while True:
         if replies and not (replies[-1].rejected or replies[-1].message.calls):
             answer = replies[-1].message.content
@@ -50,25 +59,44 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
         if len(replies) >= active.turn.allowance:
             return Stopped()
         active.between_steps()
-        try:
-            await agent.toolbox.update()
-            await active.record(await _ask_model(agent, active, prompt.request()))
-        except ModelError as error:
-            return Failed(Failure("model", f"The model of {name} failed. {error}"))
+        await active.check_spending()
+        await agent.toolbox.update()
+        if isinstance(step := await _ask_model(agent, active, prompt), Failed):
+            return step
+        await active.record(step)
 
 
-async def _ask_model(agent: ReadyAgent, active: ActiveTurn, request: ModelRequest) -> ModelStep:
-    turn, replies = active.turn, active.replies
+async def _ask_model(agent: ReadyAgent, active: ActiveTurn, prompt: Prompt) -> ModelStep | Failed:
+    turn, replies, request = active.turn, active.replies, prompt.request()
     choosing = bool(replies) and replies[-1].rejected == "unrouted"
     if choosing:
         request = strict_routing.as_choice(request)
-    started = time.time()
+    started, problem = time.time(), ""
     active.progress.begin_step(len(replies), quiet=turn.must_route)
-    with active.asking_model():
-        completion = await agent.model.complete(request, active.progress)
+    try:
+        with active.asking_model():
+            completion = await agent.model.complete(request, active.progress)
+    except ModelError as error:
+        request.record.fail_unless_noted(error)
+        completion, problem = Completion()._by(agent.model), f"The model of {turn.agent_name} failed. {error}"
     message = replace(completion.message, agent_name=turn.agent_name)
-    step = ModelStep(message, completion.usage, completion.reasoning, started=started, seconds=time.time() - started)
+    seconds, sent = time.time() - started, prompt.sent(request)
+    step = ModelStep(message, completion.usage, completion.reasoning, started=started, seconds=seconds, sent=sent)
+    if tracer := spans():
+        tracer.model_call(active.traced, turn.number, step, request.record.target, request, failed=bool(problem))
+    if problem:
+        return Failed(Failure("model", problem), replace(step, feedback=problem))
+    if turn.caps and completion.usage == NO_USAGE and not request.record.as_stored:
+        cause = (
+            f"The model of {turn.agent_name} did not say how many tokens it used, so the task's limit cannot be kept."
+        )
+        return Failed(Failure("limit", f"{cause} Use a server that does, or take the limit off."), step)
+    return _judged(agent, active, request, step, choosing)
 
+
+def _judged(agent: ReadyAgent, active: ActiveTurn, request: ModelRequest, step: ModelStep, choosing: bool) -> ModelStep:
+    """The reply as it counts, or marked with why it does not."""
+    turn, message = active.turn, step.message
     if message.calls and request.messages[-1] is WAY_OUT:  # It was offered no tools, so only its text counts.
         stuck_on = message.calls[0].name
         message = AssistantMessage(message.content, (), turn.agent_name, message.model)

@@ -2,14 +2,17 @@
 
 import contextlib
 import functools
+import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
 from msgspec.structs import replace
 
-from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.limits import check_flag
 from teambus_protocol.schema.teams import AgentInfo
+from teambus_protocol.schema.text import encodable
+from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.ask_user import AskUser
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.loop import take_turn
@@ -17,6 +20,8 @@ from teambus_worker.agent.output import OutputType
 from teambus_worker.agent.prompt import ReadyAgent
 from teambus_worker.models.base import Model
 from teambus_worker.models.choice import is_scripted, resolve_model
+from teambus_worker.tools.base import ToolContext
+from teambus_worker.tools.invoke import invoke
 from teambus_worker.tools.toolbox import Declared, Toolbox
 from teambus_worker.tools.toolset import ToolSet
 
@@ -32,7 +37,7 @@ class ModelAgent(LocalAgent):
     def __init__(
         self,
         name: str,
-        instructions: str | Sequence[str] = "",
+        instructions: str | Sequence[str] | Callable[[ToolContext], Any] = "",
         *,
         role: str | None = None,
         examples: Iterable[str] = (),
@@ -48,7 +53,7 @@ class ModelAgent(LocalAgent):
         super().__init__(name, role, examples, service_id, concurrency)
         if callable(tools) or isinstance(tools, ToolSet | str):
             raise InvalidInput(f"The tools of {name!r} must be a list: tools=[...].")
-        self.instructions = instructions if isinstance(instructions, str) else "\n".join(instructions)
+        self.instructions = _checked(name, instructions)
         self.model = model
         check_flag("ask_user", ask_user)
         self.tools = [*tools, *([AskUser()] if ask_user else [])]
@@ -78,6 +83,9 @@ class ModelAgent(LocalAgent):
     def check(self) -> None:
         self._model()
 
+    def unpriced(self) -> list[str]:
+        return self._model()._unpriced()
+
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
         model = self._model()
@@ -87,10 +95,15 @@ class ModelAgent(LocalAgent):
                 await resource.open()
                 stack.push_async_callback(resource.close)
             toolbox = self._toolbox()
-            identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
             output = None if self.output_type is None else OutputType(self.output_type)
-            ready = ReadyAgent(model, f"{self.instructions}\n\n{identity}".strip(), toolbox, output, is_scripted(model))
-            yield self._info(toolbox, model.id), functools.partial(take_turn, ready)
+            ready = ReadyAgent(model, self._instructions_for, toolbox, output, is_scripted(model), model._unpriced())
+            yield replace(self._info(toolbox, model.id), unpriced=ready.unpriced), functools.partial(take_turn, ready)
+
+    async def _instructions_for(self, active: ActiveTurn) -> str:
+        given = self.instructions
+        text = given if isinstance(given, str) else await active.instructions(lambda: _written(given, active))
+        identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
+        return f"{text}\n\n{identity}".strip()
 
     def _toolbox(self) -> Toolbox:
         return Toolbox(self.name, self.tools, self._declared)
@@ -103,5 +116,25 @@ class ModelAgent(LocalAgent):
 
     def _info(self, toolbox: Toolbox, model: str) -> AgentInfo:
         about = {spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs}
-        info = replace(super().info(), instructions=self.instructions, model=model)
+        instructions = self.instructions if isinstance(self.instructions, str) else ""
+        info = replace(super().info(), instructions=instructions, model=model)
         return replace(info, tools=list(about), tool_descriptions=about)
+
+
+def _checked(name: str, instructions: Any) -> str | Callable[[ToolContext], Any]:
+    try:
+        if not callable(instructions):
+            return instructions if isinstance(instructions, str) else "\n".join(instructions)
+        inspect.signature(instructions).bind("ctx")
+    except (TypeError, ValueError):
+        raise InvalidInput(f"The instructions of {name!r} must be text, lines, or a function of (ctx).") from None
+    return cast(Callable[[ToolContext], Any], instructions)
+
+
+async def _written(fn: Callable[[ToolContext], Any], active: ActiveTurn) -> str:
+    with active.in_span():
+        text = await invoke(functools.partial(fn, active.tool_context(f"turn {active.turn.number}")), users_own=True)
+    lines = text if isinstance(text, list | tuple) else [text]
+    if not all(isinstance(line, str) for line in lines):
+        raise ToolError(f"The function must return text, not {type(text).__name__}.")
+    return encodable("\n".join(lines))

@@ -1,5 +1,7 @@
 """Telling watchers what a turn is doing, as it happens."""
 
+import asyncio
+import contextlib
 from collections import deque
 
 import anyio
@@ -7,8 +9,9 @@ from msgspec.structs import replace
 
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.events import Event, JournalNews, Progress
 from teambus_protocol.schema.messages import ToolCall
-from teambus_protocol.schema.turns import Progress, Turn
+from teambus_protocol.schema.turns import Turn
 
 PAUSE_SECONDS = 0.005
 """Between two rounds of publishing. A message for each token would cost more than reading the token does."""
@@ -29,6 +32,12 @@ class ProgressPublisher:
                 progress = replace(progress, text=self._unsent.pop()[1].text + progress.text)
         self._unsent.append((key, progress))
         self._added.set()
+
+    async def announce(self, key: str, coordinator: str, event: Event) -> None:
+        """The coordinator passes it on to the public subjects. One that is too large waits for its turn's end."""
+        if len(data := codec.encode(JournalNews(event))) <= self._bus.max_payload:
+            await self._bus.publish(self._bus.names.feed(key), data)
+            await self._bus.publish(self._bus.names.journal_news(coordinator or "none"), data)
 
     async def run(self) -> None:
         while True:
@@ -53,7 +62,8 @@ class TurnProgress:
     """One attempt's progress. It is the `TextSink` that models write to."""
 
     def __init__(self, publisher: ProgressPublisher, key: str, turn: Turn, attempt: int) -> None:
-        self._publisher, self._key, self._streams = publisher, key, turn.streams
+        self._publisher, self._key, self._turn = publisher, key, turn
+        self._loop = asyncio.get_running_loop()
         self.flush = publisher.flush
         self._quiet = self._has_text = False
         self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
@@ -76,6 +86,16 @@ class TurnProgress:
     def tool_started(self, call: ToolCall) -> None:
         self._add(replace(self._blank, type="tool_started", call=ToolCall(call.id, call.name, call.arguments)))
 
+    def tool_progress(self, call: ToolCall | None, text: str) -> None:
+        """From any thread. A thread that has outlived its call may outlive the loop too."""
+        if not self._turn.guarded:
+            progress = replace(self._blank, type="tool_progress", text=text, call=call and ToolCall(call.id, call.name))
+            with contextlib.suppress(RuntimeError):
+                self._loop.call_soon_threadsafe(self._publisher.add, self._key, progress)
+
+    async def announce(self, event: Event) -> None:
+        await self._publisher.announce(self._key, self._turn.coordinator, event)
+
     def _add(self, progress: Progress) -> None:
-        if self._streams:
+        if self._turn.streams:
             self._publisher.add(self._key, progress)

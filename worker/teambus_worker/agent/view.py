@@ -9,16 +9,45 @@ A model imitates whatever it is shown as its own, and some providers refuse call
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from msgspec.structs import replace
 
 from teambus_protocol.schema import wording
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage
+from teambus_protocol.schema.turns import ModelStep, Step, messages_of
+from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.models.base import Note
 from teambus_worker.models.history import Group, calls_in, calls_told, grouped, told
 from teambus_worker.models.lenient_json import encode
 
 _LEFT_TO_OTHERS = AssistantMessage("(A colleague dealt with that request.)")
+
+
+class Conversation:
+    """One agent's conversation in one turn. Each request adds only the new steps to the one before."""
+
+    def __init__(self, agent: str, history: Sequence[Message]) -> None:
+        self._agent, self._history, self._steps_told = agent, history, 0
+        self.stored: tuple[Message, ...] = ()
+        self.shown: tuple[Message, ...] = ()
+
+    def catch_up(self, steps: Sequence[Step]) -> None:
+        """Every call has its result by now, and the new steps are the agent's own, so what it was shown stands."""
+        new = [] if self.stored else list(self._history)
+        for step in steps[self._steps_told :]:
+            if isinstance(step, ModelStep) and step.rejected == "invalid":
+                refused = AssistantMessage(step.message.content, agent_name=self._agent)
+                new += refused, UserMessage(wording.wrong_format(step.feedback))
+            new += messages_of([step])
+        self.stored += tuple(new)
+        self.shown += shown_to(self._agent, new)
+        self._steps_told = len(steps)
+
+    def for_request(self, *, has_tools: bool, way_out: bool) -> tuple[Message, ...]:
+        shown = (*self.shown, WAY_OUT) if way_out else self.shown
+        return shown if has_tools else without_calls(shown)
 
 
 def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
@@ -27,7 +56,7 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
     shown: list[Message] = []
     left_to_others = False
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
-        head, report = group[0], _report(after, transfers)
+        head, report, found = group[0], _report(after, transfers), attachments_in(chain(*after))
         if isinstance(head, UserMessage) and left_to_others:
             # Roles must alternate. Run together with the new request, the old one would be answered again.
             shown.append(_LEFT_TO_OTHERS)
@@ -35,12 +64,12 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
             shown += [replace(head, calls=(), extra={})] if head.content.strip() else []
             shown += (Note(line) for line in _calls_of("You", group, transfers))
         elif report and (transfer := next((result for result in group[1:] if result.content in transfers), None)):
-            shown += (replace(message, content=report) if message is transfer else message for message in group)
+            shown += (replace(m, content=report, attachments=found) if m is transfer else m for m in group)
             report = ""
         else:
             shown += group
         if report:
-            shown.append(Note(f"[From your colleagues]\n{report}"))
+            shown.append(Note(f"[From your colleagues]\n{report}", attachments=found))
         left_to_others = bool(after) and shown[-1].role != "assistant"
     return tuple(shown)
 

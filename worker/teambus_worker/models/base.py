@@ -1,22 +1,38 @@
 """The interface between the agent loop and a model. Users implement it to add a model of their own."""
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Protocol, Self
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import InvalidInput, ModelError
 from teambus_protocol.schema.ids import new_call_id
 from teambus_protocol.schema.limits import check_json
-from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolSpec, UserMessage
-from teambus_protocol.schema.results import Usage
-from teambus_protocol.schema.text import encodable
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Attachment,
+    Json,
+    Message,
+    ToolCall,
+    ToolSpec,
+    UserMessage,
+)
+from teambus_protocol.schema.results import NO_USAGE, Usage
+from teambus_protocol.schema.sent import FailedAttempt, Fit, Target
+from teambus_protocol.schema.spending import check_usage
+from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.schema.turns import Remit
 from teambus_worker.models.arguments import parse_arguments
+from teambus_worker.models.prices import Price, Tariff, check_price, tariff_of
+
+FAILURES_KEPT = 10
 
 
 class Note(UserMessage, frozen=True):
@@ -36,6 +52,35 @@ class Route(Struct, frozen=True):
 
 async def _nothing() -> None:
     pass
+
+
+async def _as_it_is(attachment: Attachment) -> Attachment:
+    return attachment
+
+
+@dataclass
+class CallRecord:
+    """Models note here what they did with a request, for `teambus inspect` and for traces."""
+
+    target: Target | None = None
+    fit: Fit | None = None
+    as_stored: bool = False
+    failures: list[FailedAttempt] = field(default_factory=list)
+    tried_at: float = field(default_factory=time.time)
+
+    def begin(self, target: Target, *, as_stored: bool = False) -> None:
+        self.target, self.fit, self.as_stored, self.tried_at = target, None, as_stored, time.time()
+
+    def fail(self, error: Exception, cause: str) -> None:
+        """The latest attempt. Of a long outage only the first few are kept."""
+        if self.target and len(self.failures) < FAILURES_KEPT:
+            seconds = time.time() - self.tried_at
+            self.failures.append(FailedAttempt(self.target, cause, type(error).__name__, self.tried_at, seconds))
+
+    def fail_unless_noted(self, error: ModelError) -> None:
+        """A served model notes each of its attempts itself."""
+        if not any(failure.started == self.tried_at for failure in self.failures):
+            self.fail(error, cut(str(error), 1000))
 
 
 class ModelRequest(Struct, frozen=True, kw_only=True):
@@ -66,6 +111,9 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """Entered while the request waits to be sent, so that a stopping worker can hand it on."""
     before_sending: Callable[[], Awaitable[None]] = _nothing
     """The worker's last chance to give it up."""
+    read: Callable[[Attachment], Awaitable[Attachment]] = _as_it_is
+    """Gives a stored attachment its data."""
+    record: CallRecord = msgspec.field(default_factory=CallRecord)
 
 
 class ModelDown(ModelError):
@@ -78,17 +126,20 @@ class Completion:
     Args:
         content: Its text.
         calls: The tools that it calls, each as `(name, arguments)`. Arguments are a dict, or JSON text.
-        usage: The tokens that it read and wrote.
+        usage: The tokens that it read and wrote. Without a `cost`, that follows from the model's `price`.
         reasoning: Its private thinking, which reaches neither the answer nor another agent.
         extra: JSON that is stored with the reply, and comes back as that message's `extra` in later requests.
     """
+
+    _written_to_cache = 0
+    """Input tokens that some providers charge more for."""
 
     def __init__(
         self,
         content: str | None = "",
         calls: Iterable[tuple[str, Json | str] | ToolCall] = (),
         *,
-        usage: Usage = Usage(),  # noqa: B008
+        usage: Usage = NO_USAGE,
         reasoning: str = "",
         extra: Json | None = None,
     ) -> None:
@@ -96,12 +147,15 @@ class Completion:
             raise InvalidInput("A Completion's content and reasoning must be text, and its usage a Usage(...).")
         stored = check_json("completion's extra", extra) if extra else {}
         self.message = AssistantMessage(encodable(content or ""), tuple(map(_call, calls)), extra=stored)
-        self.usage = Usage(int(usage.input_tokens or 0), int(usage.output_tokens or 0))
+        self.usage = check_usage(usage)
         self.reasoning = encodable(reasoning)
 
-    def _by(self, model: str) -> Self:
-        """Names the model that made it, which in a list of fallbacks only that model knows."""
-        self.message = replace(self.message, model=model)
+    def _by(self, model: "Model") -> Self:
+        """Names and prices it after the model that made it, which in a list of fallbacks only that model knows."""
+        self.message, usage = replace(self.message, model=model.id), self.usage
+        if usage.cost is None and usage != NO_USAGE and (tariff := model._tariff()):
+            usage = replace(usage, cached_tokens=min(usage.cached_tokens, usage.input_tokens))
+            self.usage = replace(usage, cost=round(tariff(usage, self._written_to_cache), 12))
         return self
 
 
@@ -139,6 +193,7 @@ class Model(ABC):
 
     id: str
     """What events call it. By default, the name of its class."""
+    price: Price | None = None
 
     async def open(self) -> None:  # noqa: B027
         """Called in the worker before its first turn."""
@@ -149,3 +204,10 @@ class Model(ABC):
     @abstractmethod
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         """One whole reply, or `ModelError`. To stream it, also write its pieces to `text`."""
+
+    def _tariff(self) -> Tariff | None:
+        return tariff_of(price) if (price := check_price(self.price)) else None
+
+    def _unpriced(self) -> list[str]:
+        """The ids of the models that may answer for this one, and whose price is unknown."""
+        return [] if self._tariff() else [self.id]

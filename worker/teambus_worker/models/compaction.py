@@ -13,6 +13,7 @@ from teambus_worker.models.lenient_json import encode
 NOTE = Note("[Some earlier messages were left out to fit the context window.]")
 _BYTES_PER_TOKEN = 3.5  # A little under what English takes. For denser text, the server's refusal corrects it.
 _ENVELOPE_BYTES = 40
+_ATTACHMENT_BYTES = 3500  # A picture takes about a thousand tokens, whatever its size.
 _SHORT_CHARS = 1000
 _SHORTEST_CHARS = 100
 
@@ -63,7 +64,10 @@ def compacted(groups: Sequence[Group], room: int) -> list[Group]:
 
 
 def size_of(groups: Sequence[Group]) -> int:
-    return len(encode(groups)) + _ENVELOPE_BYTES * sum(map(len, groups)) if groups else 0
+    messages = [message for group in groups for message in group]
+    if attached := sum(len(message.attachments) for message in messages):
+        messages = [replace(message, attachments=()) if message.attachments else message for message in messages]
+    return len(encode(messages)) + _ENVELOPE_BYTES * len(messages) + _ATTACHMENT_BYTES * attached if groups else 0
 
 
 def _is_request(group: Group) -> bool:

@@ -2,17 +2,21 @@
 
 from msgspec.structs import replace
 
+from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.sent import Target
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.params import applicable
+from teambus_worker.models.prices import check_price
 
 
 class Custom(Model):
     def __init__(self, model: Model) -> None:
         self._model = model
         self.id = str(getattr(model, "id", type(model).__name__))
+        self.price = check_price(model.price)
 
     async def open(self) -> None:
         await self._model.open()
@@ -22,8 +26,10 @@ class Custom(Model):
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         stream = _Stream(text)
+        request.record.begin(Target(self.id))
+        messages = await with_attachments(request.messages, request.read)
         try:
-            request = replace(request, params=applicable(request.params, request))
+            request = replace(request, messages=messages, params=applicable(request.params, request))
             completion = await self._model.complete(request, stream)
             if not isinstance(completion, Completion):
                 raise ModelError(f"{self.id}.complete returned {type(completion).__name__}. Return Completion(text).")
@@ -37,7 +43,7 @@ class Custom(Model):
             if written:
                 text.reset()
             text.write(content)
-        return completion._by(self.id)
+        return completion._by(self)
 
 
 class _Stream:

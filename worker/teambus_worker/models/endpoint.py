@@ -35,6 +35,11 @@ class Endpoint:
         return one_line(encodable(without_credentials(text[:2000])), 300).rstrip(".")
 
     @cached_property
+    def address(self) -> tuple[str, int]:
+        parts = urlsplit(self.shown)
+        return parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80)
+
+    @cached_property
     def proxy_is_valid(self) -> bool:
         return self.proxy is None or _is_http_url(self.proxy)
 

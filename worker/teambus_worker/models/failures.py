@@ -27,6 +27,13 @@ _SLIP = re.compile(
 )
 # No wait that a task could afford will help: the account or the day's quota is spent, or one request exceeds it.
 _SPENT = re.compile(r"insufficient[_ ](quota|balance)|per[_ ]?day|daily (quota|limit)|request too large", re.IGNORECASE)
+# The model has no eyes, in the words of llama.cpp, vLLM, Ollama, OpenAI, OpenRouter and DeepSeek. Not all are a 400.
+_CANNOT_SEE = re.compile(
+    r"(image|file|document|pdf)[\w '\"]{0,30}(not |un|only )supported|(not|n't|that) support (image|file|document|pdf)"
+    r"|not a multimodal model|required for image input|unsupported content( part|\[\]\.)? ?type"
+    r"|unknown (variant|part type)\W+(image_url|file)",
+    re.IGNORECASE,
+)
 _WAIT = re.compile(r"(?:retryDelay\W+|(?:try again|retry) (?:in|after) )((?:\d+(?:\.\d+)? ?(?:ms|[hms]))+)", re.I)
 _SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _REMEDIES = {
@@ -64,6 +71,10 @@ class BadRequest(Failed):
     def __init__(self, cause: str, remedy: str, details: str) -> None:
         super().__init__(cause, remedy)
         self.details = details
+
+
+class CannotSee(BadRequest):
+    """The model takes no files of some kind."""
 
 
 class Transient(Failed):
@@ -127,6 +138,8 @@ def classified(status: int, error: object, headers: Mapping[str, str], what: str
     cause = f"{what}: {words}" if words else what
     if _SLIP.search(whole):
         return Slip(cause)
+    if status not in (401, 403, 429) and _CANNOT_SEE.search(whole):
+        return CannotSee(cause, "Use a model that takes images and documents.", whole)
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
         window = _WINDOW.search(whole)
         return Overflow(cause, int(window[1]) if window else None)

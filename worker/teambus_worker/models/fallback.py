@@ -38,6 +38,9 @@ class Fallback(Model):
             for model in self.models:
                 opened.push_async_callback(model.close)
 
+    def _unpriced(self) -> list[str]:
+        return [id for model in self.models for id in model._unpriced()]
+
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         """An outage is waited for only when no other model answers. Then each model that is down is watched in turn."""
         failures, hopeful, patience, started = {}, self.models, 0.0, time.monotonic()
@@ -48,6 +51,7 @@ class Fallback(Model):
                     return await model.complete(replace(request, patience=patience), text)
                 except ModelError as error:
                     text.reset()
+                    request.record.fail_unless_noted(error)
                     failures[model] = str(error)
                     if isinstance(error, ModelDown):
                         down.append(model)

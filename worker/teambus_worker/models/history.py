@@ -9,6 +9,7 @@ from itertools import chain
 
 from msgspec.structs import replace
 
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from teambus_worker.models.base import Note
 from teambus_worker.models.lenient_json import encode
@@ -59,7 +60,8 @@ def calls_told(groups: Iterable[Group], which: Callable[[AssistantMessage], bool
         if isinstance(reply, AssistantMessage) and reply.calls and which(reply):
             if reply.content.strip():
                 yield (AssistantMessage(reply.content, agent_name=reply.agent_name),)
-            yield (Note("\n\n".join(told("You", call, result) for call, result in calls_in(group))),)
+            words = "\n\n".join(told("You", call, result) for call, result in calls_in(group))
+            yield (Note(words, attachments=attachments_in(group)),)
         else:
             yield group
 
@@ -72,7 +74,7 @@ def alternating(groups: Iterable[Group]) -> list[Message]:
         elif message.content.strip() or (isinstance(message, AssistantMessage) and message.calls):
             before = messages[-1].role if messages else None
             if before == message.role:
-                message = replace(message, content="\n\n".join(filter(None, [messages.pop().content, message.content])))
+                message = _joined(messages.pop(), message)
             elif before == "tool" and message.role == "user":  # A colleague had the last word, or the task failed.
                 messages.append(_NO_REPLY)
             messages.append(message)
@@ -81,3 +83,8 @@ def alternating(groups: Iterable[Group]) -> list[Message]:
     if messages[-1].role == "assistant":
         messages.append(_NUDGE)
     return messages
+
+
+def _joined(first: Message, second: UserMessage | AssistantMessage) -> Message:
+    joined = replace(second, content="\n\n".join(filter(None, [first.content, second.content])))
+    return replace(joined, attachments=first.attachments + second.attachments) if first.attachments else joined

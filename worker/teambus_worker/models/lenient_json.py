@@ -14,7 +14,8 @@ def encode(value: object) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeEncodeError:
-        return encodable(json.dumps(msgspec.to_builtins(value), ensure_ascii=False)).encode()
+        plain = msgspec.to_builtins(value, enc_hook=msgspec.json.decode)  # The hook is for `msgspec.Raw`.
+        return encodable(json.dumps(plain, ensure_ascii=False)).encode()
 
 
 def decode(data: bytes | str) -> Any:

@@ -6,10 +6,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.errors import InvalidInput, ModelError
 from teambus_protocol.schema.messages import ToolCall
 from teambus_protocol.schema.results import Usage
+from teambus_protocol.schema.sent import Target
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
+from teambus_worker.models.prices import Price, check_price
 
 Reply = str | ToolCall | Sequence[str | ToolCall]
 
@@ -28,14 +31,23 @@ class ScriptedModel(Model):
     A function's `request.messages` is the conversation as it is stored, with every agent's calls in it.
     """
 
-    def __init__(self, replies: Sequence[Reply] | Callable[[ModelRequest], Any], *, id: str = "scripted") -> None:
+    def __init__(
+        self,
+        replies: Sequence[Reply] | Callable[[ModelRequest], Any],
+        *,
+        id: str = "scripted",
+        price: Price | None = None,
+    ) -> None:
         if isinstance(replies, str):
             raise InvalidInput(f"ScriptedModel takes a list of replies or a function: ScriptedModel([{replies!r}]).")
-        self.id = id
+        self.id, self.price = id, check_price(price)
         self._replies = replies
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
-        request = replace(request, messages=request.transcript or request.messages)
+        request.record.begin(Target(self.id), as_stored=True)
+        request = replace(
+            request, messages=await with_attachments(request.transcript or request.messages, request.read)
+        )
         if callable(self._replies):
             reply = self._replies(request)
             reply = await reply if inspect.isawaitable(reply) else reply
@@ -52,7 +64,7 @@ class ScriptedModel(Model):
         calls = [part for part in parts if isinstance(part, ToolCall)]
         text.write(content)
         read = sum(_words(message.content) for message in request.messages) + _words(request.system)
-        return Completion(content, calls, usage=Usage(read, _words(content) + len(calls)))._by(self.id)
+        return Completion(content, calls, usage=Usage(read, _words(content) + len(calls)))._by(self)
 
 
 def _words(text: str) -> int:

@@ -7,8 +7,10 @@ import anyio
 
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage, current_request
+from teambus_protocol.schema.sent import Target
 from teambus_worker.models import embeddings
 from teambus_worker.models.base import Completion, Model, ModelRequest, Route, TextSink
+from teambus_worker.models.prices import Price
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,7 +33,7 @@ class SemanticRouter(Model):
         model: The embedding model, as a Hugging Face repository or a folder.
     """
 
-    id = "semantic-router"
+    id, price = "semantic-router", Price(0, 0)
 
     def __init__(self, *, threshold: float | None = None, model: str = embeddings.DEFAULT_MODEL) -> None:
         if threshold is not None and not (isinstance(threshold, int | float) and -1 <= threshold <= 1):
@@ -49,6 +51,7 @@ class SemanticRouter(Model):
         await anyio.to_thread.run_sync(self._embedder.embed, [])
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
+        request.record.begin(Target(self.id), as_stored=True)
         if not request.routes:
             raise ModelError(
                 f"SemanticRouter only routes, and {request.agent_name!r} has nobody to route to. "
@@ -61,11 +64,11 @@ class SemanticRouter(Model):
             must_choose = "member_id" in (request.schema or {}).get("properties", ())  # Strict routing asks so.
             usual = _THRESHOLD_WITH_EXAMPLES if route.remit.examples else _THRESHOLD
             if score >= (usual if self.threshold is None else self.threshold) or must_choose:
-                return Completion(calls=[(route.tool, route.arguments)])._by(self.id)
+                return Completion(calls=[(route.tool, route.arguments)])._by(self)
             offers = [f"- {route.name}: {route.role}" if route.role else f"- {route.name}" for route in request.routes]
             content = "\n".join(["I could not tell who should handle that. This team can help with:", *offers])
         text.write(content)
-        return Completion(content)._by(self.id)
+        return Completion(content)._by(self)
 
     def _nearest(self, message: str, routes: tuple[Route, ...]) -> tuple[Route, float]:
         meaning = self._embedder.embed([message])[0]

@@ -165,9 +165,10 @@ class Sender:
                     if facts and budget:
                         await budget.spend(facts, tokens)
                 await request.before_sending()
-                sent_at = time.monotonic()
+                sent_at, request.record.tried_at = time.monotonic(), time.time()
                 completion = await self._transport.send(request, history, text)
         except Failed as failure:
+            request.record.fail(failure, self.endpoint.quote(failure.cause))
             self._was_reached |= not isinstance(failure, Unreachable)
             if facts and budget and isinstance(failure, Busy) and 0 < failure.wait <= _LONGEST_PAUSE * 10:
                 await budget.pause(facts, failure.wait)
@@ -202,7 +203,8 @@ class Sender:
             if self._was_well_at < since and self._check_failed_at < (now := time.monotonic()) - _FIRST_PAUSE:
                 with anyio.move_on_after(_CHECK_SECONDS):
                     try:
-                        await self._attempt(replace(_CHECK, waiting=request.waiting), [_CHECK.messages], Unshown(), 30)
+                        check = replace(_CHECK, waiting=request.waiting)
+                        await self._attempt(check, [check.messages], Unshown(), 30)
                     except Failed as failure:
                         if not isinstance(failure, Transient):  # A refusal is an answer too.
                             self._was_well_at = now

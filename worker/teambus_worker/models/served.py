@@ -3,22 +3,29 @@
 import asyncio
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import chain
 
 import anyio
 from msgspec.structs import replace
 
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.errors import InvalidInput, ModelError
 from teambus_protocol.schema.limits import check_count, check_seconds
-from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.messages import AssistantMessage, Json
+from teambus_protocol.schema.sent import Fit, Target
 from teambus_protocol.telemetry.logs import log
+from teambus_worker.models.attachments import kind_of
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
-from teambus_worker.models.compaction import Window, compacted, size_of
+from teambus_worker.models.compaction import Window
 from teambus_worker.models.endpoint import Endpoint, shown
-from teambus_worker.models.failures import CHECK_PROXY, BadRequest, Failed, Overflow
-from teambus_worker.models.history import Group, calls_told, grouped
+from teambus_worker.models.failures import CHECK_PROXY, BadRequest, CannotSee, Failed, Overflow
+from teambus_worker.models.fitting import fitted
+from teambus_worker.models.history import Group
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.limiter import limiter_of
 from teambus_worker.models.params import applicable
+from teambus_worker.models.prices import Price, Tariff, check_price
 from teambus_worker.models.sender import Pacing, Sender, Transport
 
 # Real text takes 3 to 5 bytes a token. At twice that, the server cannot have read all of a long prompt.
@@ -27,6 +34,10 @@ _SUSPECT_FROM_BYTES = 8000
 
 
 class ServedModel(Model):
+    _provider = "openai"
+    """As OpenTelemetry names it."""
+    _takes_files_in_results = False
+
     def __init__(
         self,
         id: str,
@@ -36,6 +47,7 @@ class ServedModel(Model):
         timeout: float,
         pacing: Pacing,
         context_window: int | None,
+        price: Price | None,
         params: Json,
     ) -> None:
         if not isinstance(id, str) or not id.strip():
@@ -48,11 +60,13 @@ class ServedModel(Model):
         check_seconds("A model's timeout", timeout)
         if context_window is not None:
             check_count("context_window", context_window)
-        self.id = id
+        self.id, self.price = id, check_price(price)
         self._base_url, self._api_key, self._headers = base_url, api_key, dict(headers)
         self._timeout, self._pacing = timeout, pacing
         self._params = params
         self._window = Window(context_window)
+        self._unseen: tuple[str, ...] = ()
+        """The kinds of attachment that the server has said that it cannot take."""
         self._has_warned = False
         self._senders: dict[asyncio.AbstractEventLoop, Sender] = {}
 
@@ -61,13 +75,23 @@ class ServedModel(Model):
         return f"{type(self).__name__}({self.id!r}{where})"
 
     def __getstate__(self) -> Json:
-        return self.__dict__ | {"_senders": {}}
+        return {name: value for name, value in vars(self).items() if name != "_listed_tariff"} | {"_senders": {}}
 
     @abstractmethod
     def _endpoint(self) -> Endpoint: ...
 
     @abstractmethod
     def _transport(self, endpoint: Endpoint) -> Transport: ...
+
+    @abstractmethod
+    def _hosted_tariff(self, endpoint: Endpoint) -> Tariff | None: ...
+
+    def _tariff(self) -> Tariff | None:
+        return super()._tariff() or self._listed_tariff
+
+    @cached_property
+    def _listed_tariff(self) -> Tariff | None:
+        return self._hosted_tariff(self._endpoint())
 
     def check(self) -> None:
         """Raises `InvalidInput` if the arguments and the environment name no usable server. Calls no model."""
@@ -97,6 +121,7 @@ class ServedModel(Model):
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         await self.open()  # So that the connections outlast this call, whoever else closes the model.
         sender = self._senders[asyncio.get_running_loop()]
+        request.record.begin(Target(self.id, self._provider, *sender.endpoint.address))
         try:
             if not sender.endpoint.proxy_is_valid:  # Not an error at start-up, since a fallback may need no proxy.
                 raise Failed("the proxy's address is not like http://host:3128", CHECK_PROXY)
@@ -111,20 +136,21 @@ class ServedModel(Model):
     async def _fit_and_ask(self, sender: Sender, request: ModelRequest, text: TextSink) -> Completion:
         """Asks, and asks again for as long as a refusal shows how to change the history."""
         reply_tokens = request.params.get("max_completion_tokens") or request.params.get("max_tokens")
-        whole = grouped(request.messages)
         fixed = len(encode([request.system, request.tools, request.schema, request.params]))
-        whole_size = fixed + size_of(whole)
 
-        def fitted(room: int | None) -> tuple[list[Group], int]:
-            if room is None or whole_size <= room:
-                return whole, whole_size
-            log().info("compacted the history", model=self.id, from_bytes=whole_size, to_bytes=room)
-            kept = compacted(whole, room - fixed)
-            return kept, fixed + size_of(kept)
+        async def fit_to(room: int | None, fit: Fit) -> tuple[list[Group], Fit]:
+            history, fit = await fitted(
+                request.messages, replace(fit, room=room and room - fixed), self.id, request.read
+            )
+            if fit.room is not None:
+                log().info("compacted the history", model=self.id, to_bytes=room)
+            return history, fit
 
-        room, is_guess = self._window.room(reply_tokens), False
-        history, size = fitted(room)
+        room, is_guess, cannot_see = self._window.room(reply_tokens), False, False
+        unseen = self._unseen if attachments_in(request.messages) else ()
+        history, fit = await fit_to(room, Fit(unseen=unseen, files_apart=not self._takes_files_in_results))
         while True:
+            request.record.fit, size = fit, fixed + fit.size
             try:
                 tokens = size // 4 + (reply_tokens if isinstance(reply_tokens, int) else 0)
                 completion = await sender.send(request, history, text, tokens)
@@ -133,22 +159,33 @@ class ServedModel(Model):
                 is_guess = overflow.window is None
                 if overflow.window:
                     self._window.learn_tokens(overflow.window)
-                known, refused = self._window.room(reply_tokens), size
+                known = self._window.room(reply_tokens)
                 room = known if known and known < size else size * 2 // 3
-                history, size = fitted(room)
-                if size >= refused:
+                history, fit = await fit_to(room, fit)
+                if fixed + fit.size >= size:
                     raise
-            except BadRequest:
-                # Some providers refuse a call that their model did not sign, as when it takes over as a fallback.
-                in_words = list(calls_told(whole, lambda reply: reply.model != self.id))
-                if in_words == whole:
+            except BadRequest as refusal:
+                if not (plainer := self._plainer(fit, history, refusal)):
                     raise
-                whole = in_words
-                history, size = fitted(room)
+                cannot_see = isinstance(refusal, CannotSee)
+                history, fit = await fit_to(room, plainer)
         if is_guess and room:  # Only a size that has worked is remembered: one huge message must not teach a tiny one.
             self._window.learn_bytes(max(room, size))
+        if fit.unseen != unseen:
+            self._unseen = fit.unseen if cannot_see else self._unseen
+            log().warning("the model refused attachments, so it is given a note of each", model=self.id)
         self._notice_truncation(size, request, completion.usage.input_tokens)
-        return completion._by(self.id)
+        return completion._by(self)
+
+    def _plainer(self, fit: Fit, history: list[Group], refusal: BadRequest) -> Fit | None:
+        """The next thing to try without. A file that the server cannot decode must not end the session for good."""
+        messages = list(chain(*history))
+        kinds = sorted({kind_of(attachment) for attachment in attachments_in(messages)})
+        # Some providers refuse a call that their model did not sign, as when it takes over as a fallback.
+        unsigned = any(isinstance(m, AssistantMessage) and m.calls and m.model != self.id for m in messages)
+        if unsigned and not (kinds and isinstance(refusal, CannotSee)):
+            return replace(fit, in_words=True)
+        return replace(fit, unseen=(*fit.unseen, kinds[0])) if kinds else None
 
     def _notice_truncation(self, size: int, request: ModelRequest, tokens: int) -> None:
         if self._has_warned or size < _SUSPECT_FROM_BYTES or not 0 < tokens * _SUSPECT_BYTES_PER_TOKEN < size:

@@ -17,6 +17,7 @@ from teambus_protocol.schema.messages import Message, unanswered
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.schema.turns import (
+    Exhausted,
     Failed,
     FunctionStep,
     Outcome,
@@ -32,7 +33,7 @@ from teambus_protocol.schema.turns import (
 from teambus_protocol.storage.content import pack
 from teambus_protocol.storage.journal import Concluded, Journal, Released
 from teambus_protocol.telemetry.logs import log
-from teambus_worker.agent.active_turn import ActiveTurn, HandOver
+from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.base import TakeTurn
 from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
 from teambus_worker.agent.team_tools import brief_in
@@ -146,15 +147,19 @@ class TurnRunner:
         self.active, self._steps = active, active.steps
         if active.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
+        if self._journal.interrupted:
+            await progress.announce(active.events.of_recovery(self._journal.unreleased - 1, self._journal.recovered_at))
         try:
             outcome = await take_turn(active)
+        except OverLimit as over:
+            outcome = over.outcome
         except (Conflict, HandOver):
             raise
         except Exception as error:
             log().exception("the agent failed")
             cause = f"{self._turn.agent_name} failed: {type(error).__name__}: {error}"
             outcome = Failed(Failure("agent", encodable(cause)))
-        if isinstance(outcome, Failed | Waiting | Suspended):
+        if isinstance(outcome, Failed | Exhausted | Waiting | Suspended):
             await self._journal.append(Concluded(outcome, tuple(active.steps[len(self._journal.steps) :])))
         return outcome
 
@@ -172,6 +177,7 @@ class TurnRunner:
             steps=steps,
             brief=brief_in(turn, self._history, steps),
             recoveries=max(self._journal.unreleased - self.claimed, 0),
+            recovered_at=journal.recovered_at,
             interrupted=isinstance(outcome, Failed | Stopped) and was_held and not has_ended,
         )
         await runtime.progress.flush()

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from teambus_protocol.schema.messages import Json, ToolSpec
+from teambus_protocol.schema.messages import Json, Message, ToolSpec
+from teambus_protocol.schema.results import Usage
 from teambus_worker.tools.rules import Rule
 
 
@@ -28,6 +29,16 @@ class ToolContext:
     """Tells this session from all others, even one with its id in another team, or one since deleted."""
     approval: Approved | None = None
     """Set if a person approved this call."""
+
+    def progress(self, text: str) -> None:
+        """Tells whoever is watching how the work goes, as a `tool_progress` event. It is not stored."""
+
+    def add_usage(self, usage: Usage) -> None:
+        """Counts the tokens of a model that your code called itself, in the task's result and against its limits."""
+
+    async def history(self) -> list[Message]:
+        """The conversation that this agent is in, up to and including the current request, with its attachments."""
+        return []
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,9 @@ import anyio.from_thread
 import anyio.lowlevel
 import msgspec
 
+from teambus_protocol.schema.attachments import mention
 from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.schema.text import encodable
 
 _MOST_ITEMS, _MOST_CHARS = 100_000, MAX_BODY_BYTES // 8
@@ -27,6 +29,25 @@ def as_text(value: Any) -> str:
         return msgspec.json.encode(value, enc_hook=_plain).decode()
     except (TypeError, ValueError, RecursionError, OverflowError):
         return encodable(repr(value))
+
+
+def attachments_of(value: Any, depth: int = 2) -> list[Attachment]:
+    """Those that a tool returned: alone, or in a list or a dict. In its text, each is only mentioned."""
+    if isinstance(value, Attachment):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    return [found for item in items for found in attachments_of(item, depth - 1)] if depth else []
+
+
+def mentioning(value: Any, depth: int = 2) -> Any:
+    if isinstance(value, Attachment):
+        return mention([value])
+    if isinstance(value, dict) and depth:
+        return {key: mentioning(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, list | tuple) and depth:
+        items = [mentioning(item, depth - 1) for item in value]
+        return "\n".join(items) if depth == 2 and all(isinstance(item, str) for item in items) else items
+    return value
 
 
 def drained(value: Any) -> Any:

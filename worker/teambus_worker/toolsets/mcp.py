@@ -1,5 +1,6 @@
 """The tools of an MCP server, reached over stdio or HTTP."""
 
+import base64
 import functools
 import json
 import shlex
@@ -16,7 +17,7 @@ import anyio
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError, Unavailable
 from teambus_protocol.schema.ids import tool_name
 from teambus_protocol.schema.limits import check_seconds
-from teambus_protocol.schema.messages import Json, ToolSpec
+from teambus_protocol.schema.messages import Attachment, Json, ToolSpec
 from teambus_worker.tools.base import Tool, ToolContext, ToolOptions
 from teambus_worker.tools.portable import as_parameters
 from teambus_worker.tools.toolset import ToolSet
@@ -148,11 +149,14 @@ class MCPToolSet(ToolSet):
         schema = as_parameters(described.input_schema)
         required = schema.get("required") or []
 
-        async def call(arguments: Json) -> str:
+        async def call(arguments: Json) -> str | list[str | Attachment]:
             result = await link.call(described.name, arguments, idempotent)
+            blocks = [_block(block) for block in result.content]
+            text = _with_data([block for block in blocks if isinstance(block, str)], result.structured_content)
             if result.is_error:
-                raise ToolError(_result_text(result))
-            return _result_text(result)
+                raise ToolError(text or "The tool failed, and did not say why.")
+            files = [block for block in blocks if isinstance(block, Attachment)]
+            return [*filter(None, [text]), *files] if files else text or "The tool returned nothing."
 
         def bind(arguments: Json, _context: ToolContext) -> Callable[[], Any]:
             arguments = unwrapped(opened(arguments, schema, described.name), schema, scalars=True)
@@ -174,11 +178,10 @@ def _names(option: str, names: Iterable[str]) -> set[str]:
     return set(found)
 
 
-def _result_text(result: "types.CallToolResult") -> str:
-    texts, data = [_block_text(block) for block in result.content], result.structured_content
+def _with_data(texts: list[str], data: Any) -> str:
     if data is not None and not _is_repeated(data, texts):
         texts.append(json.dumps(data, ensure_ascii=False))
-    return "\n".join(texts) or "The tool returned nothing."
+    return "\n".join(texts)
 
 
 def _is_repeated(data: Any, texts: list[str]) -> bool:
@@ -193,11 +196,15 @@ def _is_repeated(data: Any, texts: list[str]) -> bool:
     return data in forms or data in [{"result": form} for form in forms]
 
 
-def _block_text(block: "types.ContentBlock") -> str:
+def _block(block: "types.ContentBlock") -> str | Attachment:
     if block.type == "text":
         return block.text
     if block.type == "resource_link":
         return f"[Link to {block.name}: {block.uri}]"
-    if block.type == "resource":
-        return getattr(block.resource, "text", f"[A binary resource, not shown: {block.resource.uri}]")
-    return f"[{block.mime_type} data, not shown]"
+    if block.type != "resource":
+        return Attachment(base64.b64decode(block.data), block.mime_type)
+    if (blob := getattr(resource := block.resource, "blob", None)) is None:
+        return str(getattr(resource, "text", ""))
+    return Attachment(
+        base64.b64decode(blob), resource.mime_type or "application/octet-stream", str(resource.uri)[-256:]
+    )

@@ -54,17 +54,19 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code) -> T
     if not code.idempotent:
         unknown = step_results.failed(call_id, name, StepError("unknown", str(OutcomeUnknown(name))))
         await active.begin([WorkflowStep(unknown, interrupted=True, started=started)])
-    active.progress.tool_started(ToolCall(call_id, name))
-    contexts = {key: active.tool_context(f"{active.turn.place} {call_id}") for key in _context_parameter(code.fn)}
+    active.progress.tool_started(call := ToolCall(call_id, name))
+    contexts = {key: active.tool_context(f"{active.turn.place} {call_id}", call) for key in _context_parameter(code.fn)}
     try:
-        value = await invoke(functools.partial(code.fn, *code.args, **contexts), users_own=True)
+        with active.in_span(call):
+            value = await invoke(functools.partial(code.fn, *code.args, **contexts), users_own=True)
         result = step_results.done(call_id, name, check_json("step's value", {"value": value})["value"])
         for context in contexts.values():
             change = changes_to(before, context.context)
     except (ToolError, InvalidInput) as error:
         source = error.type_name if isinstance(error, Raised) else type(error).__name__
         result = step_results.failed(call_id, name, StepError("raised", str(error), source))
-    await active.record(WorkflowStep(result, change, started=started, seconds=time.time() - started))
+    usage = next((context.added_usage() for context in contexts.values()), None)
+    await active.record(WorkflowStep(result, change, started=started, seconds=time.time() - started, usage=usage))
     return result
 
 

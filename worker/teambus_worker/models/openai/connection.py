@@ -4,11 +4,13 @@ import os
 import socket
 import ssl
 from contextlib import suppress
+from itertools import chain
 from types import SimpleNamespace
 
 import aiohttp
 import anyio
 
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_worker.models import failures
 from teambus_worker.models.base import Completion, ModelRequest, TextSink
 from teambus_worker.models.endpoint import CHAT_PATH, Endpoint
@@ -17,6 +19,7 @@ from teambus_worker.models.history import Group
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.openai.events import EventReader
+from teambus_worker.models.openai.prompt import chat_file
 from teambus_worker.models.openai.reply import Reply
 
 _LINGER_SECONDS = 0.25
@@ -48,7 +51,8 @@ class Connection:
 
     async def send(self, request: ModelRequest, history: list[Group], text: TextSink) -> Completion:
         """Asks, and asks again in another way for as long as a refusal shows what the server wants."""
-        body, refused = self._dialect.body(request, history), []
+        files = {each: chat_file(await request.read(each)) for each in attachments_in(chain(*history))}
+        body, refused = self._dialect.body(request, history, files), []
         while True:
             reply = Reply(request, text)
             try:
@@ -60,7 +64,7 @@ class Connection:
                     raise
                 self._dialect.learn(body, failure.details)
                 refused.append(body)
-                if (body := self._dialect.body(request, history)) in refused:
+                if (body := self._dialect.body(request, history, files)) in refused:
                     raise
 
     async def _post(self, body: bytes, reply: Reply) -> None:

@@ -1,8 +1,9 @@
 """How one server wants its requests. Each starts as OpenAI's own, and is corrected by what the server refuses."""
 
 import re
+from collections.abc import Mapping
 
-from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.messages import Attachment, Json
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import ModelRequest
 from teambus_worker.models.history import Group, alternating
@@ -31,7 +32,7 @@ class Dialect:
         self._schema_refusals = 0
         self._wants_reasoning = self._has_no_system_role = False
 
-    def body(self, request: ModelRequest, history: list[Group]) -> Json:
+    def body(self, request: ModelRequest, history: list[Group], files: Mapping[Attachment, Json]) -> Json:
         fields = {"model": self.model, "stream": True, "stream_options": {"include_usage": True}, **request.params}
         if request.tools:
             fields |= {"tools": chat_tools(request.tools), "response_format": None}
@@ -44,7 +45,7 @@ class Dialect:
             fields = {name: value for name, value in fields.items() if (name, encode(value)) not in self._refused}
         if not fields.get("stream"):
             fields.pop("stream_options", None)
-        return fields | {"messages": self._messages(request.system, history)}
+        return fields | {"messages": self._messages(request.system, history, files)}
 
     def learn(self, body: Json, refusal: str) -> None:
         """Takes note of whatever the server's refusal of `body` shows that it wants otherwise."""
@@ -65,15 +66,17 @@ class Dialect:
                 if _names(refusal, name):
                     self._rename_or_refuse(name, body[name])
 
-    def _messages(self, system: str, history: list[Group]) -> list[Json]:
-        messages = chat_messages(alternating(history), self.model, REPLAYED - self._not_replayed)
+    def _messages(self, system: str, history: list[Group], files: Mapping[Attachment, Json]) -> list[Json]:
+        messages = chat_messages(alternating(history), self.model, REPLAYED - self._not_replayed, files)
         # DeepSeek wants the field on every reply, even one that was made without thinking.
         if self._wants_reasoning or any("reasoning_content" in message for message in messages):
             messages = [{"reasoning_content": ""} | m if m["role"] == "assistant" else m for m in messages]
         if not system.strip():
             return messages
         if self._has_no_system_role:
-            return [messages[0] | {"content": f"{system}\n\n{messages[0]['content']}"}, *messages[1:]]
+            first = messages[0]["content"]
+            both = f"{system}\n\n{first}" if isinstance(first, str) else [{"type": "text", "text": system}, *first]
+            return [messages[0] | {"content": both}, *messages[1:]]
         return [{"role": "system", "content": system}, *messages]
 
     def _rename_or_refuse(self, name: str, value: object) -> None:

@@ -10,6 +10,7 @@ from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import OPENAI_URL, Endpoint, endpoint_at
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.params import check_params
+from teambus_worker.models.prices import Price, Tariff, hosted_tariff
 from teambus_worker.models.sender import Pacing, Transport
 from teambus_worker.models.served import ServedModel
 
@@ -29,6 +30,7 @@ class OpenAIChat(ServedModel):
         tokens_per_minute: Likewise, counting what is read and what is written.
         max_concurrency: Requests in flight to this base URL, from all the models in a process.
         context_window: In tokens. Without it, history is compacted only once the server has refused a prompt.
+        price: What its tokens cost. A hosted model's is known without it.
         extra_body: Fields of the server's own, added to every request. None removes a field.
         **params: `temperature`, `max_tokens` and the like.
     """
@@ -47,13 +49,14 @@ class OpenAIChat(ServedModel):
         tokens_per_minute: float | None = None,
         max_concurrency: int | None = None,
         context_window: int | None = None,
+        price: Price | None = None,
         extra_body: Json | None = None,
         **params: Any,
     ) -> None:
         check_params(params)
         fields = check_json("model parameters", params) | check_json("extra_body", extra_body or {})
         pacing = Pacing(retries, outage_timeout, max_concurrency, requests_per_minute, tokens_per_minute)
-        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, fields)
+        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, price, fields)
         self._dialect = Dialect(id)
         if base_url is not None:
             self.check()
@@ -69,6 +72,9 @@ class OpenAIChat(ServedModel):
                 "or OPENAI_API_KEY to use OpenAI, or pass OpenAIChat(id, base_url=..., api_key=...)."
             )
         return endpoint_at("OPENAI_BASE_URL", url, key, self._headers)
+
+    def _hosted_tariff(self, endpoint: Endpoint) -> Tariff | None:
+        return hosted_tariff(self.id, endpoint.shown)
 
     def _transport(self, endpoint: Endpoint) -> Transport:
         from teambus_worker.models.openai.connection import Connection

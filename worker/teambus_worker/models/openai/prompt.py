@@ -1,11 +1,20 @@
 """Messages, tools and schemas in the form of a chat-completions request."""
 
-from collections.abc import Iterable, Set
+import base64
+from collections.abc import Iterable, Mapping, Set
 
 import msgspec
 
 from teambus_protocol.schema.ids import tool_name
-from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolCall, ToolMessage, ToolSpec
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Attachment,
+    Json,
+    Message,
+    ToolCall,
+    ToolMessage,
+    ToolSpec,
+)
 from teambus_worker.models.lenient_json import encode
 
 REPLAYED = frozenset(
@@ -30,7 +39,19 @@ _ENFORCED = frozenset(
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
-def chat_messages(messages: Iterable[Message], model: str, replayed: Set[str]) -> list[Json]:
+def chat_file(attachment: Attachment) -> Json:
+    """The URL is JSON already, which spares two copies of a large file."""
+    url = msgspec.Raw(
+        b"".join([b'"data:%b;base64,' % attachment.media_type.encode(), base64.b64encode(attachment.data), b'"'])
+    )
+    if attachment.media_type.startswith("image/"):
+        return {"type": "image_url", "image_url": {"url": url}}
+    return {"type": "file", "file": {"filename": attachment.name or "document.pdf", "file_data": url}}
+
+
+def chat_messages(
+    messages: Iterable[Message], model: str, replayed: Set[str], files: Mapping[Attachment, Json]
+) -> list[Json]:
     chat: list[Json] = []
     for message in messages:
         if isinstance(message, ToolMessage):
@@ -39,7 +60,8 @@ def chat_messages(messages: Iterable[Message], model: str, replayed: Set[str]) -
         elif isinstance(message, AssistantMessage):
             chat.append(_assistant(message, replayed if message.model == model else frozenset()))
         else:
-            chat.append({"role": "user", "content": message.content})
+            parts = [{"type": "text", "text": message.content}, *(files[each] for each in message.attachments)]
+            chat.append({"role": "user", "content": parts if message.attachments else message.content})
     return chat
 
 

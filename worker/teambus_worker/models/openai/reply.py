@@ -105,7 +105,10 @@ class Reply:
         written = self._tokens("completion_tokens") or self._tokens("output_tokens")
         # Gemini counts thinking, which is paid for as output, only in the total.
         written = max(written, self._tokens("total_tokens") - read) if read else written
-        return Completion(content, calls, usage=Usage(read, written), reasoning=reasoning or tagged, extra=extra)
+        # The second is DeepSeek's name for it, and the third is Kimi's.
+        names = ("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",)
+        usage = Usage(read, written, min(max(self._tokens(*path) for path in names), read))
+        return Completion(content, calls, usage=usage, reasoning=reasoning or tagged, extra=extra)
 
     def _add_field(self, name: str, value: Any, whole: bool) -> None:
         match name, value:
@@ -142,8 +145,10 @@ class Reply:
                 case {"text": str(text)} | str(text):
                     self._text.append(text)
 
-    def _tokens(self, name: str) -> int:
-        count = self._usage.get(name)
+    def _tokens(self, *path: str) -> int:
+        count: Any = self._usage
+        for name in path:
+            count = count.get(name) if isinstance(count, dict) else None
         return int(count) if isinstance(count, int | float) and 0 < count < 2**40 else 0
 
 

@@ -2,7 +2,7 @@
 
 import socket
 import ssl
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, cast
 
 import httpx2
@@ -12,8 +12,9 @@ from pydantic_ai.output import OutputObjectDefinition
 from pydantic_ai.settings import ModelSettings
 from pydantic_ai.tools import ToolDefinition
 
+from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.messages import Json, Message
 from teambus_protocol.schema.results import Usage
 from teambus_worker.models import failures
 from teambus_worker.models.base import Completion, ModelRequest, TextSink
@@ -75,8 +76,9 @@ class Connection:
 
     async def send(self, request: ModelRequest, history: list[Group], text: TextSink) -> Completion:
         live = LiveText(text, may_call=bool(request.tools))
+        conversation = await with_attachments(alternating(history), request.read)
         try:
-            response = await self._stream(request, history, live)
+            response = await self._stream(request, conversation, live)
             if response.finish_reason in (None, "error"):
                 why = (response.provider_details or {}).get("finish_reason")
                 raise failures.Transient(f"its reply ended with {why!r}" if why else failures.STOPPED_EARLY)
@@ -86,10 +88,14 @@ class Connection:
             live.settle("")
             raise self._explained(error) from None
         live.settle(content)
-        usage = Usage(response.usage.input_tokens, response.usage.output_tokens)
-        return Completion(content, calls, usage=usage, reasoning=response.thinking or "", extra=kept_of(response))
+        usage = Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
+        completion = Completion(content, calls, usage=usage, reasoning=response.thinking or "", extra=kept_of(response))
+        completion._written_to_cache = response.usage.cache_write_tokens
+        return completion
 
-    async def _stream(self, request: ModelRequest, history: list[Group], live: LiveText) -> messages.ModelResponse:
+    async def _stream(
+        self, request: ModelRequest, conversation: Sequence[Message], live: LiveText
+    ) -> messages.ModelResponse:
         tools = [
             ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
             for tool in request.tools
@@ -101,7 +107,7 @@ class Connection:
             parameters = models.ModelRequestParameters(output_mode="native", output_object=output)
         async with model_request_stream(
             self._model,
-            to_provider(request.system, alternating(history), self._id),
+            to_provider(request.system, conversation, self._id),
             model_settings=self._settings(request.params),
             model_request_parameters=parameters,
             instrument=False,

@@ -31,10 +31,9 @@ def to_provider(system: str, messages: Iterable[Message], model: str) -> list[ai
             converted += ai.ModelRequest(asked), response
             asked = []
         elif isinstance(message, ToolMessage):
-            content = message.content or "(empty)"
-            asked.append(ai.ToolReturnPart(tool_name(message.name), content, their_ids[message.call_id]))
+            asked.append(ai.ToolReturnPart(tool_name(message.name), _content(message), their_ids[message.call_id]))
         else:
-            asked.append(ai.UserPromptPart(message.content))
+            asked.append(ai.UserPromptPart(_content(message)))
     return [*converted, ai.ModelRequest(asked)]
 
 
@@ -66,6 +65,11 @@ def kept_of(response: ai.ModelResponse) -> Json:
     kept = {name: stored[name] for name in ("kind", "model_name", "provider_name", "provider_url")}
     kept["parts"] = [{name: value for name, value in part.items() if value is not None} for part in stored["parts"]]
     return {_RESPONSE: storable(kept)}
+
+
+def _content(message: Message) -> str | list[ai.UserContent]:
+    files = [ai.BinaryContent(each.data, media_type=each.media_type) for each in message.attachments]
+    return [message.content, *files] if files else message.content or "(empty)"
 
 
 def _response(message: AssistantMessage, kept: Json | None) -> ai.ModelResponse:

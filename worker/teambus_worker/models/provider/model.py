@@ -11,6 +11,7 @@ from teambus_protocol.schema.limits import check_json
 from teambus_protocol.schema.messages import Json
 from teambus_worker.models.endpoint import Endpoint, endpoint_at
 from teambus_worker.models.params import check_params
+from teambus_worker.models.prices import Price, Tariff, hosted_tariff
 from teambus_worker.models.provider.catalogue import PROVIDERS, names_a_provider
 from teambus_worker.models.sender import Pacing, Transport
 from teambus_worker.models.served import ServedModel
@@ -29,6 +30,8 @@ class ProviderModel(ServedModel):
     The other arguments are as for `OpenAIChat`.
     """
 
+    _takes_files_in_results = True
+
     def __init__(
         self,
         id: str,
@@ -43,6 +46,7 @@ class ProviderModel(ServedModel):
         tokens_per_minute: float | None = None,
         max_concurrency: int | None = None,
         context_window: int | None = None,
+        price: Price | None = None,
         **params: Any,
     ) -> None:
         if not (isinstance(id, str) and names_a_provider(id)):
@@ -55,7 +59,8 @@ class ProviderModel(ServedModel):
         check_params({name: value for name, value in params.items() if not (name in own or name.startswith(own[-1]))})
         settings: Json = check_json("model parameters", params)
         pacing = Pacing(retries, outage_timeout, max_concurrency, requests_per_minute, tokens_per_minute)
-        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, settings)
+        super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, price, settings)
+        self._provider = PROVIDERS[self._prefix].traced_as
 
     def _endpoint(self) -> Endpoint:
         provider = PROVIDERS[self._prefix]
@@ -79,6 +84,9 @@ class ProviderModel(ServedModel):
         if endpoint.query or urlsplit(url).username:
             raise InvalidInput(f"{source} has a query or a login, which {self.id!r} cannot send. Use headers= instead.")
         return endpoint
+
+    def _hosted_tariff(self, endpoint: Endpoint) -> Tariff | None:
+        return hosted_tariff(self.id.partition(":")[2], endpoint.shown, PROVIDERS[self._prefix].priced_as)
 
     def _transport(self, endpoint: Endpoint) -> Transport:
         from teambus_worker.models.provider.connection import Connection

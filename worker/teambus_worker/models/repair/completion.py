@@ -2,13 +2,13 @@
 
 from teambus_protocol.schema.limits import MAX_BODY_BYTES
 from teambus_protocol.schema.messages import ToolCall
+from teambus_protocol.schema.wording import CUT_OFF
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import ModelRequest
 from teambus_worker.models.failures import REWORD, Failed
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.repair.written import written_calls
 
-CUT_OFF = "\n[Cut off: the model reached its token limit.]"
 _MORE_TOKENS = "Raise max_tokens, or the server's context size."
 
 

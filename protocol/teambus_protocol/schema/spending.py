@@ -1,0 +1,45 @@
+"""Limits on what a task spends. The worker and the coordinator both hold it to them."""
+
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.limits import is_amount
+from teambus_protocol.schema.messages import Wire
+from teambus_protocol.schema.results import NO_USAGE, Usage
+
+GIVE_A_PRICE = "Give the model a price=Price(input, output), which may be 0, or limit tokens instead."
+
+
+class Cap(Wire, frozen=True):
+    """One team's `Limits(tokens, cost)`, and what has been spent under them."""
+
+    thread: int
+    """The one that runs that team."""
+    whose: str
+    tokens: int | None
+    cost: float | None
+    spent: Usage
+
+    def problem(self, *, wants_more: bool) -> str | None:
+        """Why the work must end, if it must. To have spent exactly the limit is fine, for work that is done."""
+        tokens, cost = self.spent.input_tokens + self.spent.output_tokens, self.spent.cost
+        if self.tokens is not None and tokens + wants_more > self.tokens:
+            return f"The {self.whose} has used {tokens:,} tokens, and its limit is {self.tokens:,}. {_raise('tokens')}"
+        if self.cost is None or self.spent == NO_USAGE:
+            return None
+        if cost is None:
+            return f"The {self.whose} has a cost limit, and used tokens whose price is unknown. {GIVE_A_PRICE}"
+        if cost > self.cost or (wants_more and cost == self.cost):
+            return f"The {self.whose} has cost ${cost:.6g}, and its limit is ${self.cost:g}. {_raise('cost')}"
+        return None
+
+
+def _raise(limit: str) -> str:
+    return f"If that is too little, raise Limits({limit}=...)."
+
+
+def check_usage(usage: object) -> Usage:
+    """For one that a user's code made. Servers' clients give None for a count that they lack."""
+    if isinstance(usage, Usage):
+        counts = [count or 0 for count in (usage.input_tokens, usage.output_tokens, usage.cached_tokens)]
+        if all(map(is_amount, (*counts, usage.cost or 0))):
+            return Usage(int(counts[0]), int(counts[1]), int(counts[2]), usage.cost)
+    raise InvalidInput(f"The usage must be a Usage(...) of numbers that are not negative, not {usage!r}.")

@@ -1,0 +1,40 @@
+"""The `ToolContext` that code is given in a running turn."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import fields
+from typing import Any, NamedTuple
+
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Message
+from teambus_protocol.schema.results import NO_USAGE, Usage
+from teambus_protocol.schema.spending import check_usage
+from teambus_protocol.schema.text import cut, encodable
+from teambus_worker.tools.base import ToolContext
+
+
+class TurnAccess(NamedTuple):
+    show_progress: Callable[[str], None]
+    read_history: Callable[[], Awaitable[list[Message]]]
+    usages: list[Usage]
+
+
+class TurnContext(ToolContext):
+    """What ties it to the turn is no field, so a copy, such as one for another process, is a plain `ToolContext`."""
+
+    access: TurnAccess | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ToolContext, tuple(getattr(self, field.name) for field in fields(self))
+
+    def progress(self, text: str) -> None:
+        if self.access:
+            self.access.show_progress(cut(encodable(str(text)), MAX_SHOWN_CHARS))
+
+    def add_usage(self, usage: Usage) -> None:
+        if self.access:
+            self.access.usages.append(check_usage(usage))
+
+    async def history(self) -> list[Message]:
+        return await self.access.read_history() if self.access else []
+
+    def added_usage(self) -> Usage | None:
+        return sum(self.access.usages, NO_USAGE) if self.access and self.access.usages else None
