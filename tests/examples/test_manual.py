@@ -8,9 +8,23 @@ from aiohttp.test_utils import TestServer
 
 from teambus import Agent, SwarmTeam, Usage
 from tests.support.commands import ROOT
+from tests.support.files import picture, times_sent
 from tests.support.model_server import Calls, ModelServer
+from tests.support.streams import copies_of
 
-TOPICS = ["teams", "tools", "sessions", "waits", "workflows", "models", "routing"]
+TOPICS = [
+    "teams",
+    "tools",
+    "sessions",
+    "waits",
+    "workflows",
+    "models",
+    "routing",
+    "attachments",
+    "cost",
+    "privacy",
+    "debugging",
+]
 PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
 BLOCKS = {
     f"{page}-{number}": code
@@ -20,7 +34,8 @@ BLOCKS = {
 
 
 def help_desk_model(request):
-    tools = {offered["function"]["name"] for offered in request["tools"]}
+    if not (tools := {offered["function"]["name"] for offered in request.get("tools", ())}):
+        return "Here you are."
     results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
     if results:
         return results[0].removeprefix("orders answered: ").splitlines()[0]
@@ -35,6 +50,7 @@ def model():
 
 @pytest.mark.parametrize("name", BLOCKS)
 def test_a_block_of_the_manual_runs(name, cli, model):
+    (cli.folder / "dent.png").write_bytes(picture())
     done = cli.python(cli.write("example.py", BLOCKS[name]), env=model)
     assert "Traceback" not in done.stderr
     assert not name.startswith("README") or done.stdout == "Order 1042 left the depot this morning.\n"
@@ -60,6 +76,39 @@ async def test_the_manuals_own_model_drives_a_tool(bus):
         async with SwarmTeam([Agent("a", model=model, tools=[echo])], processes=False) as team:
             result = await team.run("Go")
     assert (result.content, result.usage) == ("aa", Usage(6, 2))
+
+
+async def test_the_claims_desk_serves_a_customer_and_forgets_them(cli, client):
+    (cli.folder / "dent.png").write_bytes(photo := picture(side=700, mark=b"their-photo"))
+    (cli.folder / "other.png").write_bytes(other := picture(2))
+    script = cli.write("claims.py", BLOCKS["docs/privacy.md-0"])
+    with ModelServer(lambda _: "We will refund it.") as server:
+        env = {"OPENAI_BASE_URL": server.url}
+        printed = cli.python(script, env=env).stdout
+        cli.start("up", script, env=env)
+        neighbours = {
+            "attachments": [cli.folder / "other.png"],
+            "labels": {"customer": "7"},
+            "context": {"plan": "free"},
+        }
+        await client.run("claims", "My lamp is bent.", session_id="other", **neighbours)
+
+    [task], system, asked = cli.json("tasks", "--label", "customer=42"), *server.requests[0]["messages"]
+    assert "on the gold plan" in system["content"] and times_sent(photo, asked) == 1
+    assert asked["content"][0]["text"] == task["message"] == "My door came dented. Refund it to [card]."
+    assert task["cost"] > 0 and printed == f"We will refund it.\nThat cost ${task['cost']:.6f}.\n"
+    theirs = ["their-photo", "dent.png", "came dented", "gold", '"42"', task["task_id"]]
+    assert all([await copies_of(text, client) for text in theirs]) and not await copies_of("4111 1111", client)
+
+    cli("session", "delete", "--label", "customer=42")
+
+    assert [await copies_of(text, client) for text in theirs] == [{}] * len(theirs)
+    asked, answered = await client.session("claims", "other").history()
+    assert (asked.content, asked.attachments[0].data, answered.content) == (
+        "My lamp is bent.",
+        other,
+        "We will refund it.",
+    )
 
 
 def test_the_manuals_links_lead_somewhere():

@@ -16,4 +16,7 @@ def picture(seed=1, side=16, format="PNG", mark=b""):
 
 
 def times_sent(data, request):
-    return json.dumps(request).count(base64.b64encode(data).decode())
+    """Gemini's SDK uses the alphabet for URLs."""
+    return sum(
+        map(json.dumps(request).count, {base64.b64encode(data).decode(), base64.urlsafe_b64encode(data).decode()})
+    )

@@ -207,9 +207,10 @@ def conclude(result: Result, as_json: bool) -> None:
         print_json(result)
     elif result.status == "done" or (result.error and result.error.code == "policy"):
         print_answer(result)
-    print_warnings(result)
-    if result.usage.cost and not as_json:
-        say(f"Cost: {dollars(result.usage.cost)}")
+    if not as_json:
+        print_warnings(result)
+        if result.usage.cost:
+            say(f"Cost: {dollars(result.usage.cost)}")
     try:
         answer_in(result)
     except TaskError as error:

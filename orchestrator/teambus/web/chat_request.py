@@ -31,7 +31,7 @@ _DATA_URL = re.compile(r"data:([^,]{0,300});base64,", re.IGNORECASE)
 
 
 class Image(Struct, frozen=True):
-    url: str
+    url: str = ""
 
 
 class File(Struct, frozen=True):
@@ -50,13 +50,18 @@ class Part(Struct, frozen=True):
     def is_text(self) -> bool:
         return self.type in ("text", "refusal")
 
+    @property
+    def stand_in(self) -> str:
+        what = {"image_url": "An image", "input_audio": "A recording"}.get(self.type, "A file")
+        return f"[{what} was attached here. This team cannot open it.]"
+
     def attachment(self) -> Attachment:
         """An address is refused, since to fetch it would let any caller reach what this server can."""
         if self.type not in ("image_url", "file"):
             raise InvalidInput(f"Teams take text, images and files, not {self.type!r} parts. Leave those out.")
         url = self.file.file_data or (self.image_url if isinstance(self.image_url, str) else self.image_url.url)
         if not (head := _DATA_URL.match(url)) and not self.file.file_data:
-            raise InvalidInput("An image or a file must be in the request itself, as in data:image/png;base64,...")
+            raise InvalidInput(f"A part of type {self.type!r} must hold its file, as in data:image/png;base64,...")
         try:
             data = base64.b64decode("".join(url[head.end() if head else 0 :].split()), validate=True)
         except ValueError:
@@ -91,8 +96,7 @@ class ChatMessage(Struct, frozen=True):
         return "\n".join(part.text or part.refusal for part in self.content if part.is_text)
 
     def as_request(self) -> UserMessage:
-        parts = self.content if isinstance(self.content, list) else ()
-        attachments = check_attachments(part.attachment() for part in parts if not part.is_text)
+        attachments = check_attachments(part.attachment() for part in self._other_parts())
         return UserMessage(
             mention(attachments) if attachments and not self.text.strip() else self.text, (), attachments
         )
@@ -102,7 +106,11 @@ class ChatMessage(Struct, frozen=True):
         try:
             return self.as_request()
         except InvalidInput:
-            return UserMessage(f"{self.text}\n[Something was attached here. This team cannot open it.]".lstrip())
+            notes = (part.stand_in for part in self._other_parts())
+            return UserMessage("\n".join(filter(None, [self.text, *notes])))
+
+    def _other_parts(self) -> list[Part]:
+        return [part for part in self.content if not part.is_text] if isinstance(self.content, list) else []
 
 
 class StreamOptions(Struct, frozen=True):

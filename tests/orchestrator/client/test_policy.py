@@ -57,7 +57,7 @@ async def test_under_an_output_policy_no_unchecked_text_reaches_a_client():
 
 
 async def test_a_validator_that_raises_or_hangs_refuses_and_stalls_nobody(ledger, monkeypatch):
-    monkeypatch.setattr(team_code, "VALIDATOR_SECONDS", 1)
+    monkeypatch.setattr(team_code, "POLICY_SECONDS", 1)
     never = threading.Event()
 
     def validate(text):

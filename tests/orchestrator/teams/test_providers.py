@@ -6,8 +6,9 @@ import re
 
 import pytest
 
-from teambus import Agent, OpenAIChat, ProviderModel, SwarmCenterTeam, SwarmTeam, Team, Usage, tool
+from teambus import Agent, Attachment, OpenAIChat, ProviderModel, SwarmCenterTeam, SwarmTeam, Team, Usage, tool
 from tests.support.chat_providers import CHAT_PROVIDERS, DeepSeek, Gemini
+from tests.support.files import picture, times_sent
 from tests.support.model_server import Calls, ModelServer, failure, in_turn
 from tests.support.native_providers import NATIVE_PROVIDERS, Native
 
@@ -67,7 +68,8 @@ async def test_a_conversation_of_two_tasks_finishes(provider, kind):
             events = [event async for event in team.stream("Where is 20?", session_id="s")]
     assert (first.content, events[-1].result.content) == ("Order 7 is in depot 8", "Order 20 is in depot 21")
     assert "".join(event.text for event in events if event.final).endswith("Order 20 is in depot 21")
-    assert [event.usage for event in events if event.type == "model_call"][-1] == Usage(11, 7)
+    usage = [event.usage for event in events if event.type == "model_call"][-1]
+    assert usage == Usage(11, 7, 0, usage.cost) and bool(usage.cost) == isinstance(server, Native)
 
 
 @every_provider
@@ -119,3 +121,18 @@ async def test_signed_thinking_survives_a_crash_in_mid_turn(provider, tmp_path):
             assert (await team.run("Where is 7?")).content == "Order 7 is in depot 8"
     assert (tmp_path / "crashed").exists()
     assert (len(server.requests), server.rejections) == (2, [])
+
+
+@every_provider
+async def test_a_tasks_files_and_a_tools_reach_the_provider(provider):
+    photo, scan = picture(1), picture(2, format="JPEG")
+    bill = picture(3, format="PDF")
+
+    def camera() -> Attachment:
+        return Attachment(scan, "image/jpeg")
+
+    with provider(in_turn(Calls(("camera", {})), "Seen.")) as server:
+        async with SwarmTeam([Agent("a", model=model_at(server), tools=[camera])], processes=False) as team:
+            files = [Attachment(photo, "image/png"), Attachment(bill, "application/pdf", "bill.pdf")]
+            assert (await team.run("Look", attachments=files)).content == "Seen."
+    assert server.rejections == [] and [times_sent(data, server.requests[1]) for data in (photo, bill, scan)] == [1] * 3

@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import signal
@@ -7,8 +8,10 @@ from urllib.parse import quote
 import openai
 import pytest
 
+from teambus import Client
 from teambus.web.chat_request import SYSTEM_PREFACE, Sampling
 from teambus_worker.models.params import check_params
+from tests.support.files import picture
 
 TEAMS = ("echo", "guarded")
 PATH = "/v1/chat/completions"
@@ -265,3 +268,24 @@ def test_a_body_that_is_not_json_is_refused(site, body):
 def test_a_header_that_is_no_id_is_refused(site, header, value):
     answer = site.ask(PATH, {"model": "echo", "messages": [user("hi")]}, headers={header: value})
     assert (answer.status, header in answer.text) == (400, True)
+
+
+async def test_images_and_files_become_attachments(site, monkeypatch):
+    def url(kind, data):
+        return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+
+    earlier, large, text = picture(1), picture(2, side=2400), b"a,b"
+    image = {"type": "image_url", "image_url": {"url": url("image/png", earlier)}}
+    parts = [
+        {"type": "image_url", "image_url": {"url": url("image/jpeg", large)}},
+        {"type": "file", "file": {"filename": "t.csv", "file_data": url("text/csv", text)}},
+    ]
+    answer = site.ask(PATH, {"model": "echo", "messages": [user([image]), assistant("I see."), user(parts)]})
+    monkeypatch.setenv("TEAMBUS_NAMESPACE", site.env["TEAMBUS_NAMESPACE"])
+    async with Client(site.env["NATS_URL"]) as bus:
+        history = await bus.session("echo", answer.headers["X-Teambus-Session"]).history()
+    found = [(file.data, file.media_type, file.name) for message in history for file in message.attachments]
+    assert found == [(earlier, "image/png", None), (large, "image/png", None), (text, "text/csv", "t.csv")]
+    for bad, cause in ("http://127.0.0.1:9/a.png", "must hold its file"), ("data:image/png;base64,@", "not base64"):
+        refused = site.ask(PATH, {"model": "echo", "messages": [user([{"type": "image_url", "image_url": bad}])]})
+        assert refused.status == 400 and cause in refused.json["error"]["message"]

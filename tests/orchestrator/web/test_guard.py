@@ -5,9 +5,9 @@ import openai
 import pytest
 
 from teambus.web import server
+from teambus.web.bodies import MAX_REQUEST_BYTES
 from teambus.web.guard import Guard
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.limits import MAX_BODY_BYTES
 from tests.orchestrator.web.site import Site
 
 TEAMS = ()
@@ -74,8 +74,8 @@ def test_a_form_cannot_post(site):
 
 
 def test_a_large_body_is_refused_whether_or_not_it_says_its_size(site):
-    declared = site.ask("/v1/chat/completions", b"", headers={"Content-Length": MAX_BODY_BYTES + 1})
-    chunked = site.ask("/v1/chat/completions", iter([b" " * MAX_BODY_BYTES, b"{}"]))
+    declared = site.ask("/v1/chat/completions", b"", headers={"Content-Length": MAX_REQUEST_BYTES + 1})
+    chunked = site.ask("/v1/chat/completions", iter([b" " * MAX_REQUEST_BYTES, b"{}"]))
     assert (declared.status, chunked.status, chunked.json["error"]["code"]) == (413, 413, "body_too_large")
 
 

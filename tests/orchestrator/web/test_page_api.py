@@ -49,7 +49,8 @@ def test_a_stream_resumes_from_the_entry_that_it_had_reached(site):
     events = site.events("resumed")
     entry = events[-1]["id"].partition(".")[0]
     rest = site.events("resumed", **{"from": entry})
-    assert rest == [event for event in events if event["id"].startswith(f"{entry}.")] != events
+    # Steps come again, since their ids tell no place in the log.
+    assert rest == [event for event in events if event["id"].startswith((f"{entry}.", "j"))] != events
 
 
 def test_text_that_an_output_policy_withholds_is_not_served(site):

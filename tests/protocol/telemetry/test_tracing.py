@@ -6,6 +6,8 @@ import threading
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from tests.support.model_server import Calls, ModelServer, failure, in_turn
+
 SCRIPT = """
 import asyncio, contextlib, sys
 from tests.support.desk import team
@@ -101,3 +103,33 @@ def test_the_trace_joins_the_callers_and_carries_content_on_request(bus, cli, le
 def test_with_no_endpoint_opentelemetry_is_not_even_imported(bus, cli, ledger):
     script = SCRIPT.replace("async def main():", "team.processes = False\n\nasync def main():")
     assert cli.python(cli.write("script.py", script)).stdout == "False\n"
+
+
+def test_a_tools_own_spans_nest_under_its_span_and_a_failed_call_has_one(bus, cli, collector):
+    script = """
+        import os
+        from teambus import Agent, OpenAIChat, SwarmTeam
+
+        def search() -> str:
+            from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+            from opentelemetry.sdk.resources import Resource
+            from opentelemetry.sdk.trace import TracerProvider
+            from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+            provider = TracerProvider(resource=Resource({"process.pid": 0}))
+            provider.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
+            with provider.get_tracer("app").start_as_current_span("SELECT"):
+                return "found"
+
+        model = OpenAIChat("m", base_url=os.environ["SERVER"], temperature=0.5)
+        SwarmTeam([Agent("a", model=model, tools=[search])]).print_response("Go", seed=7)
+    """
+    with ModelServer(in_turn(Calls(("search", {})), failure(401))) as server:
+        cli.python(cli.write("script.py", script), env={"SERVER": server.url}, status=1)
+    spans = {span.name: span for _, span in collector}
+    assert spans["SELECT"].parent_span_id == spans["execute_tool search"].span_id
+    assert len({span.trace_id for _, span in collector}) == 1
+    answered, failed = [attributes(span) for _, span in collector if span.name == "chat m"]
+    asked = {"gen_ai.provider.name": "openai", "server.address": "127.0.0.1", "gen_ai.request.seed": 7}
+    assert asked.items() <= answered.items() and asked.items() <= failed.items()
+    assert (answered.get("error.type"), failed["error.type"]) == (None, "Failed")

@@ -89,7 +89,7 @@ def test_nothing_is_lost_no_call_is_borrowed_and_the_prompt_is_legal(moves, has_
         }[kind]
     shown = shown_to("a", transcript)
     asked = request(tools=TOOLS if has_tools else ())
-    body = Dialect("m").body(asked, grouped(shown if has_tools else without_calls(shown)))
+    body = Dialect("m").body(asked, grouped(shown if has_tools else without_calls(shown)), {})
     assert list(faults(body)) == []
     assert [str(body).count(f"<{number}>") for number in range(len(moves))] == [1] * len(moves)
     assert {call["function"]["name"] for m in body["messages"] for call in m.get("tool_calls", ())} <= {"tool_of_a"}

@@ -47,7 +47,7 @@ async def sent(*history, options=None, **fields):
 def test_any_history_compacted_to_any_size_is_a_legal_prompt(history, room):
     groups = grouped(history)
     body = Dialect("m").body(
-        request(system="Be brief.", tools=TOOLS), groups if room is None else compacted(groups, room)
+        request(system="Be brief.", tools=TOOLS), groups if room is None else compacted(groups, room), {}
     )
     chat = body["messages"]
     assert list(faults(body)) == []

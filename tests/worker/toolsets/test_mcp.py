@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from teambus import Agent, SwarmTeam, testing
+from teambus import Agent, Attachment, SwarmTeam, testing
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError, Unavailable
 from teambus_protocol.schema.ids import tool_name
 from teambus_worker.toolsets.mcp import MCPToolSet
@@ -41,7 +41,7 @@ async def test_a_stdio_servers_tools_are_offered_and_called(monkeypatch):
         assert call.idempotent == {"add", tool_name("env.get/all")}
         assert call.tools["add"].spec.description == "Add two numbers."
         assert await call("add", a=2, b=None) == "3"
-        assert await call("picture") == "[image/png data, not shown]"
+        assert await call.tools["picture"].bind({}, call.session)() == [Attachment(b"png", "image/png")]
         environment = await call(tool_name("env.get/all"))
         assert "s3cret" not in environment and "on purpose" in environment
         with pytest.raises(ToolError, match="The shop is shut"):
