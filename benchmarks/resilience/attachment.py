@@ -25,8 +25,7 @@ class Passing:
             self.saw_it.append(re.search(r"Your name is (\w+)", system["content"])[1])
         delegates = "tools" in request and messages[-1]["role"] == "user"
         reply = Calls(("run_member_agents", {"task_description": "Look."})) if delegates else "Done."
-        request.clear()  # The server keeps every request.
-        request["messages"] = []
+        request["messages"] = []  # The server keeps every request.
         return reply
 
 
@@ -47,7 +46,9 @@ async def attachment():
             )
 
         processes = {
-            pid: name for pid, name in descendants(os.getpid()).items() if re.match(r"teambus |\S*nats-server", name)
+            pid: "nats-server" if "nats-server" in name else name
+            for pid, name in descendants(os.getpid()).items()
+            if re.match(r"teambus |\S*nats-server", name)
         }
         before, stored_before = {pid: _megabytes(pid, "VmRSS") for pid in processes}, await stored()
         await rig.client.run(
@@ -55,7 +56,9 @@ async def attachment():
         )
         for _ in range(FOLLOW_UPS):
             await rig.client.run("viewers", "Look again.", session_id="s")
-        added = {processes[pid].split("/")[-1][:24]: _megabytes(pid, "VmHWM") - then for pid, then in before.items()}
+        added = {
+            processes[pid].removeprefix("teambus "): _megabytes(pid, "VmHWM") - then for pid, then in before.items()
+        }
         copies = (await stored() - stored_before) / SIZE
     figure = f"{copies:.2f} times its size, for {len(model.saw_it)} requests of {len(set(model.saw_it))} agents"
     yield "A 10 MB attachment in the store, after ten more tasks", figure, "once", copies < 1.1

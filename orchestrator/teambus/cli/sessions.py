@@ -29,8 +29,13 @@ async def list_sessions(
     """List sessions, the most recently used first."""
     async with Client(nats) as client:
         rows = await first(client, team, limit, client.sessions(team, search=search, labels=labels_from(label)))
-    table = [(r.session_id, r.team, r.agent_name, r.status + ", banned" * r.banned, clock(r.at)) for r in rows]
-    print_rows(rows, as_json, "SESSION, TEAM, AGENT, STATUS, LAST USED", table, "There are no such sessions.")
+    table: list[tuple[str, ...]] = [
+        (r.session_id, r.team, r.agent_name, r.status + ", banned" * r.banned, clock(r.at)) for r in rows
+    ]
+    table = [(*cells, one_line(row.title, 40)) for cells, row in zip(table, rows, strict=True)]
+    print_rows(
+        rows, as_json, "SESSION, TEAM, AGENT, STATUS, LAST USED, FIRST MESSAGE", table, "There are no such sessions."
+    )
 
 
 @command

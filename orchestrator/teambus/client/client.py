@@ -4,9 +4,10 @@ import contextlib
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, Literal, Self
 
-from teambus.client import listing, waits
+from teambus.client import listing, task_listing, waits
 from teambus.client.handle import TaskHandle, answer_in, result_of
 from teambus.client.link import Link
+from teambus.client.search import Search
 from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission
 from teambus_protocol.bus import presence
@@ -130,10 +131,10 @@ class Client:
         warning: WarningCode | Literal["any"] | None = None,
         labels: Mapping[str, str] | None = None,
         before: int | None = None,
-    ) -> AsyncGenerator[listing.TaskSummary, None]:
-        """Newest first. `search` looks in the ids and the message's beginning. `waiting` matches approvals too."""
-        wanted = listing.TaskFilter(team_name, session_id, search, status, warning, labels or {})
-        return listing.rows_of(listing.tasks(self._link, wanted, before))
+    ) -> AsyncGenerator[task_listing.TaskSummary, None]:
+        """Newest first. `search` looks in the ids and the message. `waiting` matches approvals too."""
+        wanted = task_listing.TaskFilter(team_name, session_id, Search(search), status, warning, labels or {})
+        return listing.rows_of(task_listing.tasks(self._link, wanted, before))
 
     def sessions(
         self,
@@ -143,8 +144,10 @@ class Client:
         labels: Mapping[str, str] | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[listing.SessionSummary, None]:
-        """Most recently used first. `search` looks in the id."""
-        return listing.rows_of(listing.sessions(self._link, team_name, search, before, check_labels(labels or {})))
+        """Most recently used first. `search` looks in the id, and in how the first message begins."""
+        return listing.rows_of(
+            listing.sessions(self._link, team_name, Search(search), before, check_labels(labels or {}))
+        )
 
     def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
         """The stored events of all the team's sessions, oldest first."""

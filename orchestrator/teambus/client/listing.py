@@ -1,49 +1,27 @@
-"""Listing what is stored: tasks and sessions newest first, and waits and a team's events oldest first."""
+"""Listing what is stored: sessions newest first, and waits and a team's events oldest first."""
 
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from dataclasses import dataclass, field
-from typing import TypeVar, get_args
+from typing import Protocol, TypeVar
 
 import anyio
 from msgspec import Struct
 from nats.aio.msg import Msg
 
 from teambus.client.feed import BUFFERED, QUIET_SECONDS, CaughtUp, live_news
-from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus.client.live import Follower
-from teambus.client.submit import PREVIEW_CHARS
+from teambus.client.search import Search
 from teambus.coordinator.replay import load
-from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Approval, Question, TaskAccepted
-from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import TaskRecord
-from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.events import Event, JournalNews
 from teambus_protocol.schema.ids import session_key, team_keys
-from teambus_protocol.schema.limits import check_labels
-from teambus_protocol.schema.results import TaskStatus, WarningCode
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.content import unpack
-from teambus_protocol.storage.index import WARNED, Index, SessionRow, TaskRow, label_tags
+from teambus_protocol.storage.index import Index, SessionRow, label_tags
 from teambus_protocol.storage.session_log import SessionLog
-
-
-class TaskSummary(Struct, frozen=True):
-    task_id: str
-    team: str
-    session_id: str
-    status: str
-    message: str
-    """Its beginning."""
-    at: float
-    cursor: int
-    """Pass this as `before` to go on from here."""
-    warnings: tuple[WarningCode, ...] = ()
-    cost: float | None = None
 
 
 class SessionSummary(Struct, frozen=True):
@@ -55,33 +33,16 @@ class SessionSummary(Struct, frozen=True):
     at: float
     cursor: int
     labels: dict[str, str] = {}
+    title: str = ""
+    """How its first message begins."""
 
 
-@dataclass(frozen=True)
-class TaskFilter:
-    team: str | None = None
-    session_id: str | None = None
-    search: str = ""
-    status: str | None = None
-    warning: str | None = None
-    labels: Mapping[str, str] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        check_labels(self.labels)
-        for what, choices in ("status", get_args(TaskStatus)), ("warning", (*get_args(WarningCode), WARNED)):
-            if (given := getattr(self, what)) not in (None, *choices):
-                raise InvalidInput(f"There is no {what} {given!r}. Choose from: {', '.join(choices)}.")
-
-    def tags(self) -> list[str]:
-        status = self.status if self.status in ("failed", "cancelled") else None
-        return [*label_tags(self.labels), *filter(None, [status, self.warning])]
-
-    def takes(self, task: TaskSummary) -> bool:
-        statuses = (None, task.status, "waiting") if task.status == "awaiting_approval" else (None, task.status)
-        return self.status in statuses and self.warning in (None, *task.warnings, *[WARNED] * bool(task.warnings))
+class Listed(Protocol):
+    @property
+    def cursor(self) -> int: ...
 
 
-Row = TypeVar("Row", TaskSummary, SessionSummary)
+Row = TypeVar("Row", bound=Listed)
 Listing = AsyncGenerator[Row | int, None]
 """Rows, and the cursor of each that was passed over, so that a fruitless search can be stopped and taken up again."""
 
@@ -92,82 +53,18 @@ async def rows_of(listing: Listing[Row]) -> AsyncGenerator[Row, None]:
             yield found
 
 
-async def tasks(link: Link, wanted: TaskFilter, before: int | None) -> Listing[TaskSummary]:
-    store = await link.store()
-    async for stored in _records(store, wanted.tags(), before):
-        try:
-            record = codec.decode(stored.data, TaskRecord)
-        except Undecodable:
-            continue
-        if wanted.team in (None, record.team) and wanted.session_id in (None, record.session_id):
-            preview = record.preview or await _rewritten_preview(store, stored.seq, record)
-            if wanted.search.casefold() in f"{record.task_id}\n{record.session_id}\n{preview}".casefold():
-                task = await _summary(link, stored.seq, record, preview)
-                if wanted.takes(task) and await _has_labels(store, record.key, wanted.labels):
-                    yield task
-                    continue
-        yield stored.seq
-
-
-async def _records(store: Store, tags: list[str], before: int | None) -> AsyncIterator[Stored]:
-    """Newest first: of all tasks, or of those that may have all the tags."""
-    names, index = store.names, Index(store)
-    if not (tags and await index.is_built()):
-        async for stored in store.scan_backwards(names.sessions, names.task(None), before):
-            yield stored
-        return
-    for seq in sorted(set.intersection(*[await index.tagged_tasks(tag) for tag in tags]), reverse=True):
-        if not (before and seq >= before) and (found := await store.get(names.sessions, seq)):
-            yield found
-
-
-async def _rewritten_preview(store: Store, seq: int, record: TaskRecord) -> str:
-    async for _, entry in SessionLog(store, record.key).read(seq):
-        for change in entry.changes:
-            if isinstance(change, TaskAccepted) and change.task.task_id == record.task_id:
-                return change.task.message[:PREVIEW_CHARS]
-    return ""
-
-
-async def _has_labels(store: Store, key: str, labels: Mapping[str, str]) -> bool:
-    return (
-        not labels
-        or labels.items() <= (await _checked(store, key, (await Index(store).session(key))[1])).labels.items()
-    )
-
-
-async def _summary(link: Link, seq: int, record: TaskRecord, preview: str) -> TaskSummary:
-    ended = await Index(await link.store()).task(record.task_id, seq) or await _without_a_row(link, seq, record)
-    where = record.task_id, record.team, record.session_id
-    if isinstance(ended, str):
-        return TaskSummary(*where, ended, preview, record.at, seq)
-    return TaskSummary(*where, ended.status, preview, record.at, seq, ended.warnings, ended.cost)
-
-
-async def _without_a_row(link: Link, seq: int, record: TaskRecord) -> TaskRow | str:
-    """The row that the task will get, or its status if it has not ended."""
-    store = await link.store()
-    state = (await load(store, record.key)).state
-    if state.task and state.task.id == record.task_id:
-        return state.status()
-    if state.is_queued(record.task_id):
-        return "queued"
-    tracker = await TaskHandle(link, record.task_id, (seq, record))._tracked()
-    return TaskRow.of(tracker.result, seq) if tracker.result else tracker.status
-
-
 async def sessions(
-    link: Link, team: str | None, search: str, before: int | None, labels: Mapping[str, str]
+    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str]
 ) -> Listing[SessionSummary]:
     store, teams = await link.store(), dict[str, TeamSpec]()
     found = _labelled(store, team, before, labels) if labels else _all_sessions(store, team, before)
     async for cursor, row in found:
-        if row and search.casefold() in row.session_id.casefold():
+        if row and (search.in_text(row.title) or search.in_ids(row.session_id)):
             row = await _checked(store, session_key(row.team, row.session_id), row)
             if row.status != "absent" and labels.items() <= row.labels.items():
                 spec = teams[row.team] = teams.get(row.team) or await link.team(row.team)
                 where, active = (row.session_id, row.team), (spec.member(row.agent_id) or spec.default).name
-                yield SessionSummary(*where, active, row.status, row.banned, row.at, cursor, row.labels)
+                yield SessionSummary(*where, active, row.status, row.banned, row.at, cursor, row.labels, row.title)
                 continue
         yield cursor
 
@@ -195,7 +92,7 @@ async def _labelled(
     lasts = await store.last_many(store.names.sessions, [store.names.log(key) for key in keys])
     for seq, key in sorted(((last.seq, key) for last, key in zip(lasts, keys, strict=True) if last), reverse=True):
         if not (before and seq >= before):
-            yield seq, await _checked(store, key, (await Index(store).session(key))[1])
+            yield seq, await current_row(store, key)
 
 
 async def approvals(store: Store, team: str | None) -> list[Approval]:
@@ -209,11 +106,13 @@ async def questions(store: Store, team: str | None) -> list[Question]:
 
 
 async def _waiting(store: Store, team: str | None) -> AsyncGenerator[SessionRow, None]:
-    index = Index(store)
-    for name, session_id in await index.waiting_sessions():
+    for name, session_id in await Index(store).waiting_sessions():
         if team in (None, name):
-            key = session_key(name, session_id)
-            yield await _checked(store, key, (await index.session(key))[1])
+            yield await current_row(store, session_key(name, session_id))
+
+
+async def current_row(store: Store, key: str) -> SessionRow:
+    return await _checked(store, key, (await Index(store).session(key))[1])
 
 
 async def _checked(store: Store, key: str, row: SessionRow | None) -> SessionRow:

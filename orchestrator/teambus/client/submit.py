@@ -12,7 +12,7 @@ from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
-from teambus_protocol.schema.commands import PRIORITIES, Priority, Submit, TaskRecord
+from teambus_protocol.schema.commands import PREVIEW_CHARS, PRIORITIES, Priority, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
@@ -21,7 +21,6 @@ from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.telemetry.tracing import callers_trace
 
-PREVIEW_CHARS = 120
 PRIVATE_DIGEST_CHARS = 4
 """For a message that a policy will rewrite. From a longer digest, trying every card number would find the right one."""
 

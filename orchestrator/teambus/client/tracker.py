@@ -11,7 +11,7 @@ class TaskTracker:
     def __init__(self, record: TaskRecord) -> None:
         self._record = record
         self.accepted: Submit | None = None
-        self.started = False
+        self.started = self.guarded = False
         self.held: c.TaskHeld | None = None
         self.turns: dict[int, c.OpenTurn] = {}
         self.waits: dict[str, c.Wait] = {}
@@ -32,6 +32,8 @@ class TaskTracker:
                 continue
             if isinstance(change, c.TurnOpened):
                 self.started, self.held, self.turns[change.turn.number] = True, None, change.turn
+            elif isinstance(change, c.TaskStarted):
+                self.guarded = change.guarded
             elif isinstance(change, c.TaskHeld):
                 self.held = change
             elif isinstance(change, c.TurnEnded):

@@ -5,18 +5,18 @@ import time
 import anyio
 
 from teambus.client.link import Link
+from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Wait, WaitEnded
-from teambus_protocol.schema.commands import Cancel, Command, Decide, SessionRef
+from teambus_protocol.schema.commands import Cancel, Decide, SessionRef
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.limits import check_id, check_json, check_message
 from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json
 from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.schema.turns import Verdict
-from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.session_log import SessionLog
 
 
@@ -39,9 +39,7 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
     store, what = await link.store(), "approval" if verdict.answer is None else "question"
     ref = await _find(store, what, check_id(f"{what} id", wait_id))
     key = session_key(ref.team, ref.session_id)
-    # The inbox is read first, since a command moves from there to the log.
-    inbox = store.scan(store.names.inboxes, store.names.inbox(key))
-    actions = {stored.seq: (await unpack(store, stored.data, Command)).action async for stored in inbox}
+    actions = {seq: action async for seq, action in commands_in_inbox(store, key)}
     state = (replay := await load(store, key)).state
     wait = next((wait for wait in state.waits() if wait.id == wait_id), None)
     if wait is None:
@@ -59,6 +57,11 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
     if verdict.arguments is not None:
         _check_arguments(wait, verdict.arguments)
     await link.command(ref.team, ref.session_id, Decide(wait_id, verdict, time.time()), can_wait=True)
+
+
+async def verdict_of(store: Store, wait_id: str) -> Verdict | None:
+    """How a wait that is no longer open ended. None if it did so with its task."""
+    return await _stored_verdict(store, await _find(store, "wait", wait_id), wait_id)
 
 
 def _name(by: str | None) -> str | None:

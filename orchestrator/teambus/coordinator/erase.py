@@ -13,7 +13,7 @@ from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Begin, Command, Decide, Submit, WakeUp
-from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
@@ -105,7 +105,10 @@ async def _erase_records(store: Store, entry: c.Entry) -> None:
     for change in entry.changes:
         match change:
             case c.TaskAccepted(task):
-                for subject in (names.task_row(task.task_id), names.task_tag(ALL, task.record)):
+                for subject in (
+                    names.task_row(session_key(entry.team, entry.session_id), task.record),
+                    names.task_tag(ALL, task.record),
+                ):
                     await store.purge(names.index, subject)
                 await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
             case c.WaitBegan(wait=wait):

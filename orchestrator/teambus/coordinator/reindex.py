@@ -1,7 +1,7 @@
 """Building the index from the logs. Every write can be repeated, so a build that was killed is simply done again."""
 
+from teambus.coordinator.filing import file_after, file_before
 from teambus.coordinator.replay import Replay
-from teambus.coordinator.tags import tag
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import SessionRef
@@ -39,9 +39,9 @@ async def _entries_by_session(store: Store) -> dict[str, list[int]]:
 async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
     index, replay = Index(store), Replay(SessionLog(store, key))
     for stored in filter(None, await store.get_many(store.names.sessions, seqs)):
-        await tag(replay.log, replay.state, entry := await replay.log.open(stored))
+        await file_before(replay.log, replay.state, entry := await replay.log.open(stored))
+        await file_after(replay.log, replay.state, entry)
         replay.take(stored.seq, entry)
-        await index.put_tasks(stored.seq, entry)
     await index.put_session(key, row := replay.row())
     for wait in replay.state.waits():
         if not wait.sleep and not await store.last(store.names.registry, store.names.parked(wait.id)):

@@ -90,6 +90,7 @@ class Replay:
             approvals=tuple(state.approvals()),
             questions=tuple(state.questions()),
             labels=state.memory.labels,
+            title=state.title,
         )
 
 

@@ -8,9 +8,9 @@ import anyio
 
 from teambus.coordinator.admission import Admission
 from teambus.coordinator.erase import erase_deleted, erase_raw_input
+from teambus.coordinator.filing import file_after, file_before
 from teambus.coordinator.publish import publish_event, trace
 from teambus.coordinator.replay import Replay
-from teambus.coordinator.tags import tag
 from teambus.coordinator.team_code import TeamCode
 from teambus.core.briefing import turn_for
 from teambus.core.decide import Input, decide
@@ -115,7 +115,7 @@ class SessionWriter:
             # Before it is stored, or every session that is deciding at this moment would be given the same room.
             self._admission.learn(self._key, replay.state, entry)
             self._admission.note(self._key, decision.state)
-            await tag(replay.log, replay.state, entry)
+            await file_before(replay.log, replay.state, entry)
             try:
                 seq = await replay.log.append(entry)
             except Conflict:
@@ -142,7 +142,7 @@ class SessionWriter:
                 await publish_event(self._store.bus, self._key, event)
             trace(self._key, before, entry)
             if before.deletions == replay.state.deletions:
-                await self._index.put_tasks(seq, entry)
+                await file_after(replay.log, before, entry)
             still_open = {wait.id for wait in replay.state.waits()}
             for wait in before.waits():
                 if wait.id not in still_open and not wait.sleep:

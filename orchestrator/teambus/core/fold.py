@@ -9,7 +9,7 @@ from teambus.core.state import ROOT, State, Task, Thread, descendants, lineage
 from teambus.core.warnings import added, warnings_in
 from teambus_protocol.schema import changes as c, wording
 from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
-from teambus_protocol.schema.commands import Memory
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage, unanswered
 from teambus_protocol.schema.results import NO_USAGE, TransferRecord, Usage
 from teambus_protocol.schema.turns import ModelStep, WorkflowStep, context_after, usage_of
@@ -23,6 +23,8 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
     """`change` is at that `position` in the entry `seq`."""
     messages = c.messages_in(change)
     excerpt = Excerpt(seq, position, 0, len(messages))
+    if messages and not state.title and isinstance(change, c.TaskAccepted | c.SessionBegun):
+        state = replace(state, title=next((m.content for m in messages if m.role == "user"), "")[:PREVIEW_CHARS])
     match change:
         case c.ThreadChange():
             assert state.task
@@ -37,6 +39,7 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             submit, request = state.queue[0]
             task_ = Task(
                 id=submit.task_id,
+                record=submit.record,
                 origin=submit.retry.origin if submit.retry else "",
                 params=submit.params,
                 trace=submit.trace,

@@ -50,6 +50,7 @@ class Thread(Wire, frozen=True):
 
 class Task(Wire, frozen=True, kw_only=True):
     id: str
+    record: int = 0
     origin: str = ""
     """For a retry, the first task of its line."""
     params: Json = {}
@@ -77,6 +78,8 @@ class Task(Wire, frozen=True, kw_only=True):
 
 class State(Wire, frozen=True):
     exists: bool = False
+    title: str = ""
+    """How its first request begins."""
     memory: Memory = Memory()
     history: tuple[PastTask, ...] = ()
     refs: dict[str, Member] = {}
@@ -123,6 +126,11 @@ class State(Wire, frozen=True):
         if waits := self.waits():
             return "awaiting_approval" if any(wait.approval for wait in waits) else "waiting"
         return "running" if self.task or self.held else "idle"
+
+    def unfinished(self) -> dict[str, int]:
+        """The records of the running task and the queued ones, by their ids."""
+        queued = {submit.task_id: submit.record for submit, _ in self.queue}
+        return queued | {self.task.id: self.task.record} if self.task else queued
 
     def is_queued(self, task_id: str) -> bool:
         return any(submit.task_id == task_id for submit, _ in self.queue)

@@ -89,3 +89,11 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
         raise too_large from None
     except (ValueError, RecursionError, web.RequestPayloadError) as error:
         raise Problem(400, "invalid_body", f"The body is not the JSON that this path takes: {error}.") from None
+
+
+def whole_number(request: web.Request, name: str) -> int | None:
+    if (text := request.query.get(name)) is None:
+        return None
+    if not (text.isascii() and text.isdecimal() and len(text) < 19):
+        raise InvalidInput(f"{name!r} must be a whole number. Use the one that the server gave.")
+    return int(text)

@@ -2,25 +2,24 @@
 
 import contextlib
 import time
+from typing import Generic
 
 from msgspec import Struct
 
-from teambus.client.listing import Listing, SessionSummary, TaskSummary
+from teambus.client.listing import Listing, Row
 
 PAGE_ROWS = 25
-SCAN_SECONDS = 2.0
-
-Row = TaskSummary | SessionSummary
+SCAN_SECONDS = 0.7
 
 
-class Page(Struct, frozen=True):
+class Page(Struct, Generic[Row], frozen=True):
     rows: list[Row]
     before: int | None
     """Where the next page begins, unless this is the last."""
     timed_out: bool = False
 
 
-async def page_of(listing: Listing[TaskSummary] | Listing[SessionSummary]) -> Page:
+async def page_of(listing: Listing[Row]) -> Page[Row]:
     rows, give_up = list[Row](), time.monotonic() + SCAN_SECONDS
     async with contextlib.aclosing(listing):
         async for found in listing:

@@ -34,7 +34,10 @@ class Tap:
         def keep(event: Event) -> None:
             if event.team == team and send.statistics().current_buffer_used < BACKLOG:
                 result = event.result and replace(event.result, content="", output=None, member_responses=[])
-                send.send_nowait(replace(event, id="", content=None, arguments=None, reason=None, result=result))
+                result = result and replace(result, warnings=[replace(each, message="") for each in result.warnings])
+                send.send_nowait(
+                    replace(event, id="", content=None, arguments=None, labels=None, result=result, reason=None)
+                )
 
         self.listeners.add(keep)
         try:

@@ -90,8 +90,8 @@ class Names:
     def session_row(self, key: str) -> str:
         return f"{self.root}.index.session.{key}"
 
-    def task_row(self, task_id: str) -> str:
-        return f"{self.root}.index.task.{token(task_id)}"
+    def task_row(self, key: str, record: int | str) -> str:
+        return f"{self.root}.index.task.{key}.{record}"
 
     def task_tag(self, tag: str, record: int | str) -> str:
         return f"{self.root}.index.tag.{tag}.{record}"

@@ -10,6 +10,7 @@ from teambus_protocol.schema.turns import Verdict
 
 Priority = Literal["normal", "low"]
 PRIORITIES: tuple[Priority, ...] = ("normal", "low")
+PREVIEW_CHARS = 120
 
 
 class TaskRecord(Wire, frozen=True):

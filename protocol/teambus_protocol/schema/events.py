@@ -110,7 +110,8 @@ class TurnEvents(NamedTuple):
                     fields |= {"model": message.model, "usage": step.usage, "reason": step.rejected}
                     yield self._event("model_call", step.started, fields)
                 case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what follows.
-                    fields |= {"failed": message.error, "attachments": _described(message.attachments)}
+                    files = None if self.guarded else _described(message.attachments)
+                    fields |= {"failed": message.error, "attachments": files}
                     fields |= {"reason": "interrupted" if step.interrupted else None, "usage": step.usage}
                     given = arguments.get(message.call_id) if step.arguments is None else step.arguments
                     yield self._tool_call(message.call_id, message.name, given, fields)

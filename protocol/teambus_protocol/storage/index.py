@@ -1,7 +1,8 @@
-"""The index that listings read. Each row sums up a log as of one entry, so it can be checked, and made again.
+"""The index that listings read. It can be made again from the logs.
 
-- Tasks are in the order of their records. One that has ended has a row with its status.
-- Each session has a row, which moves to the end of the stream whenever it is written.
+- Tasks are in the order of their records. Each has a row under its session, which is empty until the task has ended.
+- Each session has a row, which moves to the end of the stream whenever it is written. It sums up the log as of one
+  entry, so it can be checked.
 - Each open wait for a person has a marker that leads to its session.
 - A tag is a label, or a way in which a task ended badly. Each task and session that has one has an empty marker under
   it, so one request for subjects finds them all. A marker can be out of date, so what it leads to is checked.
@@ -13,7 +14,7 @@ from typing import Literal
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Approval, Entry, Question, TaskFinished
+from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
@@ -25,13 +26,12 @@ WARNED = "any"
 
 class TaskRow(Wire, frozen=True):
     status: Status
-    seq: int
     warnings: tuple[WarningCode, ...] = ()
     cost: float | None = None
 
     @classmethod
-    def of(cls, result: Result, seq: int) -> "TaskRow":
-        return cls(result.status, seq, tuple(sorted({each.code for each in result.warnings})), result.usage.cost)
+    def of(cls, result: Result) -> "TaskRow":
+        return cls(result.status, tuple(sorted({each.code for each in result.warnings})), result.usage.cost)
 
     def tags(self) -> list[str]:
         return [*self.warnings, *[WARNED] * bool(self.warnings), *[self.status] * (self.status != "done")]
@@ -48,6 +48,7 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     approvals: tuple[Approval, ...] = ()
     questions: tuple[Question, ...] = ()
     labels: dict[str, str] = {}
+    title: str = ""
 
 
 def label_tags(labels: Mapping[str, str]) -> list[str]:
@@ -64,16 +65,12 @@ class Index:
     async def mark_built(self) -> None:
         await self._store.append(self._names.index_built(), b"")
 
-    async def task(self, task_id: str, record: int) -> TaskRow | None:
-        stored = await self._store.last(self._names.index, self._names.task_row(task_id))
-        row = stored and codec.decode(stored.data, TaskRow)
-        return row if row and row.seq > record else None  # An older one is of a deleted task with this id.
+    async def task(self, key: str, record: int) -> TaskRow | None:
+        stored = await self._store.last(self._names.index, self._names.task_row(key, record))
+        return codec.decode(stored.data, TaskRow) if stored and stored.data else None
 
-    async def put_tasks(self, seq: int, entry: Entry) -> None:
-        for change in entry.changes:
-            if isinstance(change, TaskFinished):
-                row = TaskRow.of(change.result, seq)
-                await self._store.append(self._names.task_row(change.result.task_id), codec.encode(row))
+    async def put_task(self, key: str, record: int, row: TaskRow | None) -> None:
+        await self._store.append(self._names.task_row(key, record), codec.encode(row) if row else b"")
 
     async def session(self, key: str) -> tuple[int, SessionRow | None]:
         """The row, and its place in the index."""
@@ -101,8 +98,13 @@ class Index:
 
     async def tagged_tasks(self, tag: str) -> set[int]:
         """The sequences of their records."""
-        subjects = await self._store.subjects(self._names.index, self._names.task_tag(tag, ALL))
-        return {int(subject.rpartition(".")[2]) for subject in subjects}
+        return await self._records(self._names.task_tag(tag, ALL))
+
+    async def tasks_of(self, keys: str) -> set[int]:
+        return await self._records(self._names.task_row(keys, ALL))
+
+    async def _records(self, pattern: str) -> set[int]:
+        return {int(subject.rpartition(".")[2]) for subject in await self._store.subjects(self._names.index, pattern)}
 
     async def tagged_sessions(self, tag: str, team: str | None) -> set[str]:
         """Their keys."""

@@ -62,8 +62,9 @@ def test_a_completion_is_a_task_that_its_headers_name(site, client):
     completion, result = response.parse(), site.result(response.headers["X-Teambus-Task"])
     assert completion.choices[0].message.content == result["content"] == "You said: héllo 👋"
     assert (completion.model, completion.choices[0].finish_reason) == ("echo", "stop")
-    assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (*result["usage"].values(),)
-    assert completion.usage.total_tokens == sum(result["usage"].values()) > 0
+    read, written = result["usage"]["input_tokens"], result["usage"]["output_tokens"]
+    assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (read, written)
+    assert completion.usage.total_tokens == read + written > 0
     assert response.headers["X-Teambus-Session"] == result["session_id"]
 
 

@@ -1,7 +1,8 @@
 import pytest
 
 from teambus import Client
-from teambus.client import listing
+from teambus.client.search import Search
+from teambus.client.task_listing import TaskFilter, tasks
 from teambus.web import paging
 
 TEAMS = ("guarded",)
@@ -30,7 +31,7 @@ async def test_a_search_that_runs_out_of_time_goes_on_from_where_it_stopped(site
     async with Client(site.env["NATS_URL"]) as client:
         pages = []
         while not pages or pages[-1].before:
-            search = listing.tasks(client._link, None, None, "needle", pages[-1].before if pages else None)
+            search = tasks(client._link, TaskFilter(search=Search("needle")), pages[-1].before if pages else None)
             pages.append(await paging.page_of(search))
     assert (pages[0].rows, pages[0].timed_out) == ([], True)
     assert [row.task_id for page in pages for row in page.rows] == thirty[:1]

@@ -60,7 +60,8 @@ async def test_a_lost_index_is_made_again_by_the_next_coordinator(team, client, 
     await store.purge(store.names.registry, store.names.parked(None))
 
     cli.start("coordinator", APP)
-    assert await Index(store).is_built() and await Index(store).final_status("a", 0) == "done"
+    record, _ = await client.task("a")._record()
+    assert await Index(store).is_built() and (await Index(store).task("desk.s", record)).status == "done"
     assert await listed(client) == EXPECTED
 
 

@@ -118,10 +118,16 @@ class ActiveTurn:
         if isinstance(step, ToolStep) and step.started and (tracer := spans()):
             made = next((call.arguments for call in calls if call.id == step.message.call_id), None)
             tracer.tool_call(self.traced, self.turn.number, step, made if step.arguments is None else step.arguments)
-        is_answer = not (isinstance(step, ToolStep) or step.message.calls or getattr(step, "rejected", None))
-        for event in () if is_answer else self.events.of_steps([step], calls):  # An answer is reported at once.
-            await self.progress.announce(event)
+        for event in () if self._ends_turn(step) else self.events.of_steps([step], calls):
+            self.progress.announce(event)
         self.add(step)
+
+    def _ends_turn(self, step: Step) -> bool:
+        """An answer, or a reply that calls only the team's tools, is in the session's log a moment later."""
+        if isinstance(step, ToolStep) or (isinstance(step, ModelStep) and step.rejected):
+            return False
+        passing_on = {tool.spec.name for tool in self.turn.team_tools if tool.members}
+        return all(call.name in passing_on for call in step.message.calls)
 
     async def instructions(self, write: Callable[[], Awaitable[str]]) -> str:
         """They are written once for the turn, whoever goes on with it."""

@@ -22,22 +22,24 @@ class ProgressPublisher:
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._unsent: deque[tuple[str, Progress]] = deque()
+        self._unsent: deque[tuple[str, Progress | JournalNews]] = deque()
+        """Each with its subject."""
         self._added = anyio.Event()
 
     def add(self, key: str, progress: Progress) -> None:
-        if self._unsent:
-            last_key, last = self._unsent[-1]
-            if (last_key, last.turn) == (key, progress.turn) and last.type == progress.type == "text":
-                progress = replace(progress, text=self._unsent.pop()[1].text + progress.text)
-        self._unsent.append((key, progress))
+        subject = self._bus.names.feed(key)
+        last = self._unsent[-1][1] if self._unsent and self._unsent[-1][0] == subject else None
+        if isinstance(last, Progress) and last.turn == progress.turn and last.type == progress.type == "text":
+            self._unsent.pop()
+            progress = replace(progress, text=last.text + progress.text)
+        self._unsent.append((subject, progress))
         self._added.set()
 
-    async def announce(self, key: str, coordinator: str, event: Event) -> None:
+    def announce(self, key: str, coordinator: str, event: Event) -> None:
         """The coordinator passes it on to the public subjects. One that is too large waits for its turn's end."""
-        if len(data := codec.encode(JournalNews(event))) <= self._bus.max_payload:
-            await self._bus.publish(self._bus.names.feed(key), data)
-            await self._bus.publish(self._bus.names.journal_news(coordinator or "none"), data)
+        news = JournalNews(event)
+        self._unsent += (self._bus.names.feed(key), news), (self._bus.names.journal_news(coordinator or "none"), news)
+        self._added.set()
 
     async def run(self) -> None:
         while True:
@@ -48,14 +50,16 @@ class ProgressPublisher:
 
     async def flush(self) -> None:
         while self._unsent:
-            key, progress = self._unsent.popleft()
+            subject, progress = self._unsent.popleft()
             if len(data := codec.encode(progress)) <= self._bus.max_payload:
-                await self._bus.publish(self._bus.names.feed(key), data)
+                await self._bus.publish(subject, data)
+            elif isinstance(progress, JournalNews):
+                continue
             elif half := len(progress.text) // 2:
                 halves = progress.text[half:], progress.text[:half]
-                self._unsent.extendleft((key, replace(progress, text=text)) for text in halves)
+                self._unsent.extendleft((subject, replace(progress, text=text)) for text in halves)
             elif progress.call and progress.call.arguments:
-                self._unsent.appendleft((key, replace(progress, call=replace(progress.call, arguments={}))))
+                self._unsent.appendleft((subject, replace(progress, call=replace(progress.call, arguments={}))))
 
 
 class TurnProgress:
@@ -93,8 +97,8 @@ class TurnProgress:
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._publisher.add, self._key, progress)
 
-    async def announce(self, event: Event) -> None:
-        await self._publisher.announce(self._key, self._turn.coordinator, event)
+    def announce(self, event: Event) -> None:
+        self._publisher.announce(self._key, self._turn.coordinator, event)
 
     def _add(self, progress: Progress) -> None:
         if self._turn.streams:

@@ -148,7 +148,7 @@ class TurnRunner:
         if active.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
         if self._journal.interrupted:
-            await progress.announce(active.events.of_recovery(self._journal.unreleased - 1, self._journal.recovered_at))
+            progress.announce(active.events.of_recovery(self._journal.unreleased - 1, self._journal.recovered_at))
         try:
             outcome = await take_turn(active)
         except OverLimit as over:

@@ -15,3 +15,9 @@ export function here() {
 export function newId() {
   return [...crypto.getRandomValues(new Uint8Array(10))].map((byte) => byte.toString(16).padStart(2, "0")).join("");
 }
+
+/** Changes the address without drawing the view anew. With `step`, Back returns to the one before. */
+export function moveTo(view, params, { step = false } = {}) {
+  if (step) history.pushState(null, "", href(view, params));
+  else history.replaceState(history.state, "", href(view, params));
+}

@@ -20,6 +20,8 @@ const unreachable = () =>
 
 export const get = (path, params, signal) => exchange(path + query(params), {}, signal);
 
+export const download = async (path, params) => (await send(path + query(params), {}, () => null)).blob();
+
 export function post(path, body) {
   // Text that was cut in the middle of an emoji is not valid Unicode, and the server would refuse it.
   const text = JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value));

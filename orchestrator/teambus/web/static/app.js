@@ -5,12 +5,13 @@ import { h, patch } from "./dom.js";
 import { onOverview, watchOverview } from "./overview.js";
 import { drawFrame } from "./parts/frame.js";
 import { notice } from "./parts/pieces.js";
-import { approvalsView } from "./views/approvals.js";
+import { restorePlace } from "./place.js";
 import { chatView } from "./views/chat.js";
 import { sessionsView, tasksView } from "./views/lists.js";
 import { taskView } from "./views/task.js";
 import { teamView } from "./views/team.js";
 import { teamsView } from "./views/teams.js";
+import { approvalsView, questionsView } from "./views/waits.js";
 
 const VIEWS = new Map([
   ["", teamsView],
@@ -20,6 +21,7 @@ const VIEWS = new Map([
   ["tasks", tasksView],
   ["task", taskView],
   ["approvals", approvalsView],
+  ["questions", questionsView],
 ]);
 const main = document.getElementById("view");
 const forever = new AbortController().signal;
@@ -40,12 +42,13 @@ function show() {
   const title = (VIEWS.get(view) ?? nowhere)(root, params, shown.signal);
   document.title = title ? `${title} · teambus` : "teambus";
   drawFrame();
+  restorePlace(root, shown.signal);
 }
 
 document.getElementById("skip").onclick = () => main.focus();
 addEventListener("hashchange", show);
 addEventListener("keydown", (event) => {
-  const field = main.querySelector("input[type=search], textarea");
+  const field = main.querySelector("input[type=search], .composer textarea");
   if (event.key === "/" && field && !event.target.matches("input, textarea, select")) {
     event.preventDefault();
     field.focus();

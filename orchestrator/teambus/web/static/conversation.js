@@ -13,7 +13,7 @@ const NOTES = {
 export class Conversation {
   #heard = [];
   #tasks = new Map();
-  /** What we sent and have no event of yet. It stays last, since older entries may still be on their way. */
+  /** What is stored and has no event yet. It stays last, since older entries may still be on their way. */
   #sent = new Map();
 
   /** Tasks, and between them `{ id, note }` and `{ id, author, text }`. */
@@ -27,8 +27,16 @@ export class Conversation {
     return tasks.find((task) => !task.result) ?? tasks.at(-1);
   }
 
-  sent(id, team, message) {
-    if (!this.#tasks.has(id)) this.#sent.set(id, Object.assign(new Task(id), { team, message }));
+  has(id) {
+    return this.#tasks.has(id) || this.#sent.has(id);
+  }
+
+  /** A task that is stored. With no coordinator up, there is no event of it yet. */
+  stored(team, about) {
+    if (this.has(about.task_id)) return;
+    const task = Object.assign(new Task(about.task_id), { team });
+    task.describe(about);
+    this.#sent.set(task.id, task);
   }
 
   #task(id) {

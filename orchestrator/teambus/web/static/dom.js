@@ -1,6 +1,6 @@
 // Building elements, and updating the page in place. A string only ever becomes a text node or an attribute's value.
 
-const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown"];
+const HANDLERS = ["onclick", "oninput", "onchange", "onsubmit", "onkeydown", "onpaste", "ontoggle"];
 
 export function h(tag, attributes, ...children) {
   const [name, ...classes] = tag.split(".");
@@ -71,7 +71,7 @@ function identity(node) {
 }
 
 function update(old, node) {
-  if (!old) return node;
+  if (!old || old === node) return node;
   if (old.nodeType === Node.TEXT_NODE) {
     if (old.data !== node.data) old.data = node.data;
     return old;

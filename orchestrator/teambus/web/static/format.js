@@ -6,6 +6,7 @@ export const KINDS = {
   route: "Leader routes",
   coordinate: "Leader coordinates",
   collaborate: "Members collaborate",
+  workflow: "Workflow",
 };
 
 export const number = (value) => value.toLocaleString("en");
@@ -35,4 +36,15 @@ export function clip(text, limit = 100_000) {
   return `${text.slice(0, limit)}\n[The first ${number(limit)} of ${number(text.length)} characters.]`;
 }
 
-export const json = (value) => clip(JSON.stringify(value, null, 2));
+/** JSON text from the server, with its line breaks shown as such. Quotes stay escaped, so no text can pass for a field. */
+export const readable = (json) => json.replace(/\\./g, (escape) => (escape === "\\n" ? "\n" : escape));
+
+export const dollars = (cost) => `$${cost.toFixed(cost >= 0.001 || !cost ? 4 : 6)}`;
+
+export function bytes(size) {
+  if (size < 1000) return `${size} B`;
+  return size < 1e6 ? `${Math.round(size / 1000)} kB` : `${(size / 1e6).toFixed(1)} MB`;
+}
+
+/** Nested teams may each have an agent of one name. */
+export const placed = (name, path = []) => [...path, name].join(" / ");

@@ -5,7 +5,7 @@ import { get, poll } from "./api.js";
 const EVERY_MS = 1000;
 const changes = new EventTarget();
 
-export const overview = { teams: null, approvals: 0, problem: null };
+export const overview = { teams: null, approvals: 0, questions: 0, problem: null };
 export const teamNamed = (name) => overview.teams?.find((team) => team.name === name);
 
 export function onOverview(signal, listener) {

@@ -1,7 +1,5 @@
 // One task, folded from its events.
 
-import { Places } from "./places.js";
-
 /** The server's time, as near as we know it. Bars that are still growing end here. */
 let skew = 0;
 let connectedAt = 0;
@@ -13,110 +11,125 @@ export function connected(event, tasks) {
   for (const task of tasks) task.forgetDrafts();
 }
 
-const STEPS = new Set(["model_call", "tool_call", "function_call"]);
 const NOTES = new Set(["transfer", "delegation", "member_response", "reasoning", "agent_changed"]);
+const noDraft = (partial = false) => ({ text: "", final: false, partial });
 
 export class Task {
   constructor(id) {
     this.id = id;
-    this.team = this.session = this.message = this.result = this.waiting = null;
-    this.acceptedAt = this.startedAt = this.finishedAt = null;
+    this.team = this.session = this.message = this.attachments = this.labels = this.retryOf = this.result = null;
+    this.submittedAt = this.acceptedAt = this.startedAt = this.finishedAt = null;
     this.turns = new Map();
-    this.approvals = new Map();
-    this.places = new Places();
-    /** What has happened, in order: stored events, of which approvals gain their `decision` later. */
+    /** Approvals, questions and sleeps: the events that began them, which gain their `end` later. */
+    this.waits = new Map();
+    /** What has happened, in order. */
     this.story = [];
+    /** Goes up with each event. */
+    this.version = 0;
   }
 
   get status() {
     if (this.result) return this.result.status;
-    if (this.pending.length) return "awaiting_approval";
+    if (this.openWaits.some((wait) => wait.approval_id)) return "awaiting_approval";
+    if (this.openWaits.length) return "waiting";
     return this.startedAt ? "running" : "queued";
   }
 
-  get pending() {
-    return this.result ? [] : [...this.approvals.values()].filter((approval) => !approval.decision);
+  get openWaits() {
+    return this.result ? [] : [...this.waits.values()].filter((wait) => !wait.end);
   }
 
   get openTurns() {
     return this.result ? [] : [...this.turns.values()].filter((turn) => !turn.end);
   }
 
+  /** From its `task_accepted`, or from what is known of it before that. */
+  describe({ content, attachments, labels, retry_of, submitted_at }) {
+    [this.message, this.attachments, this.labels, this.retryOf] = [content, attachments, labels, retry_of];
+    this.submittedAt = submitted_at ?? this.submittedAt;
+  }
+
   take(event) {
-    const turn = this.turns.get(event.turn);
     [this.team, this.session] = [event.team, event.session_id];
-    this.waiting = event.type === "waiting" ? event.reason : null;
-    this.places.take(event);
-    if (STEPS.has(event.type)) turn?.steps.push(event);
-    if (STEPS.has(event.type) || NOTES.has(event.type)) this.story.push(event);
+    this.version++;
+    if (NOTES.has(event.type)) this.story.push(event);
     switch (event.type) {
       case "task_accepted":
-        [this.message, this.acceptedAt] = [event.content, event.at];
-        break;
+        [this.acceptedAt, this.submittedAt] = [event.at, this.submittedAt ?? event.at];
+        return this.describe(event);
       case "task_started":
-        this.startedAt = event.at;
-        break;
+        return (this.startedAt = event.at);
       case "task_finished":
-        [this.result, this.finishedAt] = [event.result, event.at];
-        break;
+        return ([this.result, this.finishedAt] = [event.result, event.at]);
       case "turn_started": {
+        const { turn: number, agent_name: agent, path = [], at: start } = event;
         // Live text is not stored, so the text of a turn that began before we connected lacks its beginning.
-        const draft = { text: "", final: false, partial: event.at < connectedAt };
-        this.turns.set(event.turn, {
-          agent: event.agent_name,
-          place: this.places.of(event),
-          start: event.at,
-          steps: [],
-          running: [],
-          draft,
-        });
-        break;
+        const draft = noDraft(start < connectedAt);
+        return this.turns.set(number, { number, agent, path, start, steps: [], losses: [], running: [], draft });
       }
+      case "approval_requested":
+      case "question_asked":
+      case "sleep_started":
+        this.waits.set(waitKey(event), Object.assign(event, { said: this.#lastSaid(event) }));
+        return this.story.push(event);
+      case "approval_decided":
+      case "question_answered":
+      case "question_withdrawn":
+      case "sleep_ended":
+        return Object.assign(this.waits.get(waitKey(event)) ?? {}, { end: event });
+    }
+    if (this.turns.has(event.turn)) this.#takeOfTurn(this.turns.get(event.turn), event);
+  }
+
+  #takeOfTurn(turn, event) {
+    switch (event.type) {
       case "turn_finished":
-        if (turn) turn.end = event.at;
-        if (turn?.recovery) this.#placeRecovery(turn);
+        turn.end = event.at;
+        break;
+      case "model_call":
+      case "tool_call":
+      case "function_call":
+        if (event.type === "model_call") event.number = turn.steps.filter((step) => step.type === event.type).length;
+        turn.steps.push(event);
+        turn.running = turn.running.filter((call) => call.call_id !== event.call_id);
+        this.#insert(event);
         break;
       case "recovery":
-        if (turn) turn.recovery = event;
+        [turn.running, turn.draft] = [[], noDraft()];
+        turn.losses.push(event);
         this.story.push(event);
-        break;
-      case "approval_requested":
-        this.approvals.set(event.approval_id, event);
-        this.story.push(event);
-        break;
-      case "approval_decided":
-        if (this.approvals.has(event.approval_id)) this.approvals.get(event.approval_id).decision = event;
         break;
       case "text":
-        if (!turn) break;
-        turn.running = [];
         turn.draft = { ...turn.draft, text: turn.draft.text + event.text, final: event.final };
         break;
-      case "tool_started":
       case "text_reset":
-        if (!turn) break;
-        // Either way, the text so far is not going to be the answer.
-        turn.draft = { text: "", final: false, partial: false };
-        if (event.tool && !turn.running.some((call) => call.call_id === event.call_id)) turn.running.push(event);
+        turn.draft = noDraft();
         break;
+      case "tool_started":
+      case "tool_progress": {
+        turn.draft = noDraft(); // The text so far is not going to be the answer.
+        const known = turn.running.find((call) => call.call_id === event.call_id);
+        const done = turn.steps.some((step) => step.call_id && step.call_id === event.call_id);
+        if (known) known.text = event.text;
+        else if (!done) turn.running.push(event);
+        break;
+      }
     }
   }
 
-  /** The step that a crash cut short is not stored, so the crash is in the turn's longest stretch without one. */
-  #placeRecovery(turn) {
-    const steps = turn.steps.filter((step) => step.at).sort((a, b) => a.at - b.at);
-    let [reached, gap] = [turn.start, { from: turn.start, to: turn.start }];
-    for (const step of [...steps, { at: turn.end, seconds: 0 }]) {
-      if (step.at - reached > gap.to - gap.from) gap = { from: reached, to: step.at, before: step };
-      reached = Math.max(reached, step.at + step.seconds);
-    }
-    turn.lost = { from: gap.from, to: gap.to };
-    this.story.splice(this.story.indexOf(turn.recovery), 1);
-    const index = this.story.indexOf(gap.before);
-    this.story.splice(index < 0 ? this.story.length : index, 0, turn.recovery);
+  /** A stored turn tells of its takeover before its steps, of which some came earlier. */
+  #insert(step) {
+    const later = this.story.findIndex((each) => each.type === "recovery" && each.turn === step.turn && each.at > step.at);
+    this.story.splice(later < 0 ? this.story.length : later, 0, step);
+  }
+
+  #lastSaid({ agent_name }) {
+    return this.story.findLast((event) => event.type === "model_call" && event.agent_name === agent_name)?.content;
   }
 
   forgetDrafts() {
-    for (const turn of this.openTurns) turn.draft = { text: "", final: false, partial: true };
+    for (const turn of this.openTurns) turn.draft = noDraft(true);
   }
 }
+
+const waitKey = (event) => event.approval_id ?? event.question_id ?? JSON.stringify([event.path, event.tool]);

@@ -3,6 +3,7 @@
 import os
 import socket
 import ssl
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import chain
 from types import SimpleNamespace
@@ -25,6 +26,7 @@ from teambus_worker.models.openai.reply import Reply
 _LINGER_SECONDS = 0.25
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
 _IDLE_SECONDS = 4
+_PIECE_BYTES = 2**19
 _MAX_ERROR_BYTES = 64 * 1024
 
 
@@ -85,8 +87,9 @@ class Connection:
             try:
                 return await self._session.post(
                     self._url,
-                    headers=self._headers,  # A session's own headers would be sent to the proxy too.
-                    data=body,
+                    # A session's own headers would be sent to the proxy too.
+                    headers=self._headers | {"content-length": str(len(body))},
+                    data=body if len(body) <= _PIECE_BYTES else _in_pieces(body),
                     proxy=self._endpoint.proxy,
                     allow_redirects=False,  # One would take the prompt, and any key, to a host that nobody named.
                     trace_request_ctx=attempt,
@@ -122,6 +125,12 @@ class Connection:
                 return Transient(failures.STOPPED_EARLY)
         kind = Transient if self._has_answered else Unreachable
         return kind("the connection was lost before the reply was whole")
+
+
+async def _in_pieces(body: bytes) -> AsyncIterator[bytes]:
+    """aiohttp copies what it is given, and a body with attachments may be 27 MB."""
+    for start in range(0, len(body), _PIECE_BYTES):
+        yield body[start : start + _PIECE_BYTES]
 
 
 async def _note_reuse(_session: aiohttp.ClientSession, trace: SimpleNamespace, _params: object) -> None:

@@ -36,14 +36,17 @@ _ENFORCED = frozenset(
     | {"minItems", "maxItems", "pattern", "format", "multipleOf", "minimum", "maximum"}
     | {"exclusiveMinimum", "exclusiveMaximum"}
 )
+_PIECE_BYTES = 3 * 2**16  # A multiple of three needs no padding.
 _FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
 def chat_file(attachment: Attachment) -> Json:
-    """The URL is JSON already, which spares two copies of a large file."""
-    url = msgspec.Raw(
-        b"".join([b'"data:%b;base64,' % attachment.media_type.encode(), base64.b64encode(attachment.data), b'"'])
-    )
+    """The URL is written as JSON, a piece at a time, which spares several copies of a large file."""
+    text = bytearray(b'"data:%b;base64,' % attachment.media_type.encode())
+    for start in range(0, len(attachment.data), _PIECE_BYTES):
+        text += base64.b64encode(attachment.data[start : start + _PIECE_BYTES])
+    text += b'"'
+    url = msgspec.Raw(memoryview(text))
     if attachment.media_type.startswith("image/"):
         return {"type": "image_url", "image_url": {"url": url}}
     return {"type": "file", "file": {"filename": attachment.name or "document.pdf", "file_data": url}}

@@ -1,49 +1,62 @@
-// The box in which a person writes. A message that could not be sent comes back to it.
+// The box in which a person writes. Its draft outlasts a reload.
 
-import { newId } from "../address.js";
 import { h, patch } from "../dom.js";
+import { keep } from "../outbox.js";
+import { label } from "./files.js";
 import { problemLine } from "./pieces.js";
 
-/** `submit(taskId, message)` rejects if the task may not have been stored. */
-export function composer(team, submit) {
+const MOST_FILES = 20;
+const MOST_BYTES = 20 * 1024 * 1024;
+
+export function composer(team, session, submit) {
+  const draftKey = `teambus-draft ${JSON.stringify([team, session])}`;
   const field = h("textarea", {
     rows: 1,
     placeholder: `Message ${team}`,
     "aria-label": "Message",
-    onkeydown,
     dir: "auto",
+    onkeydown: (event) => event.key === "Enter" && !event.shiftKey && !event.isComposing && onsubmit(event),
+    oninput: () => keep(draftKey, field.value),
+    onpaste: (event) => event.clipboardData.getData("text") || attach(event.clipboardData.files),
   });
-  const complaint = h("div");
-  let [attempt, sending] = [null, Promise.resolve()];
+  const picker = h("input", { type: "file", multiple: true, hidden: true, onchange: () => attach(picker.files) });
+  const above = h("div");
+  let chosen = [];
+  field.value = sessionStorage.getItem(draftKey) ?? "";
 
-  function onkeydown(event) {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing) onsubmit(event);
+  function attach(added) {
+    const all = [...chosen, ...added];
+    const fits = all.length <= MOST_FILES && all.reduce((sum, file) => sum + file.size, 0) <= MOST_BYTES;
+    picker.value = "";
+    if (fits) choose(all);
+    else choose(chosen, { message: "A message may have 20 files, of 20 MiB together. Those were not added." });
+  }
+
+  function choose(files, problem) {
+    chosen = files;
+    const chip = (file) => {
+      const onclick = () => choose(chosen.filter((other) => other !== file));
+      return h("li", null, h("button", { type: "button", onclick, "aria-label": `Remove ${file.name}` }, label(file), " ✕"));
+    };
+    patch(above, problemLine(problem), chosen.length > 0 && h("ul.files", null, chosen.map(chip)));
+    field.focus();
   }
 
   function onsubmit(event) {
     event.preventDefault();
-    const message = field.value;
-    if (!message.trim()) return;
-    // The same text after a failure keeps its id, since the first attempt may have got through.
-    const id = attempt?.message === message ? attempt.id : newId();
-    [attempt, field.value] = [null, ""];
-    field.focus();
-    patch(complaint);
-    // One at a time, so that the session gets them in the order written.
-    sending = sending
-      .then(() => submit(id, message))
-      .catch((problem) => {
-        attempt = { id, message };
-        field.value = [message, field.value].filter(Boolean).join("\n");
-        patch(complaint, problemLine(problem));
-      });
+    if (!field.value.trim() && !chosen.length) return;
+    submit(field.value, chosen);
+    field.value = "";
+    sessionStorage.removeItem(draftKey);
+    choose([]);
   }
 
+  const browse = h("button", { type: "button", onclick: () => picker.click() }, "Attach");
   return h(
     "form.composer",
     { onsubmit },
-    complaint,
-    h("div.box", null, field, h("button.primary", null, "Send")),
+    above,
+    h("div.box", null, field, browse, h("button.primary", null, "Send"), picker),
     h("p.hint", null, "Enter sends. Shift+Enter starts a new line."),
   );
 }

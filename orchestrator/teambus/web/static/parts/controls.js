@@ -1,62 +1,84 @@
-// What a person can do to a task: cancel it, and decide its approvals.
+// What a person can do to a task, and what has come of it. Nothing is said to be done until the server has stored it.
 
-import { post } from "../api.js";
+import { get, poll, post } from "../api.js";
 import { announce, h } from "../dom.js";
-import { json } from "../format.js";
-import { named, problemLine } from "./pieces.js";
+import { problemLine } from "./pieces.js";
 
-/** Remembers what was asked for until the task's events show it, which with the team down may be much later. */
+const PENDING_MS = 1000;
+
 export class Controls {
   #asked = new Map();
   #redraw;
+  /** Commands that are stored and that no coordinator has taken, and why the session's next task stands still. */
+  pending = { tasks: [], verdicts: {}, cancels: [], delay: null };
+  /** Goes up with each change. */
+  version = 0;
 
   constructor(redraw) {
     this.#redraw = redraw;
   }
 
+  /** `where()` gives the team and the session, whenever there is something to ask about. */
+  watch(signal, where) {
+    poll(signal, PENDING_MS, async () => {
+      const params = where();
+      if (params) this.pending = await get("session/pending", params, signal).catch(() => this.pending);
+      if (params) this.#redraw();
+    });
+  }
+
+  /** `{ busy }`, `{ stored }` with the server's reply, `{ problem }`, or `{}`. */
+  stateOf(key) {
+    return this.#asked.get(key) ?? {};
+  }
+
+  set(key, state) {
+    this.#asked.set(key, state);
+    this.version++;
+    this.#redraw();
+  }
+
+  /** Gives the server's reply, if it stored the command. */
+  async ask(key, path, body, done) {
+    if (this.stateOf(key).busy || this.stateOf(key).stored) return null;
+    this.set(key, { busy: true });
+    try {
+      this.set(key, { stored: await post(path, body) });
+      announce(done);
+    } catch (problem) {
+      this.set(key, { problem });
+    }
+    return this.stateOf(key).stored;
+  }
+
   cancel(taskId) {
     const key = `cancel ${taskId}`;
-    const { label, problem } = this.#asked.get(key) ?? {};
-    const onclick = () => this.#ask(key, "Cancelling…", "cancel", { task_id: taskId });
-    return [h("button.cancel", { onclick, "aria-disabled": label && "true" }, label ?? "Cancel"), problemLine(problem)];
-  }
-
-  approval(id, call, ...context) {
-    const key = `decide ${id}`;
-    const { label, problem } = this.#asked.get(key) ?? {};
-    const decide = (approved, reason) =>
-      this.#ask(key, approved ? "Approved." : "Denied.", "decide", { approval_id: id, approved, reason });
-    // Enter in the reason's field submits the form, so that must deny.
-    const onsubmit = (event) => {
-      event.preventDefault();
-      decide(false, event.currentTarget.elements.reason.value);
+    const { busy, stored, problem } = this.stateOf(key);
+    const isAsked = busy || stored || this.pending.cancels.includes(taskId);
+    const onclick = async (event) => {
+      if (isAsked || event.detail > 1) return; // A second click could land on the next task's button.
+      await this.ask(key, "cancel", { task_id: taskId }, "The cancellation is stored.");
+      moveOn();
     };
-    return h(
-      "form.approval",
-      { key: id, onsubmit, "aria-label": `Approval of ${call.tool}` },
-      h("p", null, h("strong", null, named(call.agent_name)), " asks to run ", h("code", null, call.tool), context),
-      h("pre", { tabindex: 0 }, json(call.arguments ?? {})),
-      label
-        ? h("p.muted", null, label, " The team has yet to take it in.")
-        : h(
-            "div.choice",
-            null,
-            h("button.primary", { type: "button", onclick: () => decide(true, "") }, "Approve"),
-            h("input", { name: "reason", placeholder: "Reason, if you deny", "aria-label": "Reason for denying" }),
-            h("button.danger", null, "Deny"),
-          ),
-      problemLine(problem),
-    );
+    const button = h("button.cancel", { onclick, "aria-disabled": isAsked && "true" }, isAsked ? "Cancelling…" : "Cancel");
+    return [button, problemLine(problem)];
   }
 
-  async #ask(key, label, path, body) {
-    if (this.#asked.get(key)?.label) return;
-    this.#asked.set(key, { label });
-    announce(label);
-    // The button is about to go, and the keyboard's place with it.
-    (document.querySelector("main textarea") ?? document.querySelector("main")).focus({ preventScroll: true });
-    this.#redraw();
-    await post(path, body).catch((problem) => this.#asked.set(key, { problem }));
-    this.#redraw();
+  retry(taskId, then = moveOn) {
+    const key = `retry ${taskId}`;
+    const { busy, stored, problem } = this.stateOf(key);
+    const onclick = async (event) => {
+      if (event.detail > 1) return;
+      const again = stored ?? (await this.ask(key, "retry", { task_id: taskId }, "It goes on as a new task."));
+      if (again) then(again.task_id);
+    };
+    const title = "Go on from where it stopped. No finished tool call is repeated.";
+    return [h("button.retry", { onclick, title, "aria-disabled": busy && "true" }, "Retry"), problemLine(problem)];
   }
+}
+
+/** The button that was pressed has gone, and the keyboard's place with it. A phone's keyboard is not called up. */
+export function moveOn() {
+  const field = matchMedia("(pointer: fine)").matches && document.querySelector(".composer textarea");
+  (field || document.querySelector("main")).focus({ preventScroll: true });
 }

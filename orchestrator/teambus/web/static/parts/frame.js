@@ -11,13 +11,13 @@ let theme = THEMES.find((name) => name === localStorage.getItem(THEME_KEY)) ?? "
 
 export function drawFrame() {
   const { view, params } = here();
-  const { teams, approvals, problem } = overview;
+  const { teams, approvals, questions, problem } = overview;
   const link = (to, current, ...label) => h("a", { href: to, key: to, "aria-current": current && "page" }, label);
   const state = problem ? ["bad", "Reconnecting"] : teams ? ["good", "Live"] : ["idle", "Connecting"];
   document.documentElement.dataset.theme = theme;
   patch(
     document.getElementById("side"),
-    h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "" }), "teambus"),
+    h("a.brand", { href: "#/" }, h("img", { src: "static/icon.svg", alt: "" }), h("span", null, "teambus")),
     h(
       "nav.views",
       { "aria-label": "Views" },
@@ -25,6 +25,7 @@ export function drawFrame() {
       link(href("sessions"), view === "sessions", "Sessions"),
       link(href("tasks"), view === "tasks" || view === "task", "Tasks"),
       link(href("approvals"), view === "approvals", "Approvals ", approvals > 0 && h("span.badge", null, approvals)),
+      link(href("questions"), view === "questions", "Questions ", questions > 0 && h("span.badge", null, questions)),
     ),
     teams?.length > 0 &&
       h(
@@ -35,7 +36,7 @@ export function drawFrame() {
           link(
             href("team", { name: team.name }),
             team.name === { team: params.name, chat: params.team }[view],
-            h("span.dot", { class: problem ? "idle" : health(team).tone }),
+            h("span.dot", { class: health(team).tone }),
             h("span.cut", null, team.name),
           ),
         ),

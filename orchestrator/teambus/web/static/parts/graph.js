@@ -2,8 +2,9 @@
 
 import { drawing, h, patch, svg } from "../dom.js";
 import { count, KINDS } from "../format.js";
-import { agentsOf, onOverview, overview, teamNamed } from "../overview.js";
+import { onOverview, overview, teamNamed } from "../overview.js";
 import { now } from "../task.js";
+import { modelTrouble, toneOf } from "./pieces.js";
 
 const FRESH_SECONDS = 3;
 const keyOf = (...path) => JSON.stringify(path);
@@ -17,7 +18,7 @@ export class Graph {
   /** Events are quicker than the roll call but may be missed, so they count only while they are fresh. */
   #turns = new Map();
   #heard = new Map();
-  /** By the names at its two ends: how often the work has gone that way, and when last. */
+  /** By its team and the names at its two ends: how often the work has gone that way, and when last. */
   #moves = new Map();
 
   constructor(host, name, signal) {
@@ -31,51 +32,52 @@ export class Graph {
   }
 
   take(event) {
-    const turn = keyOf(event.session_id, event.turn);
-    if (event.type === "turn_started") this.#turns.set(turn, event);
+    const [turn, path] = [keyOf(event.session_id, event.turn), event.path ?? []];
+    const agent = keyOf(...path, event.agent_name);
+    if (event.type === "turn_started") this.#turns.set(turn, { agent, at: event.at });
     else if (event.type === "turn_finished") this.#turns.delete(turn);
     else if (event.type === "transfer" || event.type === "delegation") {
-      const key = keyOf(event.from_agent, event.to_agent);
+      const key = keyOf(...path, event.from_agent, event.to_agent);
       this.#moves.set(key, { times: (this.#moves.get(key)?.times ?? 0) + 1, at: event.at });
     } else return;
-    if (event.agent_name) this.#heard.set(event.agent_name, event.at);
+    if (event.agent_name) this.#heard.set(agent, event.at);
     this.#redraw();
   }
 
   #draw() {
     const team = teamNamed(this.#name);
     for (const [key, turn] of this.#turns) if (turn.at < now() - FRESH_SECONDS) this.#turns.delete(key);
-    patch(this.#nodes, team && this.#team(team, [], agentsOf(team)));
+    patch(this.#nodes, team && this.#team(team, []));
     const boxes = new Map([...this.#nodes.querySelectorAll("[data-key]")].map((node) => [node.dataset.key, node]));
     patch(this.#edges, team && this.#edgesOf(team, [], (...path) => this.#measure(boxes.get(keyOf(...path)))));
   }
 
-  #team(team, path, everyone) {
+  #team(team, path) {
     const [first, ...rest] = team.members.map((member) => {
       const key = keyOf(...path, member.name);
-      if (!member.kind) return this.#agent(member, key, everyone);
+      if (!member.kind) return this.#agent(member, key);
       const label = h("p.eyebrow", null, h("bdi", null, member.name), ` · ${KINDS[member.kind]}`);
-      return h("div.nested", { key }, label, this.#team(member, [...path, member.name], everyone));
+      return h("div.nested", { key }, label, this.#team(member, [...path, member.name]));
     });
     return h("div.cluster", { class: team.kind }, first, rest.length > 0 && h("div.members", null, rest));
   }
 
-  #agent(agent, key, everyone) {
-    // Events carry names only, and every nested team has a `leader`.
-    const unique = everyone.filter((other) => other.name === agent.name).length === 1;
-    const fresh = unique && this.#heard.get(agent.name) > now() - FRESH_SECONDS;
-    const busy = fresh ? [...this.#turns.values()].some((turn) => turn.agent_name === agent.name) : agent.load > 0;
-    const tone = overview.problem ? "idle" : !agent.replicas ? "bad" : busy ? "busy" : "good";
-    const facts = [
-      agent.replicas ? count(agent.replicas, "replica") : "no worker",
-      tone === "busy" && "working",
-      agent.queue.waiting > 0 && `${agent.queue.waiting} queued`,
-    ];
+  #agent(agent, key) {
+    const fresh = this.#heard.get(key) > now() - FRESH_SECONDS;
+    const tone = toneOf(agent, fresh ? [...this.#turns.values()].some((turn) => turn.agent === key) : agent.load > 0);
+    const facts = overview.problem
+      ? ["not known"]
+      : [
+          agent.replicas ? count(agent.replicas, "replica") : "no worker",
+          tone === "busy" && "working",
+          tone === "warn" && `model ${modelTrouble(agent).state.replace("_", " ")}`,
+          agent.queue.waiting > 0 && `${agent.queue.waiting} queued`,
+        ];
     return h(
       "div.node",
       { key, class: tone, title: agent.role },
-      h("p.name", null, h("span.dot", { class: tone }), h("bdi.cut", null, agent.name)),
-      h("p.facts.cut", null, facts.filter(Boolean).join(" · ")),
+      h("p.name", null, h("span.dot", { class: tone }), h("bdi", null, agent.name)),
+      h("p.facts", null, facts.filter(Boolean).join(" · ")),
     );
   }
 
@@ -84,8 +86,8 @@ export class Graph {
     const own = members.flatMap((one, index) =>
       members.slice(index + 1).map((other) => {
         const [out, back] = [
-          this.#moves.get(keyOf(one.name, other.name)),
-          this.#moves.get(keyOf(other.name, one.name)),
+          this.#moves.get(keyOf(...path, one.name, other.name)),
+          this.#moves.get(keyOf(...path, other.name, one.name)),
         ];
         if (index > 0 && !out && !back) return null;
         const key = keyOf(...path, one.name, other.name);
@@ -99,12 +101,16 @@ export class Graph {
   #measure(node) {
     const [box, origin] = [node.getBoundingClientRect(), this.#canvas.getBoundingClientRect()];
     const [left, top] = [box.left - origin.left, box.top - origin.top];
-    return { left, right: left + box.width, y: top + box.height / 2 };
+    return { left, right: left + box.width, y: top + box.height / 2, bottom: top + box.height };
   }
 }
 
-/** From the first agent to a member. */
+/** From the first agent to a member, which on a narrow screen is below it. */
 function across(from, to) {
+  if (to.left < from.right) {
+    const x = from.left + 14;
+    return { d: `M${x} ${from.bottom}V${to.y - 8}q0 8 8 8H${to.left}`, label: [(x + to.left) / 2, to.y] };
+  }
   const x = (from.right + to.left) / 2;
   const label = [from.right + (to.left - from.right) * 0.62, from.y + (to.y - from.y) * 0.74];
   return { d: `M${from.right} ${from.y}C${x} ${from.y} ${x} ${to.y} ${to.left} ${to.y}`, label };
@@ -112,7 +118,7 @@ function across(from, to) {
 
 /** Between two members, by their far side. */
 function around(from, to) {
-  const bulge = Math.min((to.y - from.y) / 2.4, 80);
+  const bulge = Math.min((to.y - from.y) / 2.4, 48);
   const x = from.right + bulge;
   const label = [from.right + bulge * 0.75, (from.y + to.y) / 2];
   return { d: `M${from.right} ${from.y}C${x} ${from.y} ${x} ${to.y} ${to.right} ${to.y}`, label };

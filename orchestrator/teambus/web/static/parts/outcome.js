@@ -1,56 +1,67 @@
-// Where a task stands: its answer, or else the text, tools and approvals under way.
+// Where a task stands: its answer and what went wrong, or else the text and the tools under way.
 
 import { h } from "../dom.js";
-import { clip } from "../format.js";
-import { agentsOf, teamNamed } from "../overview.js";
-import { named, withCode } from "./pieces.js";
+import { clip, date, placed } from "../format.js";
+import { modelCall } from "./call.js";
+import { files } from "./files.js";
+import { markdown } from "./markdown.js";
+import { named, taskLink, withCode } from "./pieces.js";
 
-export function bubble(kind, author, text) {
-  return h(
-    "div.bubble",
-    { class: kind },
-    author && h("p.author", null, named(author)),
-    h("p.text", { dir: "auto" }, clip(text)),
-  );
+const WARNINGS = { tool_failed: "Something failed. ", outcome_unknown: "Outcome unknown. ", cut_off: "Cut off. " };
+
+/** A user's own text stays as it was typed. */
+export function request(text, attachments, source) {
+  return h("div.bubble.request", null, text && h("p.text", { dir: "auto" }, clip(text)), files(attachments, source));
 }
 
-export function outcome(task, controls) {
-  const { result } = task;
-  if (result) {
-    return [
-      result.content && bubble(result.status === "done" ? "answer" : "aside", result.agent_name, result.content),
-      result.error &&
-        h(
-          "p.problem",
-          null,
-          h("strong", null, `Failed (${result.error.code}). `),
-          withCode(clip(result.error.message)),
-        ),
-      result.status === "cancelled" && h("p.muted", null, "This task was cancelled."),
-    ];
-  }
-  const held = holdUp(task);
+/** `key` tells this text from all others on the page. */
+export function reply(kind, author, key, text) {
+  return h("div.bubble", { class: kind }, author && h("p.author", null, named(author)), markdown(key, text));
+}
+
+export function requestOf(task) {
+  if (task.retryOf) return h("p.note", null, "A retry of ", taskLink(task.retryOf, "an earlier task"));
+  return task.message != null && request(task.message, task.attachments, task.acceptedAt && { id: task.id });
+}
+
+/** An answer takes the place of its draft, whose tree can stand in until its own has come. */
+export const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task.id} ${turn}`;
+
+/** `delay` is why it stands still, if it does. */
+export function outcome(task, delay) {
+  if (task.result) return ending(task);
+  const sleeps = task.openWaits.filter((wait) => wait.type === "sleep_started");
+  const held = delay ? `Waiting for ${delay}.` : !task.startedAt && "Queued.";
   return [
-    task.openTurns.map((turn) => underWay(turn, held)),
-    task.pending.map((approval) => controls.approval(approval.approval_id, approval)),
+    task.openTurns.map((turn) => underWay(task, turn, held)),
+    sleeps.map((sleep) => h("p.muted", null, "Sleeping until ", date(sleep.until), ".")),
     held && h("p.held", null, withCode(held)),
   ];
 }
 
-function underWay({ agent, draft, running }, held) {
-  if (draft.text) return bubble(`draft ${draft.final ? "" : "aside"}`, agent, (draft.partial ? "… " : "") + draft.text);
-  const doing = running.length
-    ? [" is running ", h("code", null, running.map((call) => call.tool).join(", "))]
-    : " is working";
-  return !held && h("p.working", null, h("span.dot.busy"), h("span", null, h("strong", null, named(agent)), doing));
+function ending(task) {
+  const { status, content, output, agent_name, error, warnings = [] } = task.result;
+  const typed = () => h("div.bubble.answer", null, h("p.author", null, named(agent_name)), h("pre.text", { tabindex: 0 }, clip(content)));
+  const said = () => reply(status === "done" ? "answer" : "aside", agent_name, answerKey(task), content);
+  return [
+    content && (output !== null && typeof output === "object" ? typed() : said()),
+    error && h("p.problem", null, h("strong", null, `Failed (${error.code}). `), withCode(clip(error.message))),
+    error?.message.startsWith("The model of") &&
+      modelCall({ id: task.id }, "failed", h("summary.line", null, h("span.what", null, "What the model was sent"))),
+    status === "cancelled" && h("p.muted", null, "This task was cancelled."),
+    warnings.map(({ code, message }) => h("p.held.warning", null, h("strong", null, WARNINGS[code]), message)),
+  ];
 }
 
-function holdUp(task) {
-  const team = teamNamed(task.team);
-  if (team && !team.served) return "Waiting for a coordinator. Start one with `teambus up APP`.";
-  const absent =
-    team && agentsOf(team).find((agent) => !agent.replicas && task.openTurns.some((turn) => turn.agent === agent.name));
-  if (absent) return `Waiting for ${absent.name}, which no worker serves. The task goes on when one is up.`;
-  if (task.waiting && !task.pending.length && !task.openTurns.length) return `Waiting for ${task.waiting}.`;
-  return task.startedAt ? null : "Queued.";
+function underWay(task, { number, agent, path, draft, running }, held) {
+  const name = placed(agent, path);
+  const text = (draft.partial ? "… " : "") + draft.text;
+  if (draft.text) return reply(`draft ${draft.final ? "" : "aside"}`, name, answerKey(task, number), text);
+  const tools = running.map((call) => call.tool).filter(Boolean);
+  const progress = running.map((call) => call.text).filter(Boolean);
+  const doing = [
+    tools.length ? [" is running ", h("code", null, tools.join(", "))] : " is working",
+    progress.length > 0 && [": ", named(clip(progress.join("; "), 300))],
+  ];
+  return !held && h("p.working", null, h("span.dot.busy"), h("span", null, h("strong", null, named(name)), doing));
 }

@@ -3,7 +3,7 @@
 import { href } from "../address.js";
 import { h } from "../dom.js";
 import { ago, date } from "../format.js";
-import { agentsOf } from "../overview.js";
+import { agentsOf, overview } from "../overview.js";
 
 const STATUSES = {
   queued: ["idle", "Queued"],
@@ -17,7 +17,20 @@ const STATUSES = {
 };
 
 export const pill = (tone, label) => h("span.pill", { class: tone }, label);
-export const status = (name) => pill(...(STATUSES[name] ?? ["idle", name]));
+
+/** While the page is cut off, only a task that has ended is sure to be as it was last seen. */
+export function status(name, warnings = []) {
+  const [tone, label] = STATUSES[name] ?? ["idle", name];
+  if (overview.problem && !["done", "failed", "cancelled"].includes(name)) return pill("idle", `${label} (stale)`);
+  if (!warnings.length) return pill(tone, label);
+  return pill(name === "failed" ? tone : "warn", `${label}, with ${warnings.length > 1 ? "warnings" : "a warning"}`);
+}
+
+export function labelLinks(labels, view) {
+  const link = (label) => h("a.tag", { key: label, href: href(view, { label }) }, named(label));
+  return Object.entries(labels ?? {}).map((pair) => [" ", link(pair.join("="))]);
+}
+
 export const named = (text) => h("bdi", null, text); // Right-to-left text must not reorder its neighbours.
 export const when = (at) => h("time", { title: date(at) }, ago(at));
 export const loading = () => h("p.loading", { role: "status" }, "Loading…");
@@ -55,9 +68,9 @@ export function card(title, ...body) {
 
 /** Each column is `[title, cell, class]`. */
 export function table(columns, rows, keyOf) {
-  const cells = (row) => columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row)));
+  const cells = (row) => columns.map(([title, cell, kind]) => h("td", { class: kind, "data-title": title }, cell(row)));
   return h(
-    "table",
+    "table.rows",
     null,
     h(
       "thead",
@@ -77,7 +90,20 @@ export function table(columns, rows, keyOf) {
 }
 
 export function health(team) {
-  const absent = agentsOf(team).filter((agent) => !agent.replicas).length;
+  const agents = agentsOf(team);
+  const absent = agents.filter((agent) => !agent.replicas).length;
+  const held = Object.values(team.held_back).reduce((sum, tasks) => sum + tasks, 0);
+  if (overview.problem) return { tone: "idle", label: "Not known" };
   if (!team.served) return { tone: "bad", label: "No coordinator" };
-  return absent ? { tone: "warn", label: `${absent} without a worker` } : { tone: "good", label: "Up" };
+  if (absent) return { tone: "warn", label: `${absent} without a worker` };
+  if (agents.some((agent) => modelTrouble(agent)?.state === "down")) return { tone: "warn", label: "A model is down" };
+  return held ? { tone: "warn", label: `${held} held back` } : { tone: "good", label: "Up" };
+}
+
+export const modelTrouble = (agent) => agent.models.find((model) => model.state !== "up");
+
+export function toneOf(agent, busy = agent.load > 0) {
+  if (overview.problem) return "idle";
+  if (!agent.replicas) return "bad";
+  return modelTrouble(agent) ? "warn" : busy ? "busy" : "good";
 }

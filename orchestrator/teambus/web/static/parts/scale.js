@@ -5,6 +5,7 @@
 
 const IDLE_SHARE = 0.3;
 const LEAST_SHARE = 0.012;
+const LEAST_SHARE_ON_A_PHONE = 0.08;
 
 /** `turns` and `bars` each have `from` and `to`. */
 export function scaleOf(turns, bars, end) {
@@ -17,7 +18,7 @@ export function scaleOf(turns, bars, end) {
   const squeezed = stretches.filter(({ idle, width }) => idle && width > busy * IDLE_SHARE);
   for (const stretch of squeezed) stretch.width = busy * IDLE_SHARE;
 
-  const least = widthOf(stretches) * LEAST_SHARE;
+  const least = widthOf(stretches) * (innerWidth < 600 ? LEAST_SHARE_ON_A_PHONE : LEAST_SHARE);
   for (const bar of bars) {
     const under = stretches.filter(({ from, to }) => from >= bar.from && to <= bar.to);
     if (under.length) under[0].width += Math.max(least - widthOf(under), 0);

@@ -1,7 +1,7 @@
 // A task against time, with a lane for each agent.
 
 import { h } from "../dom.js";
-import { count, duration, tokens } from "../format.js";
+import { count, duration, placed, tokens } from "../format.js";
 import { now } from "../task.js";
 import { scaleOf } from "./scale.js";
 
@@ -9,7 +9,7 @@ const KEY = {
   model: "Model call",
   tool: "Tool call",
   code: "Function",
-  wait: "Approval",
+  wait: "Wait",
   lost: "Recovery",
   open: "At work",
 };
@@ -33,9 +33,9 @@ export function timeline(task, pick) {
     return h("button.bar", { ...look, key: each.id, "aria-label": each.about, onclick: () => pick(each.id) }, label);
   };
   const kinds = Object.keys(KEY).filter((kind) => bars.some((each) => each.kind.startsWith(kind)));
-  return h(
+  const chart = h(
     "div.timeline",
-    null,
+    { style: { "--bars": bars.length } },
     [...lanes].map(([agent, lane]) =>
       h(
         "div.lane",
@@ -62,42 +62,41 @@ export function timeline(task, pick) {
       scale.squeezed && h("span.squeezed", null, "Long waits are drawn shorter"),
     ),
   );
+  return h("div.scrolls", { tabindex: 0, role: "group", "aria-label": "Timeline" }, chart);
 }
 
 function lanesOf(task) {
   const lanes = new Map();
   const end = task.finishedAt ?? now();
-  const laneOf = (place, agent) => {
-    const name = [...place, agent].join(" / ");
+  const laneOf = (path, agent) => {
+    const name = placed(agent, path);
     if (!lanes.has(name)) lanes.set(name, { turns: [], bars: [], tokens: 0 });
     return lanes.get(name);
   };
   for (const turn of task.turns.values()) {
-    const lane = laneOf(turn.place, turn.agent);
+    const lane = laneOf(turn.path, turn.agent);
     lane.turns.push({ from: turn.start, to: turn.end ?? end, row: 0 });
     lane.bars.push(...turn.steps.filter((step) => step.at).map(stepBar));
     for (const { usage } of turn.steps) lane.tokens += usage ? usage.input_tokens + usage.output_tokens : 0;
-    if (turn.lost) lane.bars.push(recoveryBar(turn));
+    lane.bars.push(...turn.losses.map((recovery) => recoveryBar(turn, recovery)));
     if (!turn.end) {
-      // Steps are stored when their turn ends.
       const label = turn.running.map((call) => call.tool).join(", ") || "at work";
-      lane.bars.push({ kind: "open", from: turn.start, to: end, label, about: `${turn.agent} is at work` });
+      lane.bars.push({ kind: "open", from: reachedBy(turn, end), to: end, label, about: `${turn.agent} is at work` });
     }
   }
-  for (const approval of task.approvals.values()) {
-    const { id, at, agent_name, tool, decision } = approval;
-    const to = decision?.at ?? end;
-    const about = `Approval of ${tool}, ${duration(to - at)}`;
-    laneOf(task.places.of(approval), agent_name).bars.push({
-      id,
-      kind: "wait",
-      from: at,
-      to,
-      label: "approval",
-      about,
-    });
+  for (const wait of task.waits.values()) {
+    const label = wait.approval_id ? "approval" : wait.question_id ? "question" : "sleep";
+    const [from, to] = [wait.at, wait.end?.at ?? end];
+    const about = `Wait for ${wait.approval_id ? `approval of ${wait.tool}` : `a ${label}`}, ${duration(to - from)}`;
+    laneOf(wait.path, wait.agent_name ?? "leader").bars.push({ id: wait.id, kind: "wait", from, to, label, about });
   }
   return lanes;
+}
+
+/** When the turn had last got somewhere, before `time`. */
+function reachedBy(turn, time) {
+  const ends = [...turn.steps, ...turn.losses].map((event) => event.at + (event.seconds ?? 0));
+  return Math.max(turn.start, ...ends.filter((end) => end < time));
 }
 
 function stepBar(step) {
@@ -108,11 +107,11 @@ function stepBar(step) {
   }[step.type];
   const about = [
     `${KEY[kind]}: ${label}`,
-    duration(step.seconds),
+    step.seconds != null && duration(step.seconds),
     step.usage && tokens(step.usage),
-    step.failed && "failed",
+    step.reason === "interrupted" ? "cut off" : step.failed && "failed",
   ];
-  const span = { from: step.at, to: step.at + Math.max(step.seconds, 1e-6) };
+  const span = { from: step.at, to: step.at + Math.max(step.seconds ?? 0, 1e-6) };
   return {
     id: step.id,
     kind: step.failed ? `${kind} failed` : kind,
@@ -122,9 +121,9 @@ function stepBar(step) {
   };
 }
 
-function recoveryBar({ recovery, lost }) {
-  const about = `Recovery after a crash, ${duration(lost.to - lost.from)}`;
-  return { id: recovery.id, kind: "lost", label: "recovery", about, ...lost };
+function recoveryBar(turn, { id, at }) {
+  const from = reachedBy(turn, at);
+  return { id, kind: "lost", label: "crash", about: `Lost to a crash, ${duration(at - from)}`, from, to: at };
 }
 
 /** Gives bars that overlap rows of their own, and returns the number of rows. */

@@ -1,6 +1,6 @@
 // Sessions and tasks, searched and paged. The address holds the search and the page, so both survive going back.
 
-import { href } from "../address.js";
+import { moveTo } from "../address.js";
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { onOverview, overview } from "../overview.js";
@@ -9,6 +9,23 @@ import { sessionTable, taskTable } from "../parts/tables.js";
 
 const TYPING_MS = 250;
 const REFRESH_MS = 3000;
+const STATUSES = {
+  "": "Any status",
+  queued: "Queued",
+  running: "Running",
+  waiting: "Waiting",
+  awaiting_approval: "Needs approval",
+  done: "Done",
+  failed: "Failed",
+  cancelled: "Cancelled",
+};
+const WARNINGS = {
+  "": "Warning or none",
+  any: "Any warning",
+  tool_failed: "A tool failed",
+  outcome_unknown: "Outcome unknown",
+  cut_off: "Reply cut off",
+};
 
 export const tasksView = (...given) =>
   listView(...given, {
@@ -17,6 +34,10 @@ export const tasksView = (...given) =>
     about: "Newest first.",
     hint: "Search text or ids",
     table: taskTable,
+    choices: [
+      ["status", "Status", STATUSES],
+      ["warning", "Warning", WARNINGS],
+    ],
   });
 
 export const sessionsView = (...given) =>
@@ -24,14 +45,14 @@ export const sessionsView = (...given) =>
     view: "sessions",
     title: "Sessions",
     about: "Most recently used first.",
-    hint: "Search ids",
+    hint: "Search first messages or ids",
     table: sessionTable,
   });
 
-function listView(root, params, signal, { view, title, about, hint, table }) {
-  const filter = { team: params.team, session: params.session, q: params.q };
+function listView(root, params, signal, { view, title, about, hint, table, choices = [] }) {
+  const { pages: given, ...filter } = params;
   /** The cursor of each page up to this one, but the first. */
-  let trail = params.pages?.split(",") ?? [];
+  let trail = given?.split(",") ?? [];
   let [page, problem, timer, reading, refreshedAt] = [null, null, null, null, 0];
 
   async function read() {
@@ -46,26 +67,36 @@ function listView(root, params, signal, { view, title, about, hint, table }) {
     draw();
   }
 
-  function go(pages, changes = {}) {
+  function go(pages, changes) {
     if (signal.aborted) return;
     Object.assign(filter, changes);
     [trail, page, problem] = [pages, null, null];
-    history.replaceState(null, "", href(view, { ...filter, pages: trail.join(",") }));
+    moveTo(view, { ...filter, pages: trail.join(",") }, { step: !changes });
     draw();
     read();
   }
 
   function typed({ target }) {
     clearTimeout(timer);
-    timer = setTimeout(() => go([], { q: target.value }), TYPING_MS);
+    // A label is looked for once it has a value.
+    const value = target.name === "label" && !/.=./.test(target.value) ? "" : target.value;
+    Object.assign(filter, { [target.name]: value });
+    timer = setTimeout(() => go([], {}), TYPING_MS);
+  }
+
+  function select(name, label, options) {
+    const option = ([value, text]) => h("option", { key: value, value, selected: value === (filter[name] ?? "") }, text);
+    return h("select", { key: name, "aria-label": label, onchange: ({ target }) => go([], { [name]: target.value }) }, options.map(option));
   }
 
   function body() {
     if (!page) return problemLine(problem) ?? loading();
-    if (page.rows.length) return table(page.rows);
-    if (page.timed_out) return notice("Nothing so far", `The search stopped before it reached the oldest ${view}.`);
+    const stopped = `The search stopped before it reached the oldest ${view}.`;
+    if (page.rows.length) return [table(page.rows), page.timed_out && h("p.held", null, stopped)];
+    if (page.timed_out) return notice("Nothing so far", stopped);
     if (filter.q)
       return notice("Nothing matches", `No ${trail.length ? "older " : ""}${view} hold “`, named(filter.q), "”.");
+    if (filter.status || filter.warning || filter.label) return notice("Nothing matches", "Try fewer filters.");
     return notice(
       `No ${trail.length ? "older " : ""}${view}`,
       h("a", { href: "#/" }, "Chat with a team"),
@@ -86,18 +117,16 @@ function listView(root, params, signal, { view, title, about, hint, table }) {
         { role: "search" },
         h("input", {
           type: "search",
+          name: "q",
           value: params.q,
           placeholder: hint,
           "aria-label": hint,
           maxlength: 256,
           oninput: typed,
         }),
-        h(
-          "select",
-          { "aria-label": "Team", onchange: ({ target }) => go([], { team: target.value }) },
-          h("option", { value: "" }, "All teams"),
-          [...teams].map((name) => h("option", { key: name, value: name, selected: name === filter.team }, name)),
-        ),
+        select("team", "Team", [["", "All teams"], ...[...teams].map((name) => [name, name])]),
+        choices.map(([name, label, options]) => select(name, label, Object.entries(options))),
+        h("input.label", { name: "label", value: params.label, placeholder: "label=value", "aria-label": "Label", oninput: typed }),
       ),
       h("section.card.flush", { "aria-label": title, "aria-busy": String(!page && !problem) }, body()),
       (trail.length > 0 || page?.before != null) &&
@@ -112,8 +141,7 @@ function listView(root, params, signal, { view, title, about, hint, table }) {
   }
 
   onOverview(signal, () => {
-    // A search may scan for seconds, so it is not repeated unless it failed.
-    const stale = (problem ? !problem.lasting : !filter.q && !page?.timed_out) && Date.now() - refreshedAt > REFRESH_MS;
+    const stale = !problem?.lasting && Date.now() - refreshedAt > REFRESH_MS;
     if (stale && !reading) read();
     draw();
   });

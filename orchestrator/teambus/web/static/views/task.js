@@ -3,13 +3,15 @@
 import { href } from "../address.js";
 import { follow, poll } from "../api.js";
 import { drawing, h, patch } from "../dom.js";
-import { date, duration, number } from "../format.js";
+import { date, dollars, duration, number } from "../format.js";
 import { onOverview } from "../overview.js";
 import { Controls } from "../parts/controls.js";
-import { bubble, outcome } from "../parts/outcome.js";
-import { card, heading, loading, named, notice, status, withCode } from "../parts/pieces.js";
+import { outcome, requestOf } from "../parts/outcome.js";
+import { card, heading, labelLinks, loading, named, notice, status, withCode } from "../parts/pieces.js";
 import { storyLine } from "../parts/story.js";
 import { timeline } from "../parts/timeline.js";
+import { rowOf, waitCard } from "../parts/waits.js";
+import { onArrival } from "../remote.js";
 import { connected, now, Task } from "../task.js";
 
 export function taskView(root, { id = "" }, signal) {
@@ -19,13 +21,21 @@ export function taskView(root, { id = "" }, signal) {
   const redraw = drawing(signal, () => {
     if (problem) return patch(root, notice("This task cannot be shown", withCode(problem.message)));
     if (task.team === null) return patch(root, loading());
+    const { pending } = controls;
+    for (const about of pending.tasks) if (about.task_id === id && !task.acceptedAt) task.describe(about);
+    const cards = [...task.waits.values()].filter((wait) => wait.type !== "sleep_started");
     const team = h("a", { href: href("team", { name: task.team }) }, named(task.team));
     patch(
       root,
       heading(
         ["Task ", h("bdi.id", null, id)],
-        [status(task.status), " ", team, task.acceptedAt && ` · ${date(task.acceptedAt)}`],
+        [
+          status(task.status, task.result?.warnings),
+          [" ", team, ` · submitted ${date(task.submittedAt)}`],
+          labelLinks(task.labels, "tasks"),
+        ],
         !task.result && controls.cancel(id),
+        task.result && task.result.status !== "done" && controls.retry(id, (again) => location.assign(href("task", { id: again }))),
         h("a.button", { href: href("chat", { team: task.team, session: task.session }) }, "Open session"),
       ),
       figures(task),
@@ -35,11 +45,17 @@ export function taskView(root, { id = "" }, signal) {
         null,
         card(
           "Exchange",
-          h("div.exchange", null, task.message && bubble("request", null, task.message), outcome(task, controls)),
+          h(
+            "div.exchange",
+            null,
+            requestOf(task),
+            cards.map((wait) => waitCard(rowOf(wait, task), controls)),
+            outcome(task, pending.delay),
+          ),
         ),
         card(
           "Steps",
-          task.story.length ? task.story.map(storyLine) : h("p.muted", null, "Steps are stored when their turn ends."),
+          task.story.length ? task.story.map(storyLine) : h("p.muted", null, "No step has been stored yet."),
         ),
       ),
     );
@@ -53,8 +69,10 @@ export function taskView(root, { id = "" }, signal) {
   }
 
   function take(event) {
-    if (event.type === "open") connected(event, [task]);
-    else task.take(event);
+    if (event.type === "open") {
+      connected(event, [task]);
+      [task.team, task.session, task.submittedAt] = [event.team, event.session_id, event.submitted_at];
+    } else task.take(event);
     redraw();
   }
 
@@ -62,6 +80,8 @@ export function taskView(root, { id = "" }, signal) {
     problem = error;
     redraw();
   });
+  controls.watch(signal, () => task.team !== null && !task.result && { team: task.team, session: task.session });
+  onArrival(signal, redraw);
   onOverview(signal, () => task.result || redraw());
   poll(signal, 250, () => task.openTurns.length && redraw());
   redraw();
@@ -71,14 +91,18 @@ export function taskView(root, { id = "" }, signal) {
 function figures(task) {
   const all = (...types) => task.story.filter((event) => types.includes(event.type));
   const sum = (events, read) => events.reduce((total, event) => total + (read(event) ?? 0), 0);
-  const calls = all("model_call");
+  const usages = task.story.map((event) => event.usage).filter((usage) => usage?.input_tokens || usage?.output_tokens);
+  const end = task.finishedAt ?? now();
+  const isPriced = usages.length > 0 && usages.every((usage) => usage.cost != null);
   const shown = {
-    Duration: task.acceptedAt ? duration((task.finishedAt ?? now()) - task.acceptedAt) : "–",
-    "Model calls": number(calls.length),
+    Waited: duration(Math.max((task.startedAt ?? end) - task.submittedAt, 0)),
+    Duration: task.startedAt ? duration(end - task.startedAt) : "–",
+    "Model calls": number(all("model_call").length),
     "Tool calls": number(all("tool_call").length),
-    "Tokens in": number(sum(calls, (call) => call.usage?.input_tokens)),
-    "Tokens out": number(sum(calls, (call) => call.usage?.output_tokens)),
-    Recoveries: number(sum(all("recovery"), (event) => event.count)),
+    "Tokens in": number(sum(usages, (usage) => usage.input_tokens)),
+    "Tokens out": number(sum(usages, (usage) => usage.output_tokens)),
+    Cost: isPriced ? dollars(sum(usages, (usage) => usage.cost)) : usages.length ? "Unknown" : "–",
+    Recoveries: number(sum([...task.turns.values()], (turn) => turn.losses.at(-1)?.count)),
   };
   const figure = ([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value));
   return h("dl.figures", null, Object.entries(shown).map(figure));

@@ -11,6 +11,7 @@ import {
   heading,
   health,
   loading,
+  modelTrouble,
   named,
   noSuchTeam,
   pill,
@@ -33,13 +34,20 @@ const AGENT_COLUMNS = [
     (agent) => (agent.tools.length ? agent.tools.map((tool) => [h("code", null, tool), " "]) : "–"),
     "prose wide",
   ],
+  ["Model", modelState, "prose"],
   ["Replicas", (agent) => agent.replicas, "figure"],
   ["In hand", (agent) => agent.load, "figure"],
   ["Queued", (agent) => agent.queue.waiting, "figure"],
 ];
 
+function modelState(agent) {
+  const model = modelTrouble(agent);
+  if (!model) return [...new Set(agent.models.map(({ id }) => id))].join(", ") || "–";
+  return [pill("warn", model.state.replace("_", " ")), ` ${model.id}`, model.cause && `: ${model.cause}`];
+}
+
 export function teamView(root, { name = "" }, signal) {
-  const [top, picture, feed, rest] = [h("div"), card("Live graph"), h("div.feed", { tabindex: 0 }), h("div.stack")];
+  const [top, picture, feed, rest] = [h("div.stack"), card("Live graph"), h("div.feed", { tabindex: 0 }), h("div.stack")];
   const live = h("div.live", null, picture, card("Activity", feed));
   const graph = new Graph(picture, name, signal);
   const activity = [];
@@ -51,6 +59,10 @@ export function teamView(root, { name = "" }, signal) {
     if (!team) return patch(top, overview.teams ? noSuchTeam(name) : loading());
     const [agents, { tone, label }] = [agentsOf(team), health(team)];
     const backlog = team.inbox.waiting > 0 && ` · ${team.inbox.waiting} in its inbox`;
+    const held = Object.entries(team.held_back).filter(([, tasks]) => tasks);
+    const heldBack = held.map(([priority, tasks]) => count(tasks, `${priority}-priority task`)).join(" and ");
+    const trouble = agents.map(modelTrouble).find(Boolean);
+    const why = trouble ? `the model ${trouble.id} is ${trouble.state.replace("_", " ")}` : "the team is overloaded";
     patch(
       top,
       heading(
@@ -60,6 +72,7 @@ export function teamView(root, { name = "" }, signal) {
         h("a.button", { href: href("tasks", { team: name }) }, "Tasks"),
         h("a.button.primary", { href: href("chat", { team: name }) }, "New chat"),
       ),
+      held.length > 0 && h("p.held", null, `Held back, because ${why}: ${heldBack}. Their deadlines have not begun to run.`),
     );
     const quiet = h("p.muted", null, "Transfers, tool calls and results show here as they happen.");
     patch(feed, activity.length ? activity.map(activityLine) : quiet);

@@ -4,7 +4,7 @@ import { href } from "../address.js";
 import { h, patch } from "../dom.js";
 import { count, KINDS } from "../format.js";
 import { agentsOf, onOverview, overview } from "../overview.js";
-import { heading, health, loading, named, notice, pill, withCode } from "../parts/pieces.js";
+import { heading, health, loading, named, notice, pill, toneOf, withCode } from "../parts/pieces.js";
 
 export function teamsView(root, _params, signal) {
   function draw() {
@@ -28,7 +28,7 @@ function tile(team) {
     h(
       "li",
       null,
-      h("span.dot", { class: !agent.replicas ? "bad" : agent.load ? "busy" : "good" }),
+      h("span.dot", { class: toneOf(agent) }),
       h("bdi.cut", null, agent.path.join(" / ")),
     );
   return h(

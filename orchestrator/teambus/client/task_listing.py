@@ -1,0 +1,161 @@
+"""Listing tasks, newest first."""
+
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+from typing import get_args
+
+from msgspec import Struct
+
+from teambus.client.handle import TaskHandle
+from teambus.client.link import Link
+from teambus.client.listing import Listing, current_row
+from teambus.client.pending import commands_in_inbox
+from teambus.client.search import Search
+from teambus.coordinator.replay import load
+from teambus_protocol.bus.jetstream import Store, Stored
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import TaskAccepted
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Submit, TaskRecord
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import session_key, token
+from teambus_protocol.schema.limits import check_labels
+from teambus_protocol.schema.results import TaskStatus, WarningCode
+from teambus_protocol.storage.index import WARNED, Index, TaskRow, label_tags
+from teambus_protocol.storage.session_log import SessionLog
+
+SCANNED_FIRST = 60
+"""A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
+_UNFINISHED = ("queued", "running", "awaiting_approval", "waiting")
+
+
+class TaskSummary(Struct, frozen=True):
+    task_id: str
+    team: str
+    session_id: str
+    status: str
+    message: str
+    """Its beginning."""
+    at: float
+    cursor: int
+    """Pass this as `before` to go on from here."""
+    warnings: tuple[WarningCode, ...] = ()
+    cost: float | None = None
+
+
+@dataclass(frozen=True)
+class TaskFilter:
+    team: str | None = None
+    session_id: str | None = None
+    search: Search = field(default_factory=Search)
+    status: str | None = None
+    warning: str | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        check_labels(self.labels)
+        for what, choices in ("status", get_args(TaskStatus)), ("warning", (*get_args(WarningCode), WARNED)):
+            if (given := getattr(self, what)) not in (None, *choices):
+                raise InvalidInput(f"There is no {what} {given!r}. Choose from: {', '.join(choices)}.")
+
+    def keys(self) -> str:
+        return ".".join(ALL if part is None else token(part) for part in (self.team, self.session_id))
+
+    def tags(self) -> list[str]:
+        status = self.status if self.status in ("failed", "cancelled") else None
+        return [*label_tags(self.labels), *filter(None, [status, self.warning])]
+
+    def takes(self, task: TaskSummary) -> bool:
+        statuses = (None, task.status, "waiting") if task.status == "awaiting_approval" else (None, task.status)
+        return self.status in statuses and self.warning in (None, *task.warnings, *[WARNED] * bool(task.warnings))
+
+
+async def tasks(link: Link, wanted: TaskFilter, before: int | None) -> Listing[TaskSummary]:
+    async for stored in _records(await link.store(), wanted, before):
+        yield await summary_of(link, stored, wanted) or stored.seq
+
+
+async def summary_of(link: Link, stored: Stored, wanted: TaskFilter) -> TaskSummary | None:
+    """Of the task with this record, if it is wanted."""
+    store, seq, search = await link.store(), stored.seq, wanted.search
+    try:
+        record = codec.decode(stored.data, TaskRecord)
+    except Undecodable:
+        return None
+    if wanted.team not in (None, record.team) or wanted.session_id not in (None, record.session_id):
+        return None
+    text = record.preview or await _message(store, seq, record)
+    is_found = search.in_text(text) or search.in_ids(record.task_id, record.session_id)
+    if not (is_found or (len(record.preview) == PREVIEW_CHARS and search.in_text(await _message(store, seq, record)))):
+        return None
+    if wanted.labels and not wanted.labels.items() <= (await current_row(store, record.key)).labels.items():
+        return None
+    ended = await Index(store).task(record.key, seq) or await _without_a_row(link, seq, record)
+    status, warnings, cost = (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
+    where = record.task_id, record.team, record.session_id
+    task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost)
+    return task if wanted.takes(task) else None
+
+
+async def _records(store: Store, wanted: TaskFilter, before: int | None) -> AsyncIterator[Stored]:
+    """Newest first, and with at least all that are wanted."""
+    names, scanned = store.names, 0
+    async for stored in store.scan_backwards(names.sessions, names.task(None), before):
+        yield stored
+        if (scanned := scanned + 1) == SCANNED_FIRST and (found := await _candidates(store, wanted)) is not None:
+            for seq in sorted((seq for seq in found if seq < stored.seq), reverse=True):
+                if record := await store.get(names.sessions, seq):
+                    yield record
+            return
+
+
+async def _candidates(store: Store, wanted: TaskFilter) -> set[int] | None:
+    """The records of the only tasks that can be wanted. None if the index cannot tell."""
+    index, keys = Index(store), wanted.keys()
+    if not await index.is_built():
+        return None
+    if tags := wanted.tags():
+        return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
+    if wanted.status in _UNFINISHED:
+        accepted = {
+            seq
+            for key in await _busy_sessions(store, keys)
+            for seq in (await load(store, key)).state.unfinished().values()
+        }
+    elif keys != "*.*":
+        accepted = await index.tasks_of(keys)
+    else:
+        return None
+    return accepted | {
+        action.record async for _, action in commands_in_inbox(store, keys) if isinstance(action, Submit)
+    }
+
+
+async def _busy_sessions(store: Store, keys: str) -> set[str]:
+    """An unfinished task has a turn, a command, a ticket or a wake-up in some queue, or else waits for a person."""
+    names = store.names
+    busy = {names.turn_in(subject)[0] for subject in await store.subjects(names.turns, names.turns_of(key=keys))}
+    for pattern in (names.inbox(keys), names.ticket(keys, ALL)):
+        busy |= {names.key_in(subject) for subject in await store.subjects(names.inboxes, pattern)}
+    return busy | {session_key(team, session_id) for team, session_id in await Index(store).waiting_sessions()}
+
+
+async def _message(store: Store, seq: int, record: TaskRecord) -> str:
+    """As the session's log has it."""
+    async for _, entry in SessionLog(store, record.key).read(seq):
+        for change in entry.changes:
+            if isinstance(change, TaskAccepted) and change.task.task_id == record.task_id:
+                return change.task.message
+    return ""
+
+
+async def _without_a_row(link: Link, seq: int, record: TaskRecord) -> TaskRow | str:
+    """The row that the task will get, or its status if it has not ended."""
+    state = (await load(await link.store(), record.key)).state
+    if state.task and state.task.id == record.task_id:
+        return state.status()
+    if state.is_queued(record.task_id):
+        return "queued"
+    tracker = await TaskHandle(link, record.task_id, (seq, record))._tracked()
+    return TaskRow.of(tracker.result) if tracker.result else tracker.status

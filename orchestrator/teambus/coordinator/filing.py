@@ -1,0 +1,42 @@
+"""Filing tasks and sessions in the index.
+
+Markers are written before the entry that calls for them. So no crash can leave one out, and an erasure by label misses
+no session. How a task ended is written after its entry, and a listing that finds it missing reads the log.
+"""
+
+from collections.abc import Iterator
+
+from teambus.core.state import State
+from teambus_protocol.schema import changes as c
+from teambus_protocol.storage.index import Index, TaskRow, label_tags
+from teambus_protocol.storage.session_log import SessionLog
+
+
+async def file_before(log: SessionLog, state: State, entry: c.Entry) -> None:
+    """`state` is the one before the entry."""
+    index = Index(log.store)
+    for change in entry.changes:
+        match change:
+            case c.TaskAccepted(task):
+                await index.put_task(log.key, task.record, None)
+                await index.tag_task(task.record, label_tags(state.memory.labels | task.labels))
+                if new := label_tags(dict(task.labels.items() - state.memory.labels.items())):
+                    await index.tag_session(state.incarnation(log.key), new)
+                    for record in await index.tasks_of(log.key) if state.highest_record else ():
+                        await index.tag_task(record, new)
+            case c.SessionBegun(past):
+                await index.tag_session(state.incarnation(log.key), label_tags(past.memory.labels))
+    for record, row in _endings(state, entry):
+        await index.tag_task(record, row.tags())
+
+
+async def file_after(log: SessionLog, state: State, entry: c.Entry) -> None:
+    for record, row in _endings(state, entry):
+        await Index(log.store).put_task(log.key, record, row)
+
+
+def _endings(state: State, entry: c.Entry) -> Iterator[tuple[int, TaskRow]]:
+    for result in (change.result for change in entry.changes if isinstance(change, c.TaskFinished)):
+        accepted = (change.task for change in entry.changes if isinstance(change, c.TaskAccepted))
+        records = state.unfinished() | {task.task_id: task.record for task in accepted}
+        yield records[result.task_id], TaskRow.of(result)
