@@ -1,4 +1,4 @@
-# The starter help desk: NATS, a coordinator, and a service for each agent. docs/deployment.md has the commands.
+# The starter help desk: NATS, a coordinator, and a service for each agent. docs/reference/deployment.md has the commands.
 
 x-teambus: &teambus
   image: teambus:local

@@ -29,9 +29,9 @@ class Child:
     """Its stderr goes to a file in its folder. The kernel kills it when we end, however that happens."""
 
     def __init__(self, name: str, command: Sequence[object], folder: Path, env: Mapping[str, str]) -> None:
-        self.name, self._log = name, folder / f"{name}.log"
+        self.name, self.log = name, folder / f"{name}.log"
         inherited = {variable: os.environ[variable] for variable in _INHERITED if variable in os.environ}
-        with self._log.open("wb") as log, _interrupts_deferred():
+        with self.log.open("wb") as log, _interrupts_deferred():
             self._process = subprocess.Popen(
                 [str(part) for part in command],
                 cwd=folder,
@@ -76,7 +76,7 @@ class Child:
             raise self._failure(f"did not {what}")
 
     def wait_for_log(self, text: str) -> None:
-        self.wait_for(lambda: text in self._log.read_text(errors="replace"), f"log {text!r}")
+        self.wait_for(lambda: text in self.log.read_text(errors="replace"), f"log {text!r}")
 
     def wait_for_exit(self) -> None:
         """`Popen.wait` with a timeout polls, too coarsely to time a short command by."""
@@ -98,7 +98,7 @@ class Child:
         return family
 
     def _failure(self, what: str) -> Failed:
-        last_words = "\n".join(self._log.read_text(errors="replace").splitlines()[-25:])
+        last_words = "\n".join(self.log.read_text(errors="replace").splitlines()[-25:])
         return Failed(f"{self.name} {what}. Its log ends:\n{last_words.replace(f'{ROOT}/', '')}")
 
 

@@ -6,40 +6,35 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+import teambus
+import teambus.testing
 from teambus import Agent, SwarmTeam, Usage
+from tests.examples.reader import Reader, blocks_of
 from tests.support.commands import ROOT
 from tests.support.files import picture, times_sent
 from tests.support.model_server import Calls, ModelServer
 from tests.support.streams import copies_of
 
-TOPICS = [
-    "teams",
-    "tools",
-    "sessions",
-    "waits",
-    "workflows",
-    "models",
-    "routing",
-    "attachments",
-    "cost",
-    "privacy",
-    "debugging",
-]
-PAGES = ["README.md", *(f"docs/{topic}.md" for topic in TOPICS)]
-BLOCKS = {
-    f"{page}-{number}": code
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL))
+DOCS = ROOT / "docs"
+GUIDES = [ROOT / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
+REFERENCE = [DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "models", "toolsets")]
+SAID = {
+    "README": ["Order 1042 left the depot this morning."],
+    "tutorial": ["orders went on after a crash", "Order 2077 left the depot this morning.", "Call 4: triage asked"],
+    "protect-customer-data": ["Deleted 1 session."],
+    "run-a-large-batch": ["2 done."],
+    "retry-a-failed-task": ["Shipped to Ghent"],
+    "search-documents": ["handbook/shop.md (Refunds)"],
 }
 
 
 def help_desk_model(request):
     if not (tools := {offered["function"]["name"] for offered in request.get("tools", ())}):
         return "Here you are."
-    results = [message["content"] for message in request["messages"] if message["role"] == "tool"]
-    if results:
-        return results[0].removeprefix("orders answered: ").splitlines()[0]
-    return Calls(("order_status", {"order_id": 1042}) if "order_status" in tools else ("transfer_to_orders", {}))
+    if (last := request["messages"][-1])["role"] == "tool":
+        return last["content"].removeprefix("orders answered: ").splitlines()[0]
+    order = int(re.findall(r"order (\d+)", str(request["messages"]))[-1])
+    return Calls(("order_status", {"order_id": order}) if "order_status" in tools else ("transfer_to_orders", {}))
 
 
 @pytest.fixture
@@ -48,12 +43,21 @@ def model():
         yield {"TEAMBUS_MODEL": "m", "OPENAI_BASE_URL": server.url}
 
 
-@pytest.mark.parametrize("name", BLOCKS)
-def test_a_block_of_the_manual_runs(name, cli, model):
-    (cli.folder / "dent.png").write_bytes(picture())
-    done = cli.python(cli.write("example.py", BLOCKS[name]), env=model)
-    assert "Traceback" not in done.stderr
-    assert not name.startswith("README") or done.stdout == "Order 1042 left the depot this morning.\n"
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("page", GUIDES + REFERENCE, ids=lambda page: page.stem)
+def test_every_block_of_a_page_runs(page, cli, model):
+    said = Reader(cli, model).follow(page)
+    assert [line for line in SAID.get(page.stem, ()) if line not in said] == [], said
+
+
+def test_every_public_name_is_in_the_reference():
+    listed = set(re.findall(r"`(\w+)`", (DOCS / "reference/api.md").read_text()))
+    assert {*teambus.__all__, *teambus.testing.__all__} - listed == set()
+
+
+def test_each_how_to_opens_with_code_and_is_in_the_index():
+    for page in DOCS.glob("how-to/*.md"):
+        assert page.read_text().splitlines()[2] == "```python" and page.name in (DOCS / "README.md").read_text()
 
 
 async def test_the_manuals_own_model_drives_a_tool(bus):
@@ -67,7 +71,7 @@ async def test_the_manuals_own_model_drives_a_tool(bus):
     def echo(tag: str) -> str:
         return tag * 2
 
-    [code], example = [code for code in BLOCKS.values() if "(Model)" in code], {}
+    [(_, code)], example = blocks_of(DOCS / "how-to/add-a-model.md"), {}
     exec(code, example)
     app = web.Application()
     app.router.add_post("/api/chat", ollama)
@@ -81,7 +85,7 @@ async def test_the_manuals_own_model_drives_a_tool(bus):
 async def test_the_claims_desk_serves_a_customer_and_forgets_them(cli, client):
     (cli.folder / "dent.png").write_bytes(photo := picture(side=700, mark=b"their-photo"))
     (cli.folder / "other.png").write_bytes(other := picture(2))
-    script = cli.write("claims.py", BLOCKS["docs/privacy.md-0"])
+    script = cli.write("claims.py", blocks_of(DOCS / "how-to/protect-customer-data.md")[0][1])
     with ModelServer(lambda _: "We will refund it.") as server:
         env = {"OPENAI_BASE_URL": server.url}
         printed = cli.python(script, env=env).stdout
@@ -112,7 +116,7 @@ async def test_the_claims_desk_serves_a_customer_and_forgets_them(cli, client):
 
 
 def test_the_manuals_links_lead_somewhere():
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for page in [ROOT / "README.md", *DOCS.rglob("*.md")]:
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             target = page.parent / path if path else page
             assert target.exists(), (page.name, path)
@@ -139,4 +143,4 @@ def test_the_starter_answers_from_its_data(cli, model):
         assert answer in result["content"] and [move["to_agent"] for move in result["transfers"]][:1] == [agent] * bool(
             agent
         )
-    assert "(piano)" in cli("run", "assistant.py", "Where is 1042?", env=model).stdout
+    assert "(piano)" in cli("run", "assistant.py", "Where is order 1042?", env=model).stdout

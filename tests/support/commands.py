@@ -98,8 +98,12 @@ class Commands:
     def start_python(self, *arguments, ready=None, env=None):
         log = self.folder / f"process-{len(self._started)}.log"
         command = [sys.executable, "-P", *map(str, arguments)]
-        self._started.append(process := Background(command, log, cwd=self.folder, env=self.environment(env)))
+        process = self.adopt(Background(command, log, cwd=self.folder, env=self.environment(env)))
         return process.wait_for(ready) if ready else process
+
+    def adopt(self, process):
+        self._started.append(process)
+        return process
 
     def close(self):
         for process in self._started:

@@ -1,4 +1,4 @@
-"""The time to list the newest tasks and sessions, and the approvals, with very many tasks stored."""
+"""The time to list the newest tasks and sessions, and the approvals, also in the page, with very many tasks stored."""
 
 import sys
 import time
@@ -9,6 +9,7 @@ from benchmarks.speed.bus import Bus
 from benchmarks.speed.deployment import LAUNCHER, SYSTEMS, TEAMBUS, Deployment
 from benchmarks.speed.figures import Findings, Row, in_turn, spread
 from benchmarks.speed.job import Failed
+from benchmarks.speed.page import measure_page
 from benchmarks.speed.processes import Child
 from benchmarks.speed.sizes import Sizes
 from benchmarks.speed.stage import Stage
@@ -18,6 +19,7 @@ TEAMS = f"{SYSTEMS}.teambus_listed"
 NEWEST = 20
 LONG_SESSIONS = 5
 APPROVALS = 3
+CHAT_MESSAGES = 500
 BATCH = 5000
 ALLOWED_MS = 1000
 
@@ -28,6 +30,7 @@ def measure(stage: Stage, sizes: Sizes) -> Findings:
     team = Deployment(stage, None, f"{TEAMS}:answering", (bus.server,), client="teambus_listing_client", **bus.env)
     stage.start(LAUNCHER, [TEAMBUS, "up", f"{TEAMS}:waiting"], stage.folder(), **bus.env).wait_for_log("is ready on")
     approvals = [team.order(action="park")[0] for _ in range(APPROVALS)]
+    oldest_task, _ = team.order(action="prepare_page", chat_messages=CHAT_MESSAGES)
     newest_first = _fill(team, sizes)[::-1]
     sessions = list(dict.fromkeys(session for _, session in newest_first))
     wanted = {
@@ -57,7 +60,7 @@ def measure(stage: Stage, sizes: Sizes) -> Findings:
         row(f"The newest {NEWEST} of `Client.sessions()`", "sessions"),
         row(f"`Client.approvals()`, when {APPROVALS} wait", "approvals"),
     ]
-    return Findings(rows, times)
+    return Findings([*rows, *measure_page(stage, bus, oldest_task, CHAT_MESSAGES)], times)
 
 
 def _fill(team: Deployment, sizes: Sizes) -> list[list[str]]:

@@ -1,8 +1,11 @@
-"""The teams whose tasks are listed: one that answers at once, and one whose tasks wait for approval."""
+"""The teams whose tasks are listed: one that answers at once, and one with the few tasks that filters must find."""
+
+import asyncio
 
 from benchmarks.speed import job
-from teambus import Agent, FunctionAgent, SwarmTeam, tool
-from teambus.testing import ScriptedModel, call
+from teambus import Agent, Completion, FunctionAgent, Model, ModelError, SwarmTeam, tool
+
+PARAGRAPH = "## Refunds\n\nMoney is paid back **within 14 days**.\n\n- Keep the box.\n- Quote `1042`.\n\n"
 
 
 async def acknowledge(message: str) -> str:
@@ -15,5 +18,21 @@ async def refund() -> str:
     return "Refunded."
 
 
+class Cashier(Model):
+    """It does as the message's first word says."""
+
+    async def complete(self, request, text):
+        word = request.messages[-1].content.split()[0]
+        if word == "fail":
+            raise ModelError("It was told to.")
+        if word in ("Refund", "slip"):
+            return Completion(calls=[(word.lower(), {})])
+        answer = PARAGRAPH * (20 if word == "stream" else 1)
+        for piece in answer.split(" ") if word == "stream" else ():
+            text.write(f"{piece} ")
+            await asyncio.sleep(0.01)
+        return Completion(answer)
+
+
 answering = SwarmTeam([FunctionAgent("clerk", acknowledge)], name=job.TEAM)
-waiting = SwarmTeam([Agent("cashier", model=ScriptedModel([call("refund")]), tools=[refund])], name="refunds")
+waiting = SwarmTeam([Agent("cashier", model=Cashier(), tools=[refund])], name="refunds")

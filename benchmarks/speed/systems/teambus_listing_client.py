@@ -11,7 +11,7 @@ import uvloop
 from benchmarks.speed import job
 from benchmarks.speed.driver import take_orders
 from benchmarks.speed.systems.teambus_listed import answering, waiting
-from teambus import Client
+from teambus import Client, TaskFailed
 
 
 async def store(client: Client, sessions: list[str | None], at_once: int) -> list[tuple[str, str]]:
@@ -34,6 +34,16 @@ async def park(client: Client) -> str:
             if event.type == "approval_requested":
                 return event.approval_id
     raise job.Failed("The task did not wait for approval.")
+
+
+async def prepare_page(client: Client, chat_messages: int) -> str:
+    """Stores a task with a warning and a label, a failed one, and a long chat. Gives the first one's id."""
+    first = await client.run(waiting.name, "slip", labels={"customer": "42"})
+    with contextlib.suppress(TaskFailed):
+        await client.run(waiting.name, "fail")
+    for number in range(chat_messages // 2):
+        await client.run(waiting.name, f"chat {number}", session_id="chat")
+    return first.task_id
 
 
 async def timed(_: Client, listing: str, limit: int) -> dict[str, Any]:
@@ -60,7 +70,7 @@ async def _first(limit: int, rows: AsyncGenerator[Any, None]) -> list[Any]:
 
 
 async def main() -> None:
-    actions = {action.__name__: action for action in (store, park, timed)}
+    actions = {action.__name__: action for action in (store, park, prepare_page, timed)}
     async with Client() as client:
         await take_orders(lambda action, **arguments: actions[action](client, **arguments))
 

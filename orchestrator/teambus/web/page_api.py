@@ -85,7 +85,9 @@ class PageApi:
         where = query.get("team"), query.get("session")
         wanted = task_listing.TaskFilter(*where, search, query.get("status"), query.get("warning"), _labels(request))
         page = await page_of(task_listing.tasks(link, wanted, before))
-        rows = sorted(page.rows, key=lambda row: not search.in_text(row.message))
+        rows = sorted(
+            page.rows, key=lambda row: search.in_ids(row.task_id, row.session_id) > search.in_text(row.message)
+        )
         # A task that is looked for by its id is found at once, however old it is.
         named = (
             None

@@ -89,7 +89,8 @@ class Bus:
     async def publish(self, subject: str, data: bytes = b"", reply: str = "", headers: Headers = None) -> None:
         """Sends at most once. Nothing is kept for later while the bus is away: senders that care try again."""
         if self._nats.is_connected:
-            await self._nats.publish(subject, data, reply, headers)
+            with contextlib.suppress(OSError, RuntimeError):  # uvloop's, if the socket has only just been closed.
+                await self._nats.publish(subject, data, reply, headers)
         elif self._nats.is_closed:
             raise self._gone()
 

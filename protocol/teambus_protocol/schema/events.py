@@ -21,7 +21,7 @@ class AttachmentInfo(Struct, frozen=True):
 
 
 class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
-    """Something that happened in a session. `type` says which other fields are set; docs/protocol.md lists them."""
+    """Something that happened in a session. `type` says which other fields are set; the manual lists them."""
 
     v: int
     type: str

@@ -34,13 +34,18 @@ def site(request, nats_url, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def browser():
+def playwright():
+    expect.set_options(timeout=30_000)
+    with sync_playwright() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def browser(playwright):
     path = next(filter(None, map(shutil.which, CHROMIUM_NAMES)), None)
     if path is None:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No Chromium is installed: apt-get install chromium")
-    expect.set_options(timeout=30_000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=CHROMIUM_OPTIONS)
+    return playwright.chromium.launch(executable_path=path, args=CHROMIUM_OPTIONS)
 
 
 @pytest.fixture
@@ -52,6 +57,9 @@ def page(browser):
         page.on("pageerror", faults.append)
         page.on("dialog", faults.append)
         page.on("console", lambda said: "Content Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda sent: sent.url.startswith("http://127.0.0.1:") or faults.append(sent.url))
+        page.on(
+            "request",
+            lambda sent: sent.url.removeprefix("blob:").startswith("http://127.0.0.1:") or faults.append(sent.url),
+        )
         yield page
     assert not faults

@@ -1,16 +1,30 @@
 """The teams that the web tests serve. A test holds their work back with files in the folder that they run in."""
 
 import json
+import os
 import re
 from pathlib import Path
 
 import anyio
 
-from teambus import Agent, Policy, SwarmCenterTeam, SwarmTeam, Team, ToolContext, tool
+from teambus import (
+    Agent,
+    Attachment,
+    OpenAIChat,
+    Policy,
+    Price,
+    SwarmCenterTeam,
+    SwarmTeam,
+    Team,
+    ToolContext,
+    Workflow,
+    tool,
+)
 from teambus.testing import ScriptedModel, call
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.messages import current_request
 from tests.support.asking import team as asking  # noqa: F401  It is served from here.
+from tests.support.files import picture
 
 
 async def held(name):
@@ -117,3 +131,55 @@ newsroom = Team(
     name=ODD_NAME,
     model=leading("transfer_task_to_member", member_id="research", task_description="Look into it."),
 )
+
+
+@tool(approval=True, approval_timeout=3600)
+def pay(account: int, memo: str) -> str:
+    """Send money."""
+    return f"Paid {account}."
+
+
+async def charge(name: str, ctx: ToolContext) -> str:
+    """Charge a card."""
+    ctx.progress("Calling the bank")
+    await held(name)
+    if name == "declined":
+        raise ValueError("The card was declined.")
+    return "Charged."
+
+
+def receipt() -> Attachment:
+    """Print a receipt."""
+    return Attachment(picture(side=64), "image/png", "receipt.png")
+
+
+def teller(request):
+    """Does as the first word says."""
+    word, _, rest = current_request(request.messages).partition(" ")
+    paying = ["I will pay that now.", call("pay", account=1234567890123456789, memo=rest)]
+    calls = {"pay": paying, "charge": call("charge", name=rest), "receipt": call("receipt")}
+    calls["ask"] = call("ask_user", question="Which **account**?")
+    if (last := request.messages[-1]).role == "tool":
+        return paying if rest == "twice" and request.messages[-3].role == "user" else last.content
+    return calls.get(word, rest or word)
+
+
+_model = ScriptedModel(teller, price=Price(100, 100))
+bank = SwarmTeam([Agent("teller", model=_model, tools=[pay, charge, receipt], ask_user=True)], name="bank")
+streaming = SwarmTeam([Agent("poet", model=OpenAIChat("m", base_url=os.environ.get("MODEL_URL")))], name="streaming")
+
+
+def _desk(name):
+    writer = Agent("writer", model=ScriptedModel(lambda _: f"From {name}."))
+    return Team(
+        [writer], name=name, model=leading("transfer_task_to_member", member_id="writer", task_description="Go")
+    )
+
+
+async def _edition(message, ctx):
+    drafts = [(await ctx.call(name, name, message)).content for name in ("sport", "arts")]
+    await ctx.sleep("embargo", 0.2)
+    return await ctx.step("join", " ".join, drafts)
+
+
+paper = Workflow(_edition, [_desk("sport"), _desk("arts")], name="paper")

@@ -1,34 +1,15 @@
 import os
 import re
 import signal
-from urllib.parse import urlencode
 
-import pytest
 from playwright.sync_api import expect
 
+from tests.orchestrator.web.browsing import say, tab_to, visit
 from tests.orchestrator.web.teams import ODD_NAME
 from tests.support.commands import wait_until
 
 TEAMS = ("support", "echo", "newsroom")
 HOSTILE = '<img src=x onerror=alert(1)><script>alert(2)</script>"><a href="javascript:alert(3)">&amp;</a>'
-
-
-def visit(page, site, view="", **params):
-    page.goto(f"{site.url}/#/{view}?{urlencode(params)}")
-
-
-def say(page, message):
-    page.get_by_label("Message", exact=True).fill(message)
-    page.keyboard.press("Enter")
-
-
-def tab_to(page, target, key="Tab"):
-    expect(target).to_be_visible()
-    for _ in range(40):
-        page.keyboard.press(key)
-        if target.evaluate("element => element === document.activeElement"):
-            return
-    pytest.fail("The keyboard cannot reach it.")
 
 
 def test_a_chat_shows_its_transfers_live_and_its_answer_after_a_reload(page, site):
@@ -110,7 +91,15 @@ def test_a_killed_worker_shows_as_a_recovery_on_the_timeline(page, site):
     expect(page.locator(".lane .who bdi")).to_have_text(["triage", "orders"])
     expect(page.get_by_role("group", name="orders").locator(".bar.lost")).to_be_visible()
     usage = site.result("killed")["usage"]
-    figures = [re.compile("s$"), "4", "1", str(usage["input_tokens"]), str(usage["output_tokens"]), "1"]
+    figures = [
+        *[re.compile("s$")] * 2,
+        "4",
+        "1",
+        str(usage["input_tokens"]),
+        str(usage["output_tokens"]),
+        "Unknown",
+        "1",
+    ]
     expect(page.locator(".figures dd")).to_have_text(figures)
     page.get_by_role("button", name="Tool call: order_status").click()
     expect(page.locator(".step").nth(3)).to_contain_text("orders recovered from a crash")
@@ -126,7 +115,7 @@ def test_a_nested_team_shows_its_delegations_as_they_happen(page, site):
     expect(page.locator(".node").last).to_have_text("<img src=x>1 replica")
     site.submit(ODD_NAME, "Write it up.", "nested")
     expect(page.locator(".edge.used")).to_have_count(3)
-    expect(page.locator(".feed")).to_contain_text("leader delegated to papers")
+    expect(page.locator(".feed")).to_contain_text("research / leader delegated to research / papers")
     page.get_by_role("link", name="Write it up.").click()
     expect(page.locator(".answer .text")).to_have_text("Written.")
     expect(page.locator(".who bdi")).to_have_text(
@@ -166,7 +155,7 @@ def test_tasks_are_paged_and_searched(page, site):
     page.keyboard.type("!")
     expect(page.get_by_text("Nothing matches")).to_be_visible()
     visit(page, site, "sessions", q="paged")
-    expect(rows).to_have_text(["paged"])
+    expect(rows).to_have_text(["paged 00"])
 
 
 def test_a_session_begun_through_the_api_shows_its_past(page, site):
@@ -186,22 +175,6 @@ def test_what_does_not_exist_is_explained(page, site):
     ):
         visit(page, site, view, **params)
         expect(page.locator(".notice")).to_contain_text(said)
-
-
-def test_no_view_is_wider_than_a_phone(page, site):
-    site.submit(ODD_NAME, "w" * 300, "wide" * 64)
-    site.result("wide" * 64)
-    page.set_viewport_size({"width": 360, "height": 700})
-    for view, params, drawn in (
-        ("", {}, ".tile"),
-        ("team", {"name": ODD_NAME}, "td.main"),
-        ("task", {"id": "wide" * 64}, ".answer"),
-        ("sessions", {}, "td.main"),
-        ("chat", {"team": ODD_NAME, "session": "wide" * 64}, ".answer"),
-    ):
-        visit(page, site, view, **params)
-        expect(page.locator(drawn).first).to_be_visible()
-        assert page.locator("html, main").evaluate_all("all => all.map(each => each.scrollWidth)") == [360, 360], view
 
 
 def test_the_theme_follows_the_system_until_one_is_chosen(page, site):

@@ -114,7 +114,7 @@ function quoted(title, text) {
 }
 
 function expiry(at, verdict) {
-  const left = at > now() ? `Denied in ${duration(Math.ceil(at - now()))}, unless someone decides.` : "Its time has run out.";
+  const left = at > now() ? `Expires in ${duration(Math.ceil(at - now()))}.` : "Its time has run out.";
   return h("p.muted.cut", { title: date(at) }, verdict ? `It had until ${date(at)}.` : left);
 }
 

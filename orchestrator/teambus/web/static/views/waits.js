@@ -10,7 +10,7 @@ import { onArrival } from "../remote.js";
 export function approvalsView(root, _params, signal) {
   const name = h("input", {
     value: localStorage.getItem(NAME_KEY),
-    placeholder: "Your name, for the record",
+    placeholder: "Your name",
     "aria-label": "Your name, for the record",
     maxlength: 256,
     oninput: ({ target }) => localStorage.setItem(NAME_KEY, target.value),
