@@ -12,7 +12,7 @@ export Q
 # Tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ask test lint llm test-llm chaos bench bench-resilience
+.PHONY: run ask test lint llm test-llm chaos conformance bench bench-resilience
 
 run: .venv/for-run
 	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
@@ -37,6 +37,9 @@ test-llm: .venv/for-dev
 
 chaos: .venv/for-dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+conformance: .venv/for-dev
+	$(BIN)/python -m tests.conformance
 
 bench: .venv/for-dev
 	$(BIN)/python -m benchmarks.speed $(ARGS)

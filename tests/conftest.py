@@ -27,7 +27,18 @@ def anyio_backend():
 @pytest.fixture(autouse=True)
 def clean_environment(monkeypatch):
     """A developer's own bus, model and keys never reach a test."""
-    ours = ("ANTHROPIC_", "AWS_", "GEMINI_", "GOOGLE_", "NATS_", "OPENAI_", "OTEL_", "TEAMBUS_")
+    ours = (
+        "ANTHROPIC_",
+        "AWS_",
+        "GEMINI_",
+        "GOOGLE_",
+        "LANGCHAIN_",
+        "LANGSMITH_",
+        "NATS_",
+        "OPENAI_",
+        "OTEL_",
+        "TEAMBUS_",
+    )
     for name in list(os.environ):
         if name.startswith(ours) and not name.startswith("TEAMBUS_TEST_"):
             monkeypatch.delenv(name)
@@ -36,6 +47,8 @@ def clean_environment(monkeypatch):
         monkeypatch.setenv(name, os.devnull)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("AWS_REGION", "us-east-1")
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
 
 
 @pytest.fixture(scope="session")

@@ -11,7 +11,12 @@ if TYPE_CHECKING:
     from teambus.client.client import Client as Client
     from teambus.client.handle import TaskHandle as TaskHandle
     from teambus.client.session import Session as Session
-    from teambus.serve.agents import Agent as Agent, FunctionAgent as FunctionAgent, RemoteAgent as RemoteAgent
+    from teambus.serve.agents import (
+        A2AAgent as A2AAgent,
+        Agent as Agent,
+        FunctionAgent as FunctionAgent,
+        RemoteAgent as RemoteAgent,
+    )
     from teambus.serve.teams import (
         SwarmCenterTeam as SwarmCenterTeam,
         SwarmTeam as SwarmTeam,
@@ -63,7 +68,7 @@ if TYPE_CHECKING:
     from teambus_worker.workflow.context import WorkflowContext as WorkflowContext
 
 _HOMES = {
-    "teambus.serve.agents": ("Agent", "FunctionAgent", "RemoteAgent"),
+    "teambus.serve.agents": ("A2AAgent", "Agent", "FunctionAgent", "RemoteAgent"),
     "teambus.client.client": ("Client",),
     "teambus.client.handle": ("TaskHandle",),
     "teambus.client.session": ("Session",),

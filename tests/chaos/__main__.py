@@ -10,6 +10,7 @@ from pathlib import Path
 
 from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus.streams import OLDEST_TO_REPLICATE
+from tests.chaos.plan import TASKS_PER_CROWD
 from tests.chaos.run import Scenario, run
 from tests.support.nats_versions import nats_2_10, nats_2_15, version_of
 
@@ -84,7 +85,10 @@ def main():
     parser.add_argument(
         "--break", dest="broken", choices=["fence", "journal", "admission"], default="", help="the run should then fail"
     )
-    sys.exit(not all([judge(scenario) for scenario in scenarios(parser.parse_args())]))  # noqa: C419  Run them all.
+    chosen = list(scenarios(parser.parse_args()))
+    if any(each.broken == "admission" and each.tasks < TASKS_PER_CROWD for each in chosen):
+        parser.error(f"a run of under {TASKS_PER_CROWD} tasks has no crowd, so admission would not matter")
+    sys.exit(not all([judge(scenario) for scenario in chosen]))  # noqa: C419  Run them all.
 
 
 main()

@@ -21,6 +21,7 @@ _COMMANDS = {
     "teams": ("agents",),
     "doctor": ("doctor",),
     "web": ("web",),
+    "mcp": ("mcp",),
 }
 _GROUPS = {"team": "See and change a running team's members.", "session": "See and steer conversations."}
 

@@ -17,14 +17,16 @@ async def web(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8400,
     host: Annotated[str, typer.Option(help="Any address but loopback needs TEAMBUS_WEB_TOKEN.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it is reached by.")] = None,
+    a2a_approvals: Annotated[bool, typer.Option("--a2a-approvals", help="Let A2A callers decide approvals.")] = False,
     nats: Nats = None,
 ) -> None:
-    """Serve the web page, the OpenAI-compatible API, /healthz and /metrics."""
+    """Serve the web page, the OpenAI-compatible API, A2A, MCP, /healthz and /metrics."""
     await serve(
         host=host,
         port=port,
         token=_token(),
         allowed_hosts=allow_host or [],
+        a2a_approvals=a2a_approvals,
         url=nats,
         stop=stop_on_signals(),
         ready=lambda address: say(f"teambus: the web server is ready on {address}"),

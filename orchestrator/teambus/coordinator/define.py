@@ -68,7 +68,10 @@ def differences(live: TeamSpec, ours: TeamSpec) -> list[str]:
             found.append(f"the member {id}")
         elif first.team and second.team:
             found += (f"{id}: {part}" for part in differences(first.team, second.team))
-        elif not first.service_id and replace(first, tools=second.tools, code=first.code or second.code) != second:
+        elif (
+            not (first.service_id or first.describes_itself)
+            and replace(first, tools=second.tools, code=first.code or second.code) != second
+        ):
             found.append(f"the member {id}")
     return found
 

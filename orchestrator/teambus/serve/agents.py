@@ -18,6 +18,7 @@ from teambus_protocol.schema.teams import AgentInfo
 from teambus_worker.agent.base import LocalAgent
 from teambus_worker.agent.function_agent import CodeAgent
 from teambus_worker.agent.model_agent import ModelAgent
+from teambus_worker.remote.a2a_agent import A2AMember
 from teambus_worker.runtime.worker import AgentQueue
 from teambus_worker.tools.toolset import ToolSet
 
@@ -89,3 +90,13 @@ class RemoteAgent(_RunsAlone, RemoteDefinition):
     async def fetch_info(self) -> AgentInfo:
         """Asks the bus about the agent, and sets `name`. Raises `AgentUnavailable` if no worker serves it."""
         return await meet(self)
+
+
+class A2AAgent(A2AMember, _Serves):
+    """An agent of any framework, reached over A2A. Needs the `a2a` extra.
+
+    Args:
+        url: Where its card is, without `/.well-known/agent-card.json`. The card gives its role and examples.
+        name: By default the card's, which is then fetched at once.
+        headers: Sent to that URL's host and port, and to no other.
+    """

@@ -55,7 +55,9 @@ class Plan:
         if isinstance(member, LocalAgent):
             info, served = member.info(), self.queue(*path, id)
             self._places["/".join((*path, id))] = member, served
-            return described_by(info, Member(label, id, served.name, code=fingerprint(member)))
+            return described_by(
+                info, Member(label, id, served.name, code=fingerprint(member), describes_itself=member.describes_itself)
+            )
         team = replace(self._team(member, (*path, id)), name=label, limits=_plain(member.limits))
         return Member(label, id, role=member.role or f"A team of {_listed(team)}.", team=team, examples=member.examples)
 
@@ -70,6 +72,7 @@ class Plan:
         team._check(team._members)  # A member may have been given a policy since the team was made.
         self._code.kinds[team._kind.name] = team._kind
         spec = replace(team._describe(self.member, path), has_leader=team._kind.has_leader)
+        spec = replace(spec, role=team.role or "", examples=team.examples)
         if team.output_type is None:
             return spec
         self._code.output_types[path] = team.output_type

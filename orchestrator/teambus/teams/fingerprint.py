@@ -19,6 +19,7 @@ def fingerprint(agent: LocalAgent) -> str:
         *([instructions] if isinstance(instructions, str) else _code_of(getattr(instructions, "__code__", None))),
         *(str(each and getattr(each, "id", each if isinstance(each, str) else type(each).__name__)) for each in models),
     ]
+    parts += filter(None, [getattr(agent, "url", "")])
     for source in (*getattr(agent, "tools", ()), getattr(agent, "fn", None)):
         if callable(source):
             parts.append(str(options := options_of(source)))

@@ -64,7 +64,7 @@ async def explaining(request: web.Request, handler: Handler) -> web.StreamRespon
         response.headers["Allow"] = allowed
         return response
     except web.HTTPNotFound:
-        served = "The page is at /, and the API at /v1/chat/completions and /v1/models."
+        served = "The page is at /, the OpenAI API under /v1, MCP at /mcp, and A2A at /a2a/TEAM."
         return Problem(404, "not_found", f"There is nothing at this path. {served}").response()
     except Exception as error:
         return Problem.of(error).response()
@@ -78,17 +78,24 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
     # No HTML form can send this type, and another site's script cannot without asking first.
     if request.content_type != "application/json":
         raise Problem(415, "unsupported_media_type", "Send the body as JSON, with Content-Type: application/json.")
+    try:
+        return msgspec.json.decode(await read_bytes(request), type=kind)
+    except (ValueError, RecursionError) as error:
+        raise Problem(400, "invalid_body", f"The body is not the JSON that this path takes: {error}.") from None
+
+
+async def read_bytes(request: web.Request) -> bytes:
     too_large = Problem(
         413, "body_too_large", "The body is over the limit of 32 MiB. Send less text, or smaller files."
     )
     if (request.content_length or 0) > MAX_REQUEST_BYTES:
         raise too_large
     try:
-        return msgspec.json.decode(await request.read(), type=kind)
+        return await request.read()
     except web.HTTPRequestEntityTooLarge:
         raise too_large from None
-    except (ValueError, RecursionError, web.RequestPayloadError) as error:
-        raise Problem(400, "invalid_body", f"The body is not the JSON that this path takes: {error}.") from None
+    except web.RequestPayloadError as error:
+        raise Problem(400, "invalid_body", f"The body cannot be read: {error}.") from None
 
 
 def whole_number(request: web.Request, name: str) -> int | None:

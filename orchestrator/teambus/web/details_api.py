@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
+from teambus.gateways.exact import exact_text
 from teambus.web.bodies import Problem, as_json, read_body, whole_number
-from teambus.web.exact import exact_text
 from teambus.web.markdown import tree_of
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.errors import NotFound

@@ -13,8 +13,8 @@ from aiohttp import web
 from teambus.client.client import Client
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
+from teambus.gateways.questions import answer_question, until_question
 from teambus.web.bodies import Problem, as_json, read_body
-from teambus.web.chat_questions import answer_question, until_question
 from teambus.web.chat_reply import ChatReply
 from teambus.web.chat_request import ChatRequest
 from teambus.web.sse import EventStream

@@ -14,9 +14,9 @@ from teambus.client.client import Client
 from teambus.client.search import Search
 from teambus.client.session import Session
 from teambus.client.shared import Shared
+from teambus.gateways.exact import for_page
 from teambus.web.bodies import as_json, read_body, whole_number
 from teambus.web.details_api import DetailsApi
-from teambus.web.exact import for_page
 from teambus.web.paging import page_of
 from teambus.web.sse import EventStream
 from teambus.web.survey import TeamView

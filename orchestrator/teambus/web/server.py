@@ -20,6 +20,7 @@ from teambus.web.guard import HEADERS, Guard
 from teambus.web.metrics import Metrics
 from teambus.web.openai_api import OpenAiApi
 from teambus.web.page_api import PageApi
+from teambus.web.protocols import CARD_CACHING, A2ARoutes, McpRoutes
 from teambus.web.survey import survey
 from teambus.web.tap import Tap
 from teambus_protocol.bus.connection import Bus
@@ -38,6 +39,7 @@ async def serve(
     port: int,
     token: str | None,
     allowed_hosts: Sequence[str],
+    a2a_approvals: bool,
     url: str | None,
     stop: anyio.Event,
     ready: Callable[[str], object],
@@ -50,7 +52,7 @@ async def serve(
         store = await client._link.store()
         await stack.enter_async_context((tap := Tap(store.bus)).open())
         runner = web.AppRunner(
-            _application(guard, client, store, tap),
+            _application(guard, client, store, tap, A2ARoutes(client, approvals=a2a_approvals, has_token=bool(token))),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=DRAIN_SECONDS / 2,  # aiohttp waits this long twice.
@@ -67,15 +69,15 @@ async def serve(
                 watching.cancel()
 
 
-def _application(guard: Guard, client: Client, store: Store, tap: Tap) -> web.Application:
+def _application(guard: Guard, client: Client, store: Store, tap: Tap, a2a: A2ARoutes) -> web.Application:
     bus, metrics, teams = store.bus, Metrics(), Shared(functools.partial(survey, store))
-    page, openai = PageApi(client, tap, teams), OpenAiApi(client, client._link)
+    page, openai, mcp = PageApi(client, tap, teams), OpenAiApi(client, client._link), McpRoutes(client)
     tap.listeners.add(metrics.note)
     bus.on_reconnect.add(page.end_streams)
 
     @web.middleware
     async def needing_the_bus(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path.startswith(("/api/", "/v1/", "/healthz")):
+        if request.path.startswith(("/api/", "/v1/", "/a2a/", "/mcp", "/healthz")):
             _check_connected(bus)
         if request.path != "/api/overview":
             return await handler(request)
@@ -100,16 +102,18 @@ def _application(guard: Guard, client: Client, store: Store, tap: Tap) -> web.Ap
 
     async def add_headers(_: web.Request, response: web.StreamResponse) -> None:
         response.headers.update({**HEADERS, "Server": "teambus"})
+        if "ETag" in response.headers:  # Only an A2A card has one.
+            response.headers["Cache-Control"] = CARD_CACHING
 
     async def end_streams(_: web.Application) -> None:
         page.end_streams()
 
     app = web.Application(middlewares=[explaining, guard.check, needing_the_bus], client_max_size=MAX_REQUEST_BYTES)
     app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
-    app.add_routes([*assets.routes(), *page.routes(), *openai.routes()])
+    app.add_routes([*assets.routes(), *page.routes(), *openai.routes(), *a2a.routes(), *mcp.routes()])
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_streams)
-    app.on_cleanup.append(lambda _: openai.close())
+    app.on_cleanup.extend([lambda _: openai.close(), lambda _: mcp.close()])
     return app
 
 

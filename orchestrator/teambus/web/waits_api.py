@@ -14,8 +14,8 @@ from teambus.client.pending import commands_in_inbox
 from teambus.client.shared import Shared
 from teambus.coordinator.replay import load
 from teambus.core.state import ROOT, teams_around
+from teambus.gateways.exact import exact_text
 from teambus.web.bodies import as_json, read_body
-from teambus.web.exact import exact_text
 from teambus_protocol.schema.changes import Approval, Question
 from teambus_protocol.schema.commands import Cancel, Decide, Submit
 from teambus_protocol.schema.errors import InvalidInput

@@ -44,6 +44,8 @@ class Member(Wire, frozen=True):
     """A digest of a local agent's definition."""
     context_keys: tuple[str, ...] | None = None
     """The only keys of the session's context that it gets, or may change."""
+    describes_itself: bool = False
+    """Only its worker can tell its role and examples."""
 
     def all_examples(self) -> tuple[str, ...]:
         """A team that has none of its own stands for its members'."""
@@ -101,6 +103,8 @@ class TeamSpec(Wire, frozen=True):
     private: bool = False
     relays: bool = False
     """A worker's answer is final, and the next task starts at triage."""
+    role: str = ""
+    examples: tuple[str, ...] = ()
     has_leader: bool = False
     """The first member is the team's own, and cannot do without the others."""
 

@@ -39,8 +39,8 @@ class Closed(Wire, frozen=True, tag="closed"):
     pass
 
 
-class Instructed(Wire, frozen=True, tag="instructed"):
-    """What an agent's function for instructions gave, so that a successor goes on with the same."""
+class Noted(Wire, frozen=True, tag="noted"):
+    """What a successor must know that is no step, such as the turn's instructions. The latest counts."""
 
     text: str
 
@@ -59,7 +59,7 @@ class Concluded(Wire, frozen=True, tag="concluded"):
     """The last ones, which count only together with it."""
 
 
-Record = Claimed | Released | Closed | Instructed | Begun | Concluded | Step
+Record = Claimed | Released | Closed | Noted | Begun | Concluded | Step
 
 _claim_numbers = itertools.count(1)
 
@@ -79,7 +79,7 @@ class Journal:
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
         self.closed = False
-        self.instructions: str | None = None
+        self.note: str | None = None
         self.outcome: Outcome | None = None
         self.recovered_at = 0.0
         self.unreleased = 0
@@ -97,7 +97,7 @@ class Journal:
         async with self._appending:
             stream, sent = self.store.names.journals, time.monotonic()
             self._seq = await self.store.append_after(stream, self._subject, data, self._seq)
-            self._note(record)
+            self._take(record)
             self._ours_at = sent
             if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
@@ -113,9 +113,9 @@ class Journal:
     async def read(self) -> None:
         async for stored in self.store.scan(self.store.names.journals, self._subject, self._seq):
             try:
-                self._note(await unpack(self.store, stored.data, Record))
+                self._take(await unpack(self.store, stored.data, Record))
             except Damaged:  # With a step missing, nothing after it can safely be continued.
-                self._note(Closed())
+                self._take(Closed())
             self._seq = stored.seq
 
     async def close(self) -> None:
@@ -131,7 +131,7 @@ class Journal:
         """Leaves only the fence of a turn that has ended."""
         await self.store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
 
-    def _note(self, record: Record) -> None:
+    def _take(self, record: Record) -> None:
         if isinstance(record, Claimed | Closed):
             self.steps += self.begun.values()
             self.begun = {}
@@ -147,8 +147,8 @@ class Journal:
             self.unreleased_since_progress -= 1
         elif isinstance(record, Closed):
             self.closed = True
-        elif isinstance(record, Instructed):
-            self.instructions = record.text
+        elif isinstance(record, Noted):
+            self.note = record.text
         elif isinstance(record, Concluded):
             self.outcome = record.outcome
             self.steps += record.steps

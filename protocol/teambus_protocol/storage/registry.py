@@ -126,11 +126,11 @@ class Registry:
                 member = replace(member, team=await self._inform_team(member.team))
             elif info := await self.agent(member.queue):
                 member = replace(member, tools=info.tool_descriptions)
-                if member.service_id:
+                if member.service_id or member.describes_itself:
                     member = described_by(info, member)
-                    if agent_id(info.name) == member.id or agent_id(info.name) not in taken:
-                        member = replace(member, name=info.name, id=agent_id(info.name))
-                        taken.add(member.id)
+                if member.service_id and agent_id(info.name) not in taken - {member.id}:
+                    member = replace(member, name=info.name, id=agent_id(info.name))
+                    taken.add(member.id)
             informed.append(member)
         return tuple(informed)
 

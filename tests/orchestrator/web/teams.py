@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 import anyio
@@ -167,6 +168,18 @@ def teller(request):
 _model = ScriptedModel(teller, price=Price(100, 100))
 bank = SwarmTeam([Agent("teller", model=_model, tools=[pay, charge, receipt], ask_user=True)], name="bank")
 streaming = SwarmTeam([Agent("poet", model=OpenAIChat("m", base_url=os.environ.get("MODEL_URL")))], name="streaming")
+
+
+@dataclass
+class Form:
+    files: list[str]
+
+
+def fill_in(request):
+    return json.dumps({"files": [file.name for file in request.messages[-1].attachments]})
+
+
+form = SwarmTeam([Agent("reader", model=ScriptedModel(fill_in))], name="form", output_type=Form)
 
 
 def _desk(name):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import copy
 import functools
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import anyio
 
@@ -34,7 +34,7 @@ from teambus_protocol.schema.turns import (
     messages_of,
 )
 from teambus_protocol.storage.attachments import read_attachment, store_from_turn
-from teambus_protocol.storage.journal import Begun, Instructed, Journal
+from teambus_protocol.storage.journal import Begun, Journal, Noted
 from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
@@ -129,11 +129,13 @@ class ActiveTurn:
         passing_on = {tool.spec.name for tool in self.turn.team_tools if tool.members}
         return all(call.name in passing_on for call in step.message.calls)
 
-    async def instructions(self, write: Callable[[], Awaitable[str]]) -> str:
-        """They are written once for the turn, whoever goes on with it."""
-        if self._journal.instructions is None:
-            await self._journal.append(Instructed(await write()))
-        return self._journal.instructions or ""
+    @property
+    def note(self) -> str | None:
+        """What this or an earlier holder of the turn has kept."""
+        return self._journal.note
+
+    async def keep_note(self, text: str) -> None:
+        await self._journal.append(Noted(text))
 
     async def store(self, attachment: Attachment) -> Attachment:
         check_fence = functools.partial(self._journal.append, Begun(()))

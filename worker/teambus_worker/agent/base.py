@@ -19,6 +19,9 @@ TakeTurn = Callable[[ActiveTurn], Awaitable[Outcome]]
 class LocalAgent(Addressee, ABC):
     """An agent whose code we have. It holds no state of any run."""
 
+    describes_itself = False
+    """Its role and examples are known only once it is open."""
+
     def __init__(
         self, name: str, role: str | None, examples: Iterable[str], service_id: str | None, concurrency: int
     ) -> None:
@@ -43,6 +46,9 @@ class LocalAgent(Addressee, ABC):
     def unpriced(self) -> list[str]:
         """The ids of its models whose price is unknown."""
         return []
+
+    async def abandon(self, note: str) -> None:
+        """A turn that had kept this note was cancelled, or ran out of time. This may be called more than once."""
 
     @abstractmethod
     def opened(self) -> contextlib.AbstractAsyncContextManager[tuple[AgentInfo, TakeTurn]]:

@@ -100,8 +100,9 @@ class ModelAgent(LocalAgent):
             yield replace(self._info(toolbox, model.id), unpriced=ready.unpriced), functools.partial(take_turn, ready)
 
     async def _instructions_for(self, active: ActiveTurn) -> str:
-        given = self.instructions
-        text = given if isinstance(given, str) else await active.instructions(lambda: _written(given, active))
+        if callable(self.instructions) and active.note is None:  # Once for the turn, whoever goes on with it.
+            await active.keep_note(await _written(self.instructions, active))
+        text = self.instructions if isinstance(self.instructions, str) else active.note
         identity = f"Your name is {self.name}." + (f" Your role: {self.role}" if self.role else "")
         return f"{text}\n\n{identity}".strip()
 

@@ -44,11 +44,18 @@ class Endpoint:
         return self.proxy is None or _is_http_url(self.proxy)
 
 
-def endpoint_at(source: str, base_url: str, api_key: str | None, headers: Mapping[str, str]) -> Endpoint:
+def endpoint_at(
+    source: str,
+    base_url: str,
+    api_key: str | None,
+    headers: Mapping[str, str],
+    *,
+    example: str = "http://localhost:8080/v1",
+) -> Endpoint:
     """`source` is the argument or variable that gave the URL."""
     if not _is_http_url(base_url.strip()):
         found = shown(base_url)
-        raise InvalidInput(f"{source} is {found!r}, which is not an HTTP URL. Write it as http://localhost:8080/v1.")
+        raise InvalidInput(f"{source} is {found!r}, which is not an HTTP URL. Write it as {example}.")
     parts = urlsplit(base_url.strip())
     user, password = unquote(parts.username or ""), unquote(parts.password or "")
     login = base64.b64encode(f"{user}:{password}".encode()).decode() if user or password else ""

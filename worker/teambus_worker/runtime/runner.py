@@ -7,6 +7,7 @@ while a task runs, some queue always holds a turn of it, and whoever gets that t
 import contextlib
 import itertools
 import time
+from collections.abc import Awaitable, Callable
 
 import anyio
 
@@ -84,11 +85,13 @@ class TurnRunner:
     def cancel(self) -> None:
         self._running.cancel()
 
-    async def run(self, take_turn: TakeTurn) -> None:
+    async def run(self, take_turn: TakeTurn, abandon: Callable[[str], Awaitable[None]]) -> None:
         with contextlib.suppress(HandOver):
             if (outcome := await self._outcome(take_turn)) is None:
                 return
             self._delivery.free_slot()
+            if self._steps is None and not self._journal.outcome and self._journal.note:
+                await abandon(self._journal.note)
             if await self._report(outcome):
                 await self._delivery.ack()
                 return

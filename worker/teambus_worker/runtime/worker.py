@@ -105,7 +105,7 @@ class Worker:
         runner = TurnRunner(self._runtime, delivery, key, turn, history)
         self._runners.add(runner)
         try:
-            await runner.run(take_turn)
+            await runner.run(take_turn, self._agent.abandon)
         finally:
             self._runners.remove(runner)
 

@@ -1,4 +1,4 @@
-"""Questions in the OpenAI API: a question is the reply, and the session's next message is its answer."""
+"""For callers that only get replies: a question is the reply, and the session's next message is its answer."""
 
 import contextlib
 from collections.abc import AsyncGenerator

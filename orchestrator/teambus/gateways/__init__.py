@@ -1,0 +1,1 @@
+"""Teams as other protocols see them. The official SDKs speak the protocols."""

@@ -1,0 +1,1 @@
+"""Members that are agents of other frameworks."""
