@@ -3,6 +3,8 @@
 The A2A suite says what it wants of an agent in each message's id, with which a task's id begins.
 """
 
+import json
+
 from teambus import Agent, Attachment, Workflow
 from teambus.testing import ScriptedModel, call
 
@@ -31,7 +33,8 @@ async def scenario(message, ctx):
         await ctx.call("file", writer, message)
     elif ctx.task_id.startswith("tck-reject-task"):
         raise ValueError("rejected")
-    return next((answer for start, answer in ANSWERS.items() if ctx.task_id.startswith(start)), "Hello from TCK")
+    answer = next((answer for start, answer in ANSWERS.items() if ctx.task_id.startswith(start)), "Hello from TCK")
+    return json.dumps(answer)
 
 
 team = Workflow(scenario, [writer], name="sample", output_type=str | dict, role="Does as the conformance suites ask")

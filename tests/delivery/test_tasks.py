@@ -7,8 +7,9 @@ import os
 import nats
 import pytest
 
-from teambus import NotFound, TaskConflict, TeambusError, WaitTimeout
+from teambus import Agent, FunctionAgent, NotFound, TaskConflict, TeambusError, ToolContext, WaitTimeout, Workflow
 from teambus.client.submit import Submission
+from teambus.testing import ScriptedModel, call
 from tests.support.commands import until
 from tests.support.desk import APP
 
@@ -161,3 +162,23 @@ async def test_a_log_entry_from_a_newer_release_stops_its_own_session_and_no_oth
         await client.session("desk", "s").history()
     assert (await client.run("desk", "hello")).status == "done"
     assert (await store.last(store.names.sessions, store.names.log("desk.s"))).data == entry
+
+
+class Text(str):
+    """As LangChain and MarkupSafe return."""
+
+
+async def test_a_subclass_of_str_is_text_wherever_text_is_given(bus):
+    def look(ctx: ToolContext) -> str:
+        ctx.progress(Text("Looking"))
+        return Text("found")
+
+    def reply(request):
+        return Text(request.messages[-1].content) if request.messages[-1].role == "tool" else call("look")
+
+    async def lead(message, ctx):
+        return Text(" ".join([(await ctx.call(name, name, Text("Go"))).content for name in "ab"]))
+
+    a = Agent("a", lambda ctx: Text("Be brief."), model=ScriptedModel(reply), tools=[look])
+    async with Workflow(lead, [a, FunctionAgent("b", lambda _: Text("it"))], processes=False) as team:
+        assert (await team.run(Text("Go"), labels={"k": Text("v")})).content == "found it"

@@ -22,6 +22,7 @@ SAID = {
     "README": ["Order 1042 left the depot this morning."],
     "tutorial": ["orders went on after a crash", "Order 2077 left the depot this morning.", "Call 4: triage asked"],
     "protect-customer-data": ["Deleted 1 session."],
+    "serve-a-team-to-other-agents": ["It is "],
     "run-a-large-batch": ["2 done."],
     "retry-a-failed-task": ["Shipped to Ghent"],
     "search-documents": ["handbook/shop.md (Refunds)"],
@@ -40,7 +41,7 @@ def help_desk_model(request):
 @pytest.fixture
 def model():
     with ModelServer(help_desk_model) as server:
-        yield {"TEAMBUS_MODEL": "m", "OPENAI_BASE_URL": server.url}
+        yield {"TEAMBUS_MODEL": "m", "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "unused"}
 
 
 @pytest.mark.timeout(600)
@@ -48,6 +49,18 @@ def model():
 def test_every_block_of_a_page_runs(page, cli, model):
     said = Reader(cli, model).follow(page)
     assert [line for line in SAID.get(page.stem, ()) if line not in said] == [], said
+
+
+@pytest.mark.parametrize("framework", range(3), ids=["pydantic-ai", "openai-agents", "langgraph"])
+def test_a_wrapped_agent_sees_the_conversation_and_reports_its_tokens(framework, cli):
+    script = cli.write("poet.py", blocks_of(DOCS / "how-to/wrap-another-frameworks-agent.md")[framework][1])
+    with ModelServer(lambda _: "Drip.") as server:
+        env = {"TEAMBUS_MODEL": "m", "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "unused"}
+        assert cli.python(script, env=env).stdout == "Drip.\nDrip.\n"
+        [result] = cli.json("run", script, "More.", env=env)
+    said = [(each["role"], each["content"]) for each in server.requests[1]["messages"]]
+    assert said == [("user", "Write a line about rain."), ("assistant", "Drip."), ("user", "Now about snow.")]
+    assert result["usage"]["input_tokens"] > 0 and result["usage"]["output_tokens"] > 0
 
 
 def test_every_public_name_is_in_the_reference():

@@ -12,7 +12,8 @@ VERSION = 2
 """The newest format that this release reads, on the wire and in the store."""
 
 T = TypeVar("T")
-_encode = msgspec.json.Encoder().encode
+# The hook takes subclasses of str, which some libraries return, and raises TypeError for all else.
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode
 
 
 class Undecodable(TeambusError):

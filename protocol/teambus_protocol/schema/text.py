@@ -20,8 +20,8 @@ def one_line(text: str, width: int = 80) -> str:
 
 
 def encodable(text: str) -> str:
-    """`text` without lone surrogates, which UTF-8 cannot carry."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    """`text` without lone surrogates, which UTF-8 cannot carry, and as a plain `str` if it was of a subclass."""
+    return str.__str__(text) if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def cut(text: str, limit: int) -> str:
