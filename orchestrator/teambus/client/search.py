@@ -19,4 +19,4 @@ class Search(NamedTuple):
         query, folded = self.query.casefold(), [id.casefold() for id in ids]
         if len(query) >= self.shortest_piece:
             return any(query in id for id in folded)
-        return any(query in (id, *re.split(r"[\W_]+", id)) for id in folded)
+        return any(query in (id, id.strip(), *re.split(r"[\W_]+", id)) for id in folded)

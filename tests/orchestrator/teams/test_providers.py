@@ -132,7 +132,8 @@ async def test_a_tasks_files_and_a_tools_reach_the_provider(provider):
         return Attachment(scan, "image/jpeg")
 
     with provider(in_turn(Calls(("camera", {})), "Seen.")) as server:
-        async with SwarmTeam([Agent("a", model=model_at(server), tools=[camera])], processes=False) as team:
+        model = model_at(server, extra_body={"stream_options": None})
+        async with SwarmTeam([Agent("a", model=model, tools=[camera])], processes=False) as team:
             files = [Attachment(photo, "image/png"), Attachment(bill, "application/pdf", "bill.pdf")]
             assert (await team.run("Look", attachments=files)).content == "Seen."
     assert server.rejections == [] and [times_sent(data, server.requests[1]) for data in (photo, bill, scan)] == [1] * 3

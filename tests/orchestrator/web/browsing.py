@@ -11,7 +11,9 @@ def visit(page, site, view="", **params):
 
 
 def say(page, message):
-    page.get_by_label("Message", exact=True).fill(message)
+    """The last character is a real key press, which `fill` is not."""
+    page.get_by_label("Message", exact=True).fill(message[:-1])
+    page.keyboard.type(message[-1])
     page.keyboard.press("Enter")
 
 

@@ -132,7 +132,7 @@ def test_hostile_text_stays_text_in_every_view(page, site):
     visit(page, site, "tasks", q="onerror")
     page.get_by_role("link", name=message).click()
     expect(page.get_by_role("heading", level=1)).to_have_text(f"Task {HOSTILE}")
-    expect(page.locator(".answer .text")).to_have_text(f"You said: {message}")
+    expect(page.locator(".answer .text")).to_have_text(f"You said: {message}".replace("&amp;", "&"))  # Markdown.
     expect(page.locator("main img, main script, a[href^=javascript]")).to_have_count(0)
     page.get_by_role("link", name="Open session").click()
     expect(page.locator(".thread .request")).to_have_text(message)

@@ -7,10 +7,14 @@ import signal
 
 import pytest
 from axe_playwright_python.sync_playwright import Axe
+from marionette_driver.keys import Keys
+from marionette_driver.marionette import Marionette
 from playwright.sync_api import expect
 
 from tests.orchestrator.web.browsing import say, visit
+from tests.support.commands import wait_until
 from tests.support.files import picture
+from tests.support.nats_server import free_port
 
 TEAMS = ("bank", "paper", "guarded")
 RICH = "say # Title\n\n**Bold**, `code` and [a link](https://example.com/a)."
@@ -181,17 +185,28 @@ def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, wi
             assert page.locator(".thread").bounding_box()["y"] < 120
 
 
-def test_a_customer_is_served_in_firefox_too(playwright, site):
+def test_a_customer_is_served_in_firefox_too(site, tmp_path):
     if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No Firefox is installed: apt-get install firefox-esr")
     offline = {"network.proxy.type": 0, "toolkit.telemetry.enabled": False}
     offline |= {"datareporting.policy.dataSubmissionEnabled": False, "network.dns.disabled": True}
-    with playwright.firefox.launch(channel="moz-firefox", executable_path=path, firefox_user_prefs=offline) as browser:
-        page = browser.new_page(color_scheme="null", reduced_motion="null", forced_colors="null", contrast="null")
-        visit(page, site, "chat", team="bank")
-        say(page, RICH)
-        expect(page.locator(".answer td")).to_have_text(["1", "2"])
-        say(page, "pay rent")
-        expect(page.locator(".arguments")).to_contain_text("1234567890123456789")
-        page.get_by_role("button", name="Approve").click()
-        expect(page.locator(".answer .text").last).to_have_text("Paid 1234567890123456789.")
+    # Playwright cannot drive the Firefox that Debian ships.
+    options = {"headless": True, "prefs": offline, "gecko_log": str(tmp_path / "firefox.log"), "startup_timeout": 90}
+    firefox = Marionette(bin=path, port=free_port(), workspace=str(tmp_path), **options)
+    try:
+        firefox.start_session()
+        firefox.navigate(f"{site.url}/#/chat?team=bank")
+
+        def shown(selector):
+            return firefox.execute_script(f"return [...document.querySelectorAll('{selector}')].map(e => e.innerText)")
+
+        field = wait_until(lambda: firefox.find_elements("css selector", ".composer textarea"))[0]
+        field.send_keys(f"say **Two** plans{Keys.ENTER}")
+        wait_until(lambda: shown(".answer .markdown strong") == ["Two"])
+        field.send_keys(f"pay rent{Keys.ENTER}")
+        wait_until(lambda: "1234567890123456789" in str(shown(".arguments")))
+        approve = "//button[.='Approve' and not(@aria-disabled) and not(@disabled)]"
+        wait_until(lambda: firefox.find_elements("xpath", approve))[0].click()
+        wait_until(lambda: shown(".answer .text")[-1].strip() == "Paid 1234567890123456789.")
+    finally:
+        firefox.cleanup()

@@ -18,7 +18,16 @@ TOKEN = "a-token-for-tests"
 async def test_any_address_but_loopback_is_refused_without_a_token(host, monkeypatch):
     monkeypatch.setattr(server, "_listen", lambda *_: pytest.fail("It went on to listen."))
     with pytest.raises(InvalidInput, match="TEAMBUS_WEB_TOKEN"):
-        await server.serve(host=host, port=0, token=None, allowed_hosts=[], url=None, stop=asyncio.Event(), ready=print)
+        await server.serve(
+            host=host,
+            port=0,
+            token=None,
+            allowed_hosts=[],
+            a2a_approvals=False,
+            url=None,
+            stop=asyncio.Event(),
+            ready=print,
+        )
 
 
 @pytest.mark.parametrize(("host", "token"), [("127.0.0.1", None), ("::1", None), ("localhost", None), ("::", TOKEN)])

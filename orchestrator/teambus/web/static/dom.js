@@ -9,7 +9,7 @@ export function h(tag, attributes, ...children) {
     if (value === false || value == null) continue;
     if (key === "class") classes.push(value);
     else if (key === "style") for (const entry of Object.entries(value)) element.style.setProperty(...entry);
-    else if (HANDLERS.includes(key)) element[key] = value;
+    else if (HANDLERS.includes(key)) element[key] = (event) => void value(event); // False would cancel the event.
     else element.setAttribute(key === "key" ? "data-key" : key, value === true ? "" : value);
   }
   if (classes.length) element.className = classes.join(" ");
