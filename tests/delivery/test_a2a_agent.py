@@ -110,8 +110,16 @@ async def test_a_message_whose_task_is_unknown_is_not_sent_again_even_by_a_retry
     assert len(ledger.find("message")) == 1
 
 
+async def test_an_agent_that_does_not_stream_is_polled(bus, start_foreign):
+    async with SwarmTeam([A2AAgent(start_foreign("HTTP+JSON")[1])], processes=False) as team:
+        async for event in team.stream("ask"):
+            if event.type == "question_asked":
+                await team.answer(event.question_id, "Ghent")
+    assert event.result.content == "Sunny: Ghent"
+
+
 async def test_headers_do_not_follow_a_card_to_another_host(bus, foreign, start_foreign, ledger):
-    _, named = start_foreign(foreign)
+    _, named = start_foreign("JSONRPC", foreign)
     async with SwarmTeam([A2AAgent(named, headers={"X-Key": KEY})], processes=False) as team:
         assert (await team.run("Hi")).content == "Sunny: Hi"
     assert {(row["tag"], row["key"]) for row in ledger.find("request")} == {(named, KEY), (foreign, "")}

@@ -12,7 +12,7 @@ from a2a import types as a2a
 from a2a.helpers import new_task_from_user_message
 from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
-from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes
+from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
@@ -65,8 +65,8 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
-def main(elsewhere=None):
-    """With `elsewhere`, the card sends callers there."""
+def main(binding="JSONRPC", elsewhere=None):
+    """With `elsewhere`, the card sends callers there. Only with JSON-RPC does it offer streaming."""
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}"
     card = a2a.AgentCard(
@@ -75,12 +75,13 @@ def main(elsewhere=None):
         version="1",
         default_input_modes=["text/plain"],
         default_output_modes=["text/plain"],
-        supported_interfaces=[{"url": elsewhere or url, "protocol_binding": "JSONRPC", "protocol_version": "1.0"}],
-        capabilities={"streaming": True},
+        supported_interfaces=[{"url": elsewhere or url, "protocol_binding": binding, "protocol_version": "1.0"}],
+        capabilities={"streaming": binding == "JSONRPC"},
         skills=[{"id": "forecast", "name": "forecast", "description": "For a city", "tags": ["sky"]}],
     )
     handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
-    routes = Starlette(routes=[*create_agent_card_routes(card), *create_jsonrpc_routes(handler, "/")])
+    calls = create_jsonrpc_routes(handler, "/") if binding == "JSONRPC" else create_rest_routes(handler)
+    routes = Starlette(routes=[*create_agent_card_routes(card), *calls])
 
     async def app(scope, receive, send):
         Ledger().note("request", url, key=dict(scope["headers"]).get(b"x-key", b"").decode())

@@ -153,6 +153,8 @@ async def test_callers_decide_approvals_only_where_they_are_let(site):
         with pytest.raises(errors.InvalidParamsError, match="Nothing was decided"):
             await send(trusting, "support", saying(unclear, after=task))
     assert answer(await send(trusting, "support", saying("Approve.", after=task))) == "Refunded 20.00 for order 5."
+    task = await send(trusting, "support", saying("refund 6"))
+    assert "Reason: It came." in answer(await send(trusting, "support", saying("deny: It came.", after=task)))
 
 
 async def test_a_task_outlives_its_web_server_and_another_goes_on_with_it(site):
