@@ -15,6 +15,7 @@ from teambus_protocol.telemetry.logs import log
 
 CLIENT_PATIENCE = 30.0
 MAKE_ROOM = "Delete sessions, or give JetStream more room (TEAMBUS_STORAGE, max_file_store, or disk)"
+_WINDOW = 128
 _BATCH_BYTES = 32 * 1024 * 1024  # The server hangs up on a client that has twice this waiting for it.
 _LEAKY_MARK = 0.95
 
@@ -129,13 +130,20 @@ class Store:
     async def scan_backwards(self, stream: str, subject: str, before: int | None = None) -> AsyncIterator[Stored]:
         """Newest first. JetStream reads only forwards, so this reads windows, wider where they are sparse."""
         info = await self.info(stream)
-        until, width = before - 1 if before else info.state["last_seq"], 128
+        until, width, widest = before - 1 if before else info.state["last_seq"], _WINDOW, math.inf
         while until >= max(info.state["first_seq"], 1):
-            after = max(until - width, 0)
-            window = [stored async for stored in self.scan(stream, subject, after, until)]
-            for stored in reversed(window):
-                yield stored
-            until, width = after, min(width * 2, 16_384) if len(window) < 64 else max(width // 2, 128)
+            after, window = max(until - width, 0), list[Stored]()
+            async for stored in self.scan(stream, subject, after, until):
+                window.append(stored)
+                if len(window) > _WINDOW:  # It has reached over a gap into a crowd, whose end is found by halving.
+                    width = widest = max(width // 2, _WINDOW)
+                    break
+            else:
+                for stored in reversed(window):
+                    yield stored
+                until, widest = after, math.inf if window else widest
+                if len(window) < _WINDOW // 2 and width < widest:
+                    width *= 2
 
     async def subjects(self, stream: str, pattern: str) -> list[str]:
         """Those that match it and hold a message."""

@@ -75,3 +75,15 @@ def test_replicas_are_refused_on_a_server_whose_cluster_cannot_be_trusted(cli, t
     with NatsServer(tmp_path / "nats") as server:
         settings = {"NATS_URL": server.url, "TEAMBUS_STREAM_REPLICAS": "3"}
         assert "Upgrade the cluster to 2.10" in cli("coordinator", APP, env=settings, status=3).stderr
+
+
+async def test_a_backward_scan_crosses_gaps_and_finds_each_message_once(client):
+    store, wanted = await client._link.store(), []
+    await ensure_streams(store)
+    for team, count in ("a", 400), ("b", 1500), ("a", 1), ("b", 700):
+        for number in range(count):
+            seq = await store.append(store.names.session_row(f"{team}.{count}-{number}"), b"x")
+            wanted += [seq] * (team == "a")
+    for before in None, wanted[300]:
+        scan = store.scan_backwards(store.names.index, store.names.session_row("a.*"), before)
+        assert [stored.seq async for stored in scan] == [seq for seq in wanted[::-1] if not before or seq < before]
