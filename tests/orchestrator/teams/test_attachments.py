@@ -47,7 +47,7 @@ async def test_each_kind_of_file_reaches_the_model_in_its_own_form(serve, tmp_pa
     text, image, document = server.requests[0]["messages"][1]["content"]
     assert image["image_url"]["url"].startswith("data:image/jpeg;base64,") and times_sent(jpeg, image) == 1
     assert document["file"]["filename"] == "bill.pdf" and times_sent(PDF.data, document) == 1
-    assert "[Attached: notes.csv (text/csv)]\nname;größe\nZoë;1\n" in text["text"]
+    assert '<document name="notes.csv">\nname;größe\nZoë;1\n' in text["text"]
     assert "[Attached: all.zip (application/zip). You cannot open files of this type.]" in text["text"]
 
 

@@ -1,6 +1,7 @@
 """What a served model is shown of a conversation's attachments: the file itself, its text, or a note."""
 
 import functools
+import html
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 
 import anyio
@@ -66,7 +67,8 @@ async def _as_text(attachment: Attachment, read: Read) -> str:
     text = encodable(text.removeprefix("\ufeff").replace("\r\n", "\n"))
     if len(text) > MAX_TEXT_CHARS:
         text = f"{text[:MAX_TEXT_CHARS]}\n[Cut: these are its first {MAX_TEXT_CHARS:,} characters.]"
-    return f"[Attached: {attachment.label}]\n{text}\n[End of the attachment]"
+    # Told that it is "attached", a small model answers that it cannot open files.
+    return f'<document name="{html.escape(attachment.name or attachment.media_type)}">\n{text}\n</document>'
 
 
 def _note(attachment: Attachment, why: str) -> str:
