@@ -106,7 +106,10 @@ class Groq(Provider):
     def own_faults(self, body):
         for at, message in enumerate(body["messages"]):
             for name in message.keys() - STANDARD_FIELDS - {"reasoning"}:
-                yield f"'messages.{at}' : for 'role:assistant' the following must be satisfied[('messages.{at}' : property '{name}' is unsupported)]"
+                yield (
+                    f"'messages.{at}' : for 'role:assistant' the following must be satisfied"
+                    f"[('messages.{at}' : property '{name}' is unsupported)]"
+                )
 
     def streamed(self, deltas, finish):
         last = event_of([{"index": 0, "delta": {}, "finish_reason": finish}], x_groq={"id": "req", "usage": USAGE})

@@ -101,9 +101,12 @@ async def test_any_callable_gives_the_same_tool(kind):
 DOCSTRINGS = {
     "google": "Refund.\n\nArgs:\n    order: Its number,\n        as printed.\n\nNote: Never for gift cards.",
     "google, no gap": "Refund.\n\nArgs:\n    order: Its number,\n        as printed.\nNever for gift cards.",
-    "google section": "Refund.\n\nArgs:\n    order (int): Its number,\n        as printed.\n\nWarning:\n    Never for gift cards.",
-    "google returns": "Refund.\n\nArgs:\n    order: Its number,\n        as printed.\n\nReturns:\n    Never for gift cards.",
-    "numpy": "Refund.\n\nParameters\n----------\norder : int\n    Its number,\n    as printed.\n\nNotes\n-----\nNever for gift cards.",
+    "google section": "Refund.\n\nArgs:\n    order (int): Its number,\n        as printed."
+    "\n\nWarning:\n    Never for gift cards.",
+    "google returns": "Refund.\n\nArgs:\n    order: Its number,\n        as printed."
+    "\n\nReturns:\n    Never for gift cards.",
+    "numpy": "Refund.\n\nParameters\n----------\norder : int\n    Its number,\n    as printed."
+    "\n\nNotes\n-----\nNever for gift cards.",
     "sphinx": "Refund.\n\n:param order: Its number,\n    as printed.\n:type order: int\n\nNever for gift cards.",
     "epydoc": "Refund.\n\n@param order: Its number,\n    as printed.\n@note: Never for gift cards.",
 }
