@@ -1,0 +1,42 @@
+"""Runs many seeds, and counts the violations of each kind."""
+
+import argparse
+import sys
+from collections import Counter
+
+from tests.simulation.run import simulate
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--show", action="store_true", help="print each run's log and payments")
+    options = parser.parse_args()
+    kinds, totals = Counter(), Counter()
+    for seed in range(options.first, options.first + options.seeds):
+        world, found = simulate(seed)
+        totals.update(result.status for result in world.results.values())
+        totals.update(retries=len(world.retried), payments=len(world.bank.payments))
+        if options.show:
+            show(world)
+        for kind, text in dict(found).items():
+            kinds[kind] += 1
+            if kinds[kind] <= 3:
+                print(f"seed {seed}: {kind}: {text}", flush=True)
+    print(f"{options.seeds} seeds: {dict(totals)}")
+    print(f"Seeds with violations: {dict(kinds) or 'none'}")
+    sys.exit(bool(kinds))
+
+
+def show(world):
+    began = world.entries[0][1].at
+    for seq, entry in world.entries:
+        for change in entry.changes:
+            print(f"{seq:4} {entry.at - began:9.2f} {change!r}")
+    for payment in world.bank.payments:
+        print(payment)
+
+
+if __name__ == "__main__":
+    main()
