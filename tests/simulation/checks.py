@@ -69,20 +69,14 @@ def approved_and_dropped(world, events):
         ran = [each.arguments for each in events[task_id] if each.type == "tool_call"]
         for event in events[task_id]:
             is_dropped = event.type == "approval_decided" and event.approved and asked[event.approval_id] not in ran
-            if is_dropped and result.status == "done" and not result.warnings:
+            is_told = any(warning.code in ("not_run", "outcome_unknown") for warning in result.warnings)
+            if is_dropped and result.status == "done" and not is_told:
                 yield f"{asked[event.approval_id]} was approved and not run, and {task_id} is done with no warning"
 
 
 def waited_for_a_member_that_had_gone(world, events):
-    opened = {}
-    for _, entry in world.entries if world.deployed_at else ():
-        for change in entry.changes:
-            if isinstance(change, c.TurnOpened) and change.turn.agent_id == "a":
-                opened[change.turn.number] = change.turn
-            elif isinstance(change, c.TurnEnded) and (turn := opened.get(change.number)):
-                # A turn that was due soon after the deploy may have been ended by its deadline first.
-                if turn.deadline <= entry.at < turn.deadline + 60 and turn.deadline > world.deployed_at + 45:
-                    yield f"turn {turn.number} waited for a member that had gone until its deadline"
+    for turn in world.stranded_turns:
+        yield f"turn {turn.number} still waited for {turn.agent_name} after the deploy that renamed it"
 
 
 def out_of_order(world, events):

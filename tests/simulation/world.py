@@ -78,7 +78,7 @@ class World:
         self.replay, self.entries = Replay(SessionLog(self.store, KEY)), []
         self.submitted, self.results, self.started = {}, {}, set()
         self.retried, self.cancelled_early = set(), set()
-        self.deployed_at = None
+        self.is_renamed, self.stranded_turns = False, []
         self._numbers = itertools.count(1)
 
     async def run(self):
@@ -103,6 +103,7 @@ class World:
 
     def choose_action(self):
         state = self.replay.state
+        a_is_busy = any(thread.agent_id == "a" for thread in state.threads().values())
         weights = {
             self.submit: 1 if state.unfinished() else 6,
             self.cancel_then_submit: 0.3,
@@ -113,8 +114,8 @@ class World:
             self.kill_a_process: 2,
             self.stop_a_worker: 0.7,
             self.stop_overnight: 0.7,
-            self.rename_a_member: 0.4,
-            self.remove_a_member: 0.3,
+            self.rename_a_member: 3 if a_is_busy else 0.2,
+            self.remove_a_member: 1 if a_is_busy else 0.2,
             self.do_nothing: 2,
         }
         return self.rng.choices(list(weights), list(weights.values()))[0]
@@ -224,10 +225,16 @@ class World:
 
     async def rename_a_member(self):
         """A deploy after which no team has an agent called "a"."""
-        if self.deployed_at is None and not self.roster.removed:
+        if not self.is_renamed and not self.roster.removed:
             await self.stop_everything()
-            self.roster, self.deployed_at = Roster(renamed(self.roster.defined)), time.time()
+            self.roster, self.is_renamed = Roster(renamed(self.roster.defined)), True
             await self.store_roster()
+            self.server.is_faulty = False
+            self.start_missing_processes()
+            await asyncio.sleep(3)
+            await self.read_log()
+            self.stranded_turns = [turn for turn in self.replay.state.turns().values() if turn.queue == "a"]
+            self.server.is_faulty = True
 
     async def remove_a_member(self):
         """As `remove_agent` does. Its worker stays until its work is done."""
