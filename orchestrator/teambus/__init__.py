@@ -24,7 +24,7 @@ if TYPE_CHECKING:
         Workflow as Workflow,
     )
     from teambus.teams.policy import Policy as Policy
-    from teambus_protocol.schema.changes import Approval as Approval, Question as Question
+    from teambus_protocol.schema.calls import Approval as Approval, Question as Question
     from teambus_protocol.schema.errors import (
         AgentUnavailable as AgentUnavailable,
         BusUnavailable as BusUnavailable,
@@ -74,7 +74,7 @@ _HOMES = {
     "teambus.client.session": ("Session",),
     "teambus.teams.policy": ("Policy",),
     "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team", "Workflow"),
-    "teambus_protocol.schema.changes": ("Approval", "Question"),
+    "teambus_protocol.schema.calls": ("Approval", "Question"),
     "teambus_protocol.schema.events": ("Event",),
     "teambus_protocol.schema.limits": ("Limits",),
     "teambus_protocol.schema.results": ("Result", "TaskWarning", "Usage"),

@@ -1,4 +1,4 @@
-"""NATS in memory: streams with compare-and-set and expiry, queues that deliver at least once, and mortal processes."""
+"""NATS in memory: streams with compare-and-set, queues that deliver at least once, and mortal processes."""
 
 import asyncio
 import functools
@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from types import SimpleNamespace
 
 from teambus_protocol.bus.connection import NobodyListens, NoReply
-from teambus_protocol.bus.jetstream import Conflict, Reply, Store, Stored
+from teambus_protocol.bus.jetstream import ApiReply, Conflict, Store, Stored
 from teambus_protocol.bus.names import Names
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.bus.streams import NANOSECONDS, stream_configs
+from teambus_protocol.bus.streams import stream_configs
 
 NAMES, SETTINGS = Names("test"), Settings()
 STREAM_OF_KIND = {
@@ -26,11 +26,10 @@ def matcher(pattern):
 
 
 class Server:
-    def __init__(self, rng, deadline):
-        self.rng, self.configs = rng, stream_configs(NAMES, deadline)
+    def __init__(self, rng):
+        self.rng, self.configs = rng, stream_configs(NAMES)
         self.streams = {name: {} for name in self.configs}
         self.last_seq = dict.fromkeys(self.configs, 0)
-        self.stored_at = {}
         self.processes = []
         self.undelivered = []
         """Queued messages, each with the time from which it may be delivered."""
@@ -47,18 +46,12 @@ class Server:
             self.purge(stream, subject)
         self.last_seq[stream] = seq = self.last_seq[stream] + 1
         self.streams[stream][seq] = message = Stored(subject, seq, data, rfc_3339(time.time()))
-        self.stored_at[stream, seq] = time.time()
         if self.configs[stream].get("retention") == "workqueue":
             self.deliver_later(stream, message, 0)
         return seq
 
     def matching(self, stream, pattern):
         messages = self.streams[stream]
-        if max_age := self.configs[stream].get("max_age"):
-            while (
-                messages and self.stored_at[stream, first := next(iter(messages))] < time.time() - max_age / NANOSECONDS
-            ):
-                del messages[first]
         if "*" in pattern or ">" in pattern:
             matches = matcher(pattern)
             return [message for message in messages.values() if matches(message.subject)]
@@ -185,6 +178,14 @@ class Process:
             for process, listener in self._listeners_of(subject):
                 process.spawn(listener(SimpleNamespace(subject=subject, data=data, reply=None)))
 
+    async def gather(self, subject, seconds, data):
+        """The workers' roll call."""
+        await asyncio.sleep(seconds)
+        return [answer for process in self.server.processes for answer in process.introductions()]
+
+    def introductions(self):
+        return []
+
     async def request(self, subject, data, seconds):
         await self.moment()
         if not (listeners := self._listeners_of(subject)):
@@ -244,7 +245,7 @@ class MemoryStore(Store):
     async def info(self, stream):
         last = self._server.last_seq[stream]
         state = {"first_seq": next(iter(self._server.streams[stream]), last + 1), "last_seq": last}
-        return Reply(config=self._server.configs[stream], state=state)
+        return ApiReply(config=self._server.configs[stream], state=state)
 
 
 def rfc_3339(seconds):

@@ -8,6 +8,7 @@ from teambus_protocol.schema.events import events_of
 from teambus_protocol.schema.messages import ToolMessage
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index
+from tests.simulation.bus import NAMES
 from tests.simulation.world import KEY
 
 
@@ -103,6 +104,8 @@ async def violations(world):
     found += [("process_failed", repr(error)) for error in world.server.errors]
     if waiting := await Index(world.store).waiting_sessions():
         found.append(("marker_left", f"{waiting} is listed as waiting"))
+    if journals := world.server.streams[NAMES.journals]:
+        found.append(("journals_left", f"{len(journals)} records are kept for ever"))
     state = (await load(world.store, KEY)).state
     if state != world.replay.state:
         found.append(("snapshot_differs", "the state from the last snapshot is not that from the whole log"))

@@ -13,9 +13,11 @@ from teambus.client.retry import retry_of
 from teambus.coordinator.coordinator import Coordinator
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
+from teambus.coordinator.upkeep import keep_up
+from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.schema import changes as c, codec, commands as do
+from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.teams import Member
-from teambus_protocol.schema.turns import Verdict
 from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.runtime.worker import Worker
@@ -34,6 +36,7 @@ class CoordinatorProcess(Process):
         self.coordinator = coordinator = Coordinator(self.store, world.roster.current(), TeamCode())
         self.listeners = dict.fromkeys([NAMES.reports(KEY), NAMES.reports(KEY, instance)], coordinator._take_report)
         self.spawn(coordinator._watch_deadlines())
+        self.spawn(keep_up(self.store, world.roster.defined))
 
     def takes(self, message):
         return ".inbox." in message.subject
@@ -58,7 +61,11 @@ class WorkerProcess(Process):
         return tokens[2] == "turn" and tokens[3] in self.queues and not self.worker._runtime.stopping
 
     async def handle(self, delivery):
-        await self.worker._take(self.take_turn[delivery.message.subject.split(".")[3]], delivery)
+        await self.worker._take(self.take_turn[NAMES.queue_in(delivery.message.subject)], delivery)
+
+    def introductions(self):
+        about = {"name": "", "service_id": "", "pid": 0, "host": "", "tools": [], "load": 0, "concurrency": 1}
+        return [codec.encode(WorkerInfo(**about, teams=[], queues=sorted(self.queues)))]
 
 
 class Client(Process):
@@ -72,7 +79,7 @@ class Client(Process):
 class World:
     def __init__(self, seed):
         self.rng = random.Random(seed)
-        self.server = Server(self.rng, teams.DEADLINE)
+        self.server = Server(self.rng)
         self.bank, self.store = Bank(self.server), Client(self.server, "client").store
         self.roster = Roster(self.rng.choice(teams.TEAMS))
         self.replay, self.entries = Replay(SessionLog(self.store, KEY)), []
@@ -130,6 +137,9 @@ class World:
             if self.replay.state.approvals() or self.replay.state.questions():
                 await self.end_a_wait()
             elif len(self.results) == len(self.submitted) and not self.server.streams[NAMES.turns]:
+                await self.stop_overnight()  # Coordinators tidy up when they start.
+                self.start_missing_processes()
+                await asyncio.sleep(5)
                 return
         raise AssertionError(f"Tasks never ended: {self.submitted.keys() - self.results.keys()}")
 
@@ -158,7 +168,7 @@ class World:
         self.submitted[task.task_id] = task
         if cancelled_first:
             self.cancelled_early.add(task.task_id)
-            await self.send(do.Cancel(task.task_id))
+            await self.send(do.Cancel(task.task_id, record))
             await asyncio.sleep(self.rng.choice([0, 1]))
         await self.send(task)
 

@@ -25,12 +25,12 @@ from teambus.client.client import Client
 from teambus.client.handle import TaskHandle, answer_in
 from teambus.client.terminal import describe, dollars, print_answer, print_warnings, show
 from teambus_protocol.schema.attachments import check_attachments
-from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Result, TaskStatus
+from teambus_protocol.schema.options import Priority
+from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
 from teambus_protocol.schema.text import one_line, printable
 
 SessionId = Annotated[str | None, typer.Option("--session", metavar="S", help="The session. By default a new one.")]
@@ -145,9 +145,7 @@ async def tasks(
     session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
     search: Search = "",
     status: Annotated[TaskStatus | None, typer.Option(help="`waiting` matches approvals too.")] = None,
-    warning: Annotated[
-        Literal["any", "tool_failed", "outcome_unknown", "cut_off"] | None, typer.Option(help="Only those with one.")
-    ] = None,
+    warning: Annotated[Literal["any", WarningCode] | None, typer.Option(help="Only those with one.")] = None,
     label: Labels = None,
     limit: Limit = 50,
     as_json: AsJson = False,

@@ -13,11 +13,11 @@ from teambus.client.submit import Submission
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
 from teambus_protocol.schema.attachments import Attachable
-from teambus_protocol.schema.changes import Approval, Question
-from teambus_protocol.schema.commands import Priority
+from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_id, check_labels
 from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
 
 

@@ -8,7 +8,8 @@ from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
-from teambus_protocol.schema.changes import OpenTurn, TaskHeld, Wait
+from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait
+from teambus_protocol.schema.changes import OpenTurn, TaskHeld
 from teambus_protocol.schema.text import one_line
 
 BEHIND_OTHERS = "an earlier task of its session"
@@ -27,7 +28,7 @@ class Delays:
         self._served = functools.cache(lambda team: Shared(lambda: presence.has_coordinator(store.bus, team)))
 
     async def find(
-        self, team: str, turns: list[OpenTurn], waits: list[Wait], held: TaskHeld | None, queued: bool
+        self, team: str, turns: list[OpenTurn], waits: list[AnyWait], held: TaskHeld | None, queued: bool
     ) -> Delay | None:
         """None if the task is simply with an agent that is at work."""
         if not await self._served(team).get():
@@ -39,7 +40,7 @@ class Delays:
             if trouble := _model_trouble(serving):
                 return turn.agent_name, trouble
         if waits:
-            return _about(min(waits, key=lambda wait: bool(wait.sleep)))
+            return _about(min(waits, key=lambda wait: bool(wait.name)))
         if held and await self._room.get() <= 0:
             return None, f"room in the bus's store, which is nearly full. {MAKE_ROOM}"
         if held:
@@ -49,15 +50,12 @@ class Delays:
         return (None, BEHIND_OTHERS) if queued else None
 
 
-def _about(wait: Wait) -> Delay:
-    if approval := wait.approval:
-        return approval.agent_name, f"approval of {approval.tool}: `teambus approve {approval.id}`, or `deny`"
-    if question := wait.question:
-        return (
-            question.agent_name,
-            f"an answer to {one_line(question.text, 200)!r}: `teambus answer {question.id} TEXT`",
-        )
-    return None, f"the end of {wait.sleep!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
+def _about(wait: AnyWait) -> Delay:
+    if isinstance(wait, ApprovalWait):
+        return wait.agent_name, f"approval of {wait.name}: `teambus approve {wait.id}`, or `deny`"
+    if isinstance(wait, QuestionWait):
+        return wait.agent_name, f"an answer to {one_line(wait.text, 200)!r}: `teambus answer {wait.id} TEXT`"
+    return None, f"the end of {wait.name!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
 
 
 def _model_trouble(workers: list[WorkerInfo]) -> str | None:

@@ -72,9 +72,9 @@ class TaskHandle:
 
     async def cancel(self) -> None:
         """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
-        _, record = await self._record()
+        seq, record = await self._record()
         if (await self._tracked()).result is None:
-            await self._link.command(record.team, record.session_id, Cancel(self.task_id), can_wait=True)
+            await self._link.command(record.team, record.session_id, Cancel(self.task_id, seq), can_wait=True)
 
     async def retry(self) -> "TaskHandle":
         """A new task that goes on from where this failed or cancelled one stopped, and repeats none of its steps.

@@ -88,10 +88,7 @@ class Link:
 
     async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
         store, key = await self.store(), session_key(team, session_id)
-        if Command(session_id, action).format_needed > 1 and await self._format_of(team) == 1:
-            raise TeamUnavailable(f"An older teambus serves {team!r}, and cannot do this. Upgrade its coordinator.")
-        too_long = isinstance(action, Submit) and not fits(store, text := action.message.encode())
-        if too_long and await self._format_of(team) > 1:
+        if isinstance(action, Submit) and not fits(store, text := action.message.encode()):
             action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
         action = await _with_attachments_stored(store, key, action)
         data = await pack(store, Command(session_id, action), key, lasting=True)
@@ -131,9 +128,6 @@ class Link:
         raise TeamUnavailable(
             f"No coordinator of {team!r} has answered. The change is stored, and the next one will make it."
         )
-
-    async def _format_of(self, team: str) -> int:
-        return (await Registry(await self.store()).stored_roster(team)).format
 
     async def _connect(self) -> Store:
         settings = self._where if isinstance(self._where, Settings) else require_bus(self._where)

@@ -15,7 +15,7 @@ from teambus.client.search import Search
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.schema.changes import Approval, Question
+from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.events import Event, JournalNews
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec

@@ -16,7 +16,7 @@ from teambus_protocol.schema.events import AttachmentInfo
 from teambus_protocol.schema.messages import AssistantMessage, Attachment, Json, Message, ToolMessage, ToolSpec
 from teambus_protocol.schema.results import Usage, plain
 from teambus_protocol.schema.sent import Sent
-from teambus_protocol.schema.turns import ModelStep, Step, in_call_order
+from teambus_protocol.schema.steps import ModelStep, Step, in_call_order
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal

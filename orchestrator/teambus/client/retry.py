@@ -27,9 +27,9 @@ def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
     source = Retry(failed.task_id, record, origin, number)
     if failed.retry and not has_started:
         source = replace(failed.retry, number=number)
-    context = {} if has_started else failed.context  # Tools may have changed it since.
-    again = replace(failed, task_id=retry_id(failed), retry=source, context=context, labels={})
-    return replace(again, nested=in_a_turn.get(), trace=callers_trace())
+    context = {} if has_started else failed.options.context  # Tools may have changed it since.
+    options = replace(failed.options, context=context, labels={}, nested=in_a_turn.get(), trace=callers_trace())
+    return replace(failed, task_id=retry_id(failed), retry=source, options=options)
 
 
 async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[int, TaskRecord]:

@@ -17,7 +17,8 @@ from teambus.coordinator.replay import load
 from teambus.core.state import State
 from teambus_protocol.schema import commands as do
 from teambus_protocol.schema.attachments import with_attachments
-from teambus_protocol.schema.changes import AgentChanged, Approval, Entry, Question
+from teambus_protocol.schema.calls import Approval, Question
+from teambus_protocol.schema.changes import AgentChanged, Entry
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key

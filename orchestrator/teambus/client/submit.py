@@ -12,13 +12,14 @@ from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
-from teambus_protocol.schema.commands import PREVIEW_CHARS, PRIORITIES, Priority, Submit, TaskRecord
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_message
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn
+from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions
 from teambus_protocol.telemetry.tracing import callers_trace
 
 PRIVATE_DIGEST_CHARS = 4
@@ -112,17 +113,13 @@ class Submission:
         """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
         if new or not (await handle._tracked()).accepted:
             seq, record = await handle._record()
-            submit = Submit(
-                self.task_id,
-                seq,
-                self.message,
-                self.context,
-                self.params,
-                self.trace,
+            options = TaskOptions(
+                context=self.context,
+                labels=self.labels,
+                params=self.params,
                 priority=self.priority,
                 nested=self.nested,
-                attachments=self.attachments,
-                labels=self.labels,
-                at=record.at,
+                trace=self.trace,
             )
+            submit = Submit(self.task_id, seq, self.message, options, attachments=self.attachments, at=record.at)
             await link.enqueue(self.team, record.session_id, submit)

@@ -1,6 +1,7 @@
 """How far one task has got."""
 
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.calls import AnyWait, ApprovalWait
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.results import Result
 
@@ -14,7 +15,7 @@ class TaskTracker:
         self.started = self.guarded = False
         self.held: c.TaskHeld | None = None
         self.turns: dict[int, c.OpenTurn] = {}
-        self.waits: dict[str, c.Wait] = {}
+        self.waits: dict[str, AnyWait] = {}
         self.result: Result | None = None
 
     @property
@@ -22,7 +23,11 @@ class TaskTracker:
         if self.result:
             return self.result.status
         if self.waits:
-            return "awaiting_approval" if any(wait.approval for wait in self.waits.values()) else "waiting"
+            return (
+                "awaiting_approval"
+                if any(isinstance(wait, ApprovalWait) for wait in self.waits.values())
+                else "waiting"
+            )
         return "running" if self.started else "queued"
 
     def note(self, entry: c.Entry) -> None:
@@ -38,10 +43,10 @@ class TaskTracker:
                 self.held = change
             elif isinstance(change, c.TurnEnded):
                 self.turns.pop(change.number, None)
-            elif isinstance(change, c.WaitBegan):
-                self.waits[change.wait.id] = change.wait
-            elif isinstance(change, c.WaitEnded):
-                self.waits.pop(change.wait.id, None)
+            elif isinstance(change, c.CallOpened):
+                self.waits[change.call.id] = change.call
+            elif isinstance(change, c.CallEnded):
+                self.waits.pop(change.call.id, None)
             elif isinstance(change, c.TaskAccepted) and change.task.task_id == task_id:
                 self.accepted = change.task
             elif isinstance(change, c.TaskFinished) and change.result.task_id == task_id:

@@ -9,14 +9,14 @@ from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Wait, WaitEnded
+from teambus_protocol.schema.calls import ApprovalWait, QuestionWait, Verdict
+from teambus_protocol.schema.changes import CallEnded
 from teambus_protocol.schema.commands import Cancel, Decide, SessionRef
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.limits import check_id, check_json, check_message
 from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json
 from teambus_protocol.schema.text import cut, encodable
-from teambus_protocol.schema.turns import Verdict
 from teambus_protocol.storage.session_log import SessionLog
 
 
@@ -44,8 +44,10 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
     wait = next((wait for wait in state.waits() if wait.id == wait_id), None)
     if wait is None:
         raise InvalidInput(f"The {what} {wait_id!r} {_fate(await _stored_verdict(store, ref, wait_id))}.")
-    if bool(wait.question) != (what == "question"):
-        remedy = "a question. Use `answer`" if wait.question else "an approval. Use `approve` or `deny`"
+    if isinstance(wait, QuestionWait) != (what == "question"):
+        remedy = (
+            "a question. Use `answer`" if isinstance(wait, QuestionWait) else "an approval. Use `approve` or `deny`"
+        )
         raise InvalidInput(f"{wait_id!r} is {remedy}.")
     for action in (action for seq, action in actions.items() if seq > replay.admitted):
         if isinstance(action, Decide) and action.approval_id == wait_id:
@@ -54,7 +56,7 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
             raise InvalidInput(f"The {what} {wait_id!r} {_fate(None)}.")
     if wait.until and time.time() >= wait.until:
         raise InvalidInput(f"The {what} {wait_id!r} {_fate(Verdict(False, expired=True))}.")
-    if verdict.arguments is not None:
+    if verdict.arguments is not None and isinstance(wait, ApprovalWait):
         _check_arguments(wait, verdict.arguments)
     await link.command(ref.team, ref.session_id, Decide(wait_id, verdict, time.time()), can_wait=True)
 
@@ -81,7 +83,7 @@ def _fate(verdict: Verdict | None) -> str:
     return f"was already {'approved' if verdict.approved else 'denied'}{by}, and the first decision stands"
 
 
-def _check_arguments(wait: Wait, arguments: Json) -> None:
+def _check_arguments(wait: ApprovalWait, arguments: Json) -> None:
     from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import best_match
     from referencing import Registry
@@ -116,6 +118,6 @@ async def _find(store: Store, what: str, wait_id: str) -> SessionRef:
 async def _stored_verdict(store: Store, ref: SessionRef, wait_id: str) -> Verdict | None:
     async for _, entry in SessionLog(store, session_key(ref.team, ref.session_id)).read(ref.seq):
         for change in entry.changes:
-            if isinstance(change, WaitEnded) and change.wait.id == wait_id:
+            if isinstance(change, CallEnded) and change.call.id == wait_id:
                 return change.verdict
     return None

@@ -15,8 +15,8 @@ import anyio
 from teambus.coordinator.capacity import FEW, Capacity
 from teambus.core.state import State, Thread
 from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
-from teambus_protocol.schema.commands import PRIORITIES, Priority
-from teambus_protocol.schema.turns import ModelStep
+from teambus_protocol.schema.options import PRIORITIES, Priority
+from teambus_protocol.schema.steps import ModelStep
 
 
 class UnderWay(NamedTuple):
@@ -57,7 +57,7 @@ class Admission:
         """A task that only waits for a person, or for a time, takes up no room."""
         self._forget(key)
         if state.task and (turns := tuple(_kind_of(thread) for thread in state.task.threads.values() if thread.turn)):
-            self._count(key, state.task.priority, turns)
+            self._count(key, state.task.options.priority, turns)
         elif self.held:
             self._admit()
         elif not self._running:

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from statistics import fmean
 
 from teambus.coordinator.step_times import Reading, StepTimes
-from teambus_protocol.schema.commands import Priority
+from teambus_protocol.schema.options import Priority
 
 HEADROOM: dict[Priority, float] = {"normal": 2, "low": 1.05}
 """Low work keeps the queue at a model short, because a normal task will have to join it."""

@@ -21,10 +21,11 @@ from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import PRIORITIES, Priority, Ticket, WakeUp
+from teambus_protocol.schema.commands import Ticket, WakeUp
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.events import JournalNews
 from teambus_protocol.schema.ids import session_key, team_keys, token
+from teambus_protocol.schema.options import PRIORITIES, Priority
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Report, Stopped, Turn
 from teambus_protocol.storage.content import unpack
@@ -42,6 +43,7 @@ class Coordinator:
         self._store, self._bus, self._names = store, store.bus, (names := store.names)
         self._code = code
         self._team, self._team_is_stale, self._reloading = code.enforced_on(team), True, anyio.Lock()
+        self._look_at_turns = anyio.Event()
         self._keys = keys = team_keys(team.name)
         self._history = HistoryReader(store)
         self._admission = Admission(team.limits.deadline)
@@ -94,7 +96,7 @@ class Coordinator:
                     await chores.start(tickets.run, functools.partial(self._take_ticket, priority))
                 chores.start_soon(self._watch_deadlines)
                 chores.start_soon(self._doubt_team)
-                chores.start_soon(keep_up, self._store, self._team.name)
+                chores.start_soon(keep_up, self._store, self._team)
                 await self._inbox.run(self._take_commands, task_status=task_status)
             chores.cancel()
 
@@ -160,34 +162,45 @@ class Coordinator:
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.
 
-        Workers enforce the deadlines of the turns that they hold. This catches the turns that nobody takes.
+        Workers enforce the deadlines of the turns that they hold. This catches the turns that nobody takes, and those
+        for an agent that has left the team.
         """
         turns, subjects = self._names.turns, self._names.turns_of(key=self._keys)
         while True:
             next_look = time.time() + min(max(_shortest_wait(self._team) / 10, 0.25), 60)
+            self._look_at_turns = anyio.Event()
+            present = _queues_of(await self._current_team())
             info = await self._store.info(turns)
             async for stored in self._store.scan(turns, subjects, until=info.state["last_seq"]):
                 try:
-                    next_look = min(next_look, await self._expire(stored))
+                    next_look = min(next_look, await self._expire(stored, present))
                 except Exception:
                     log().exception("an overdue turn could not be ended", subject=stored.subject)
-            await anyio.sleep(max(next_look - time.time(), 0.25))
+            await anyio.sleep(0.25)
+            with anyio.move_on_after(next_look - time.time()):
+                await self._look_at_turns.wait()
 
-    async def _expire(self, stored: Stored) -> float:
-        """Ends the turn if it is overdue. Otherwise says when it will be."""
+    async def _expire(self, stored: Stored, present: set[str]) -> float:
+        """Ends the turn if it is overdue or stranded. Otherwise says when to look at it again.
+
+        `present` are the queues of the team's members.
+        """
         try:
-            if (deadline := (await unpack(self._store, stored.data, Turn)).deadline) > time.time():
-                return float(deadline)
+            deadline: float = (await unpack(self._store, stored.data, Turn)).deadline
         except TooNew:
             return math.inf
         except Damaged:
-            pass
+            deadline = 0
+        if deadline > time.time() and self._names.queue_in(stored.subject) in present:
+            return deadline
         key, number = self._names.turn_in(stored.subject)
         async with self._session(key) as (session, team):
             await session.take(team, None)
         state = session.replay.state
         if number <= state.turns_opened and all(turn.number != number for turn in state.turns().values()):
             await self._store.delete(self._names.turns, stored.seq)
+        elif deadline > time.time():  # Its agent has left the team, and its worker may go at any moment.
+            return min(deadline, time.time() + self._bus.settings.lease)
         return math.inf
 
     def _team_changed(self) -> None:
@@ -206,10 +219,18 @@ class Coordinator:
                 if self._team_is_stale:
                     self._team_is_stale = False
                     try:
-                        self._team = self._code.enforced_on(await Registry(self._store).team(self._team.name))
+                        team = self._code.enforced_on(await Registry(self._store).team(self._team.name))
                     except (TeamUnavailable, codec.Undecodable) as error:
                         log().warning("keeping the team as it was", error=str(error))
+                    else:
+                        if _queues_of(self._team) - _queues_of(team):
+                            self._look_at_turns.set()
+                        self._team = team
         return self._team
+
+
+def _queues_of(team: TeamSpec) -> set[str]:
+    return {agent.queue for agent in team.agents()}
 
 
 def _shortest_wait(team: TeamSpec) -> float:

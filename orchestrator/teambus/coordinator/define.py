@@ -10,25 +10,23 @@ from teambus.coordinator.reindex import build_index
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.streams import ensure_streams
-from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.spending import GIVE_A_PRICE
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.registry import Registry, Roster, agent_info, fetch_info
-from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
+from teambus_protocol.storage.upgrade import take_over
 from teambus_protocol.telemetry.logs import log
 
 
 async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
     """The code's definition replaces the stored one. Changes that were made live are applied again."""
-    await ensure_streams(store, team.limits.deadline)
-    old = await old_consumers(store, store.names.inboxes)
-    await old_consumers(store, store.names.turns)  # For its refusal: those are the workers' to replace.
-    if old or not await Index(store).is_built():  # A coordinator of format 1 has kept no index.
+    await ensure_streams(store)
+    await take_over(store, store.names.inboxes)
+    await ensure_streams(store, update=True)
+    if not await Index(store).is_built():
         await build_index(store)
-    await delete_consumers(store, store.names.inboxes, old)
     served: set[str] = set()
     stored = await store.last(store.names.registry, store.names.team(team.name))
     if stored and not reset:
@@ -41,7 +39,7 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
         return all(agent.service_id or agent.queue in served for agent in member.agents())
 
     def redefine(before: Roster | None) -> Roster:
-        roster = Roster(team, started=time.time(), format=codec.VERSION)
+        roster = Roster(team, started=time.time(), longest_deadline=before.deadline_of_any_turn() if before else 0)
         if before is None or reset:
             return roster
         defined = {member.queue or member.id for member in team.members[1:]}

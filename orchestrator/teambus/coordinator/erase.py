@@ -4,12 +4,10 @@ A log is the list of everything else, so it goes last: a run that is cut short c
 """
 
 import contextlib
-import time
 
 from teambus.coordinator.replay import Replay
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Begin, Command, Decide, Submit, WakeUp
@@ -19,7 +17,6 @@ from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
 from teambus_protocol.storage.session_log import SessionLog
-from teambus_protocol.storage.upgrade import delete_consumers
 
 
 async def erase_deleted(log: SessionLog, count: int) -> None:
@@ -36,16 +33,15 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
     if not deletions:
         return
     last, deletion = deletions[-1]
-    expired = time.time() - journals.config["max_age"] / NANOSECONDS
     async for _, entry in log.read(until=last - 1):
         await _erase_records(store, entry)
-        for change in entry.changes:
-            if isinstance(change, c.TurnOpened) and change.turn.deadline > expired:
-                await Journal(store, key, change.turn.number).erase()
     for number in range(oldest.state.deletions, count):
         await store.purge(names.sessions, names.tool_content(f"{key}.{number}", ALL))
         await store.purge(names.index, names.session_tag(ALL, f"{key}.{number}"))
     oldest.take(last, deletion)
+    for subject in await store.subjects(names.journals, names.journal(key, ALL)):
+        if (number := int(subject.rpartition(".")[2])) <= oldest.state.turns_opened:
+            await Journal(store, key, number).erase()
     async for turn in store.scan(names.turns, names.turns_of(key=key)):
         if names.turn_in(turn.subject)[1] <= oldest.state.turns_opened:
             await store.delete(names.turns, turn.seq)
@@ -72,10 +68,11 @@ async def erase_team(store: Store, roster: Roster) -> None:
     for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups have that form too.
         await store.purge(names.inboxes, subject)
     await store.purge(names.turns, names.turns_of(key=keys))
-    await delete_consumers(store, names.inboxes, names.consumers_of(team.name))
+    await store.purge(names.journals, names.journals_of(team.name))
+    await store.delete_consumers(names.inboxes, names.consumers_of(team.name))
     members = [*team.agents(), *team.former]
     for queue in {*team.guests, *(member.queue for member in members if member.queue and not member.service_id)}:
-        await delete_consumers(store, names.turns, [names.consumer(queue)])
+        await store.delete_consumers(names.turns, [names.consumer(queue)])
         await store.purge(names.registry, names.agent(queue))
     await store.purge(names.registry, names.team(team.name))
 
@@ -111,6 +108,6 @@ async def _erase_records(store: Store, entry: c.Entry) -> None:
                 ):
                     await store.purge(names.index, subject)
                 await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
-            case c.WaitBegan(wait=wait):
+            case c.CallOpened(call=wait):
                 await store.purge(names.sessions, names.approval(wait.id))
                 await Index(store).end_wait(wait.id)

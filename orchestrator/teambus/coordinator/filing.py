@@ -19,8 +19,8 @@ async def file_before(log: SessionLog, state: State, entry: c.Entry) -> None:
         match change:
             case c.TaskAccepted(task):
                 await index.put_task(log.key, task.record, None)
-                await index.tag_task(task.record, label_tags(state.memory.labels | task.labels))
-                if new := label_tags(dict(task.labels.items() - state.memory.labels.items())):
+                await index.tag_task(task.record, label_tags(state.memory.labels | task.options.labels))
+                if new := label_tags(dict(task.options.labels.items() - state.memory.labels.items())):
                     await index.tag_session(state.incarnation(log.key), new)
                     for record in await index.tasks_of(log.key) if state.highest_record else ():
                         await index.tag_task(record, new)

@@ -19,7 +19,7 @@ from teambus_protocol.schema.teams import Path, PolicySpec, TeamSpec
 from teambus_protocol.schema.text import encodable, one_line
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.output import OutputType
-from teambus_worker.tools.invoke import guarded, invoke
+from teambus_worker.tools.invoke import invoke, with_errors_explained
 
 POLICY_SECONDS = 10
 _LACKS_POLICY = "The team has a policy that this coordinator's code lacks. Restart it with the current code."
@@ -70,7 +70,7 @@ class TeamCode:
         with anyio.move_on_after(POLICY_SECONDS):
             try:
                 verdict = await invoke(functools.partial(validator, question.text), users_own=True)
-                return cast(bool | str, guarded(functools.partial(_judged, verdict, question)))
+                return cast(bool | str, with_errors_explained(functools.partial(_judged, verdict, question)))
             except ToolError:
                 return False
         log().warning("a validator took too long", direction=question.direction, seconds=POLICY_SECONDS)

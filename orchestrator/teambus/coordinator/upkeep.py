@@ -1,5 +1,6 @@
-"""Slow chores: deleting sessions past their retention, and what unnamed teams have left behind."""
+"""Slow chores: removing old journals, sessions past their retention, and what crashes and unnamed teams left behind."""
 
+import math
 import time
 
 import anyio
@@ -11,21 +12,48 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import SessionDeleted
 from teambus_protocol.schema.commands import Command, Delete
 from teambus_protocol.schema.ids import team_keys, token
-from teambus_protocol.storage.registry import Registry
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.journal import clock_margin, journal_lifetime
+from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
 
+MARKERS_CHECKED_EVERY = 3600
 
-async def keep_up(store: Store, team: str) -> None:
-    retention, examined = store.bus.settings.retention, 0
+
+async def keep_up(store: Store, team: TeamSpec) -> None:
+    retention = store.bus.settings.retention
+    pause = min(
+        PRIVATE_QUEUE_SECONDS, journal_lifetime(team.limits.deadline) / 4, retention / 4 if retention else math.inf
+    )
+    examined, markers_due = 0, 0.0
     while True:
         try:
-            await _forget_abandoned(store)
+            for roster in await Registry(store).rosters():  # Of every team, since one that is down tidies nothing.
+                await _remove_old_journals(store, roster)
+                await _forget_if_abandoned(store, roster)
             if retention:
-                examined = await _expire_sessions(store, team, time.time() - retention, examined)
+                examined = await _expire_sessions(store, team.name, time.time() - retention, examined)
+            if time.time() >= markers_due:
+                await Index(store).remove_ended_waits(team.name)
+                markers_due = time.time() + MARKERS_CHECKED_EVERY
         except Exception:
             log().exception("upkeep failed, and will be tried again")
-        await anyio.sleep(min(retention / 4, PRIVATE_QUEUE_SECONDS) if retention else PRIVATE_QUEUE_SECONDS)
+        await anyio.sleep(pause)
+
+
+async def _remove_old_journals(store: Store, roster: Roster) -> None:
+    """Removes the journals that no longer fence anything, except those whose steps may not be in the log yet.
+
+    A turn stays in its queue until the log has its steps, and its journal is younger than its message there. So after a
+    long stop, the oldest queued turn keeps what its task will need.
+    """
+    names, team, deadline = store.names, roster.defined.name, roster.deadline_of_any_turn()
+    cutoff = time.time() - journal_lifetime(deadline)
+    if oldest_turn := await store.next(names.turns, names.turns_of(key=team_keys(team)), 0):
+        cutoff = min(cutoff, oldest_turn.stored_at - clock_margin(deadline))  # A large turn's parts come before it.
+    await store.purge_older(names.journals, names.journals_of(team), cutoff)
 
 
 async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int) -> int:
@@ -44,10 +72,9 @@ async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int
     return examined
 
 
-async def _forget_abandoned(store: Store) -> None:
-    """An unnamed team's queues expire by themselves, and so tell us that its script has gone."""
-    for roster in await Registry(store).rosters():
-        if roster.defined.private and roster.started < time.time() - PRIVATE_QUEUE_SECONDS:
-            consumer = store.names.consumer(token(roster.defined.name), roster.format)
-            if await store.api(f"CONSUMER.INFO.{store.names.inboxes}.{consumer}") is None:
-                await erase_team(store, roster)
+async def _forget_if_abandoned(store: Store, roster: Roster) -> None:
+    """Erases an unnamed team whose script has gone. Its queues expire by themselves, and so tell us that."""
+    if roster.defined.private and roster.started < time.time() - PRIVATE_QUEUE_SECONDS:
+        consumer = store.names.consumer(token(roster.defined.name))
+        if await store.api(f"CONSUMER.INFO.{store.names.inboxes}.{consumer}") is None:
+            await erase_team(store, roster)

@@ -18,6 +18,7 @@ from teambus.core.decision import (
     Close,
     Closed,
     Decision,
+    IsServed,
     Parse,
     Question,
     Read,
@@ -29,17 +30,20 @@ from teambus.core.decision import (
     Validate,
 )
 from teambus.core.state import State
+from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished, TaskHeld
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import PRIORITIES, Command, Delete, SessionRef, Submit, Ticket, WakeUp
+from teambus_protocol.schema.commands import Command, Delete, SessionRef, Submit, Ticket, WakeUp
 from teambus_protocol.schema.events import EarlyEvents, Event
+from teambus_protocol.schema.messages import unanswered
+from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index, SessionRow
-from teambus_protocol.storage.journal import Journal
+from teambus_protocol.storage.journal import Journal, clock_margin
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
 
@@ -87,16 +91,15 @@ class SessionWriter:
             session_id = command.session_id if command else replay.session_id
             room = PRIORITIES if isinstance(cause, Ticket) else self._admission.room_for(self._key)
             decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers, room)
-            # A session that was used after it was found idle has been reprieved.
-            reprieved = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
+            used_since_idle = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
             try:
-                decide(decision, None if reprieved else cause)
+                decide(decision, None if used_since_idle else cause)
             except Unanswered as asked:
                 # Answers cost time, or close journals, so they are not sought for a stale state.
                 if not await replay.catch_up():
                     answers[asked.question] = await self._answer(asked.question)
                 continue
-            if not decision.changes and (not command or reprieved):
+            if not decision.changes and (not command or used_since_idle):
                 # With nothing to store there is no compare-and-set to tell us that our state is stale.
                 if await replay.catch_up():
                     continue
@@ -145,7 +148,7 @@ class SessionWriter:
                 await file_after(replay.log, before, entry)
             still_open = {wait.id for wait in replay.state.waits()}
             for wait in before.waits():
-                if wait.id not in still_open and not wait.sleep:
+                if wait.id not in still_open and wait.is_for_a_person:
                     await self._index.end_wait(wait.id)
         # A running session's row would be out of date again at once, so it is written only when it begins to run.
         row, known = replay.row(), self._row
@@ -160,14 +163,16 @@ class SessionWriter:
     async def _send_work(self, team: TeamSpec) -> None:
         replay, store, state = self.replay, self._store, self.replay.state
         turns = state.turns()
-        for at, opened in turns.items():
+        for thread_id, opened in turns.items():
             if opened.number not in self._sent:
-                turn = turn_for(team, self._code.kinds, replay.session_id, state, at, replay.seq, store.bus.instance)
+                turn = turn_for(
+                    team, self._code.kinds, replay.session_id, state, thread_id, replay.seq, store.bus.instance
+                )
                 subject = self._names.turn(opened.queue, self._key, opened.number)
                 await store.append(subject, await pack(store, turn, self._key))
         for wait in state.waits():
             if wait.id not in self._sent:
-                if not wait.sleep:
+                if wait.is_for_a_person:
                     await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
                 if wait.until:
                     await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
@@ -187,6 +192,8 @@ class SessionWriter:
                 return await self._history.read(self._key, excerpts)
             case Read(message):
                 return await text_of(self._store, message)
+            case IsServed(queue):
+                return any(queue in worker.queues for worker in await presence.workers(self._store.bus))
             case Reread(task_id, record):
                 entries = []
                 async for seq, entry in self.replay.log.read(record):
@@ -204,9 +211,15 @@ class SessionWriter:
         raise NotImplementedError(question)
 
     async def _close(self, number: int) -> Closed:
-        """The closed journal is what stops the turn. Telling its holder only makes that quicker."""
-        journal = Journal(self._store, self._key, number)
-        await journal.close()
+        """Stops a turn by closing its journal. Telling its holder only makes that quicker."""
+        thread = next(each for each in self.replay.state.threads().values() if each.turn and each.turn.number == number)
+        assert thread.turn
+        journal = Journal(self._store, self._key, number, unanswered(thread.messages))
+        # If the stream of journals is full, it cannot be swept until its oldest turn has ended. So a turn that is long
+        # overdue, and that no worker will go on with, is ended even if its journal takes no more.
+        is_long_overdue = time.time() > thread.turn.deadline + clock_margin(thread.turn.deadline - thread.turn.opened)
+        with anyio.move_on_after(self._store.bus.settings.lease if is_long_overdue else None):
+            await journal.close()
         if holder := journal.holder:
             await self._store.bus.publish(self._names.holder(holder.worker, "drop"), f"{self._key}.{number}".encode())
-        return Closed(journal.steps, interrupted=holder is not None)
+        return Closed(journal.steps, journal.unended_calls(), journal.has_lost_steps)

@@ -4,22 +4,24 @@ Invariants:
 - A session's state is a fold of its log, and of nothing else.
 - At most one task runs. Its thread 0 is the conversation with the user, and every other thread has a parent.
 - With no task running, the next one starts, unless the team has no room. It is then held, and has no deadline yet.
-- A thread has an open turn, or open children, or open waits, or is ready for a turn. Never two of these, unless it is a
+- A thread has an open turn, or has calls that are pending, or is ready for a turn. Never two of these, unless it is a
   workflow's, whose branches go on apart.
 - After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left.
 - A turn's number is never used twice, and a report of a turn that is not open changes nothing.
-- A wait ends once: by a command, by its time, or with its task.
+- A call ends once. A wait does so by a command, by its time, or with its task.
+- A call whose code has begun to run keeps its record through every later turn and retry, until it has a result.
 - Every call in the history has its result.
 - No rule asks which kind of team it has. It asks the `Kind` what to do.
 
 Read in this order:
     state       what a session is
-    fold        how each change alters it
+    fold        how each change alters it, and in fold_thread the life of a call
     decide      the entry point: a state and an input give changes
     outcomes    what follows each way in which a turn can end
     schedule    starting tasks, and giving threads their turns
     endings     how turns, threads and tasks end
-    waits       standing still for a person or a time
+    calls       waiting for a person or a time, and closing calls that will never end
+    departures  work for an agent that has left its team
     retry       going on from a failed task
     policy      what may come in and go out
     kinds/      what differs between the kinds of team

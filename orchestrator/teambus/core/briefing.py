@@ -12,17 +12,17 @@ from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import AssistantMessage, Excerpt, Message, UserMessage
 from teambus_protocol.schema.teams import LEADER, Member, TeamSpec
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import Remit, Turn
+from teambus_protocol.schema.turns import RoutingHints, Turn
 
 SHARED_CHARS = 16_000
 
 
 def turn_for(
-    top: TeamSpec, kinds: Mapping[str, Kind], session_id: str, state: State, at: int, seq: int, coordinator: str
+    top: TeamSpec, kinds: Mapping[str, Kind], session_id: str, state: State, thread_id: int, seq: int, coordinator: str
 ) -> Turn:
     task = state.task
     assert task
-    thread = task.threads[at]
+    thread = task.threads[thread_id]
     assert thread.turn
     work, team = thread.assignment, top.at(thread.assignment.path) or top
     in_team, agent_id = work.part == "team", thread.agent_id
@@ -44,22 +44,20 @@ def turn_for(
         number=thread.turn.number,
         seq=seq,
         agent_name=thread.turn.agent_name,
-        teams=teams_around(task.threads, at),
-        history=thread.excerpts + thread.results if kind.led_by_code else conversation_of(state, at),
+        teams=teams_around(task.threads, thread_id),
+        history=thread.excerpts + thread.results if kind.led_by_code else conversation_of(state, thread_id),
         messages=thread.correction,
         briefing="\n\n".join(filter(None, briefing)),
         team_tools=kind.tools(team, agent_id),
         transfer_targets=colleagues(team.members) if in_team and not kind.has_leader else (),
         former=tuple(member.id for member in team.former),
-        verdicts=thread.verdicts,
-        under_way=thread.under_way,
-        interrupted=thread.interrupted,
+        calls=thread.calls,
         origin=task.origin,
-        place=_place(task, at),
+        place=_place(task, thread_id),
         context={key: value for key, value in state.memory.context.items() if keys is None or key in keys},
-        params=task.params,
+        options=task.options,
         routes=routes,
-        remits={member.id: _remit(member) for member in team.members[1:]} if routes else {},
+        routing_hints={member.id: _routing_hints(member) for member in team.members[1:]} if routes else {},
         must_route=routes and team.strict_routing and not thread.turns_taken,
         # Text that the coordinator has yet to check is not shown, and a plan is not for the user.
         streams=not (task.guarded or typed_by or work.part == "reasoner"),
@@ -67,25 +65,25 @@ def turn_for(
         final=work.final and answers,
         calls_made=state.memory.calls_by_queue.get(thread.turn.queue, 0),
         has_called=_has_called(task, thread, thread.turn.agent_name),
-        repeats=least(top, task, at, "repeats"),
+        repeats=least(top, task, thread_id, "repeats"),
         allowance=thread.turn.allowance,
-        caps=caps(top, task, at),
+        caps=caps(top, task, thread_id),
         known_texts=state.known_texts,
-        attempts=least(top, task, at, "attempts") or top.limits.attempts,
+        attempts=least(top, task, thread_id, "attempts") or top.limits.attempts,
         deadline=thread.turn.deadline,
         coordinator=coordinator,
-        trace=task.trace,
     )
 
 
-def conversation_of(state: State, at: int) -> tuple[Excerpt, ...]:
-    return excerpts_of(state.history if at == ROOT else ()) + state.threads()[at].excerpts
+def conversation_of(state: State, thread_id: int) -> tuple[Excerpt, ...]:
+    return excerpts_of(state.history if thread_id == ROOT else ()) + state.threads()[thread_id].excerpts
 
 
 def reasoning_prompt(
     team: TeamSpec, history: list[Message], request: str, thoughts: tuple[str, ...]
 ) -> tuple[Message, ...]:
     assert team.reasoning
+    history = [m for m in history if not (isinstance(m, UserMessage) and m.unanswered == "cancelled")]
     said = [m for m in history if isinstance(m, UserMessage) or (isinstance(m, AssistantMessage) and not m.calls)][-6:]
     step = len(thoughts) + 1
     parts = [
@@ -99,8 +97,8 @@ def reasoning_prompt(
     return (UserMessage("\n\n".join(filter(None, parts))),)
 
 
-def _place(task: Task, at: int) -> str:
-    works = [task.threads[above].assignment for above in lineage(task.threads, at) if above != ROOT]
+def _place(task: Task, thread_id: int) -> str:
+    works = [task.threads[above].assignment for above in lineage(task.threads, thread_id) if above != ROOT]
     return "/".join(f"{work.call_id}.{work.member_id}" for work in works)
 
 
@@ -110,8 +108,8 @@ def _has_called(task: Task, thread: Thread, name: str) -> bool:
     return bool(thread.turns_taken) if is_leader else name in task.usage
 
 
-def _remit(member: Member) -> Remit:
-    return Remit(member.all_examples(), tuple(filter(None, member.all_tools().values())))
+def _routing_hints(member: Member) -> RoutingHints:
+    return RoutingHints(member.all_examples(), tuple(filter(None, member.all_tools().values())))
 
 
 def _leaders_notes(team: TeamSpec, state: State, thread: Thread) -> Iterator[str]:

@@ -19,10 +19,10 @@ class Budget(NamedTuple):
     """The thread that runs the team whose limit this is."""
 
 
-def tightest(top: TeamSpec, task: Task, at: int, name: str, *, open_turns: bool = True) -> Budget:
-    """Of `model_calls` or `transfers`, for work in thread `at`. `open_turns` counts their allowances as used."""
+def tightest(top: TeamSpec, task: Task, thread_id: int, name: str, *, open_turns: bool = True) -> Budget:
+    """Of `model_calls` or `transfers`, for work in that thread. `open_turns` counts their allowances as used."""
     budgets = []
-    for above, limit in own_limits(top, task, at, name):
+    for above, limit in own_limits(top, task, thread_id, name):
         counted = task if task.threads[above].assignment.parent is None else task.threads[above]
         if name == "transfers":
             used = counted.moves
@@ -33,9 +33,9 @@ def tightest(top: TeamSpec, task: Task, at: int, name: str, *, open_turns: bool 
     return min(reversed(budgets), key=lambda budget: budget.left)
 
 
-def own_limits(top: TeamSpec, task: Task, at: int, name: str) -> Iterator[tuple[int, float]]:
-    """One limit of each team around thread `at`, innermost first. A nested team's default defers to the outer teams."""
-    for above in lineage(task.threads, at):
+def own_limits(top: TeamSpec, task: Task, thread_id: int, name: str) -> Iterator[tuple[int, float]]:
+    """One limit of each team around that thread, innermost first. A nested team's default defers to the outer teams."""
+    for above in lineage(task.threads, thread_id):
         work = task.threads[above].assignment
         if work.part == "team" and (team := top.at(work.path)):
             limit = getattr(team.limits, name)
@@ -43,14 +43,14 @@ def own_limits(top: TeamSpec, task: Task, at: int, name: str) -> Iterator[tuple[
                 yield above, limit
 
 
-def least(top: TeamSpec, task: Task, at: int, name: str) -> int | None:
-    return min((int(limit) for _, limit in own_limits(top, task, at, name)), default=None)
+def least(top: TeamSpec, task: Task, thread_id: int, name: str) -> int | None:
+    return min((int(limit) for _, limit in own_limits(top, task, thread_id, name)), default=None)
 
 
-def caps(top: TeamSpec, task: Task, at: int) -> tuple[Cap, ...]:
-    """The limits on spending around thread `at`, outermost first."""
+def caps(top: TeamSpec, task: Task, thread_id: int) -> tuple[Cap, ...]:
+    """The limits on spending around that thread, outermost first."""
     found = []
-    for above in lineage(task.threads, at):
+    for above in lineage(task.threads, thread_id):
         thread = task.threads[above]
         limits = team.limits if (team := top.at(thread.assignment.path)) else _DEFAULTS
         if thread.assignment.part == "team" and (limits.tokens or limits.cost):

@@ -4,12 +4,13 @@ from typing import Any, assert_never
 
 from msgspec.structs import replace
 
+from teambus.core.calls import end_wait, find_wait
 from teambus.core.decision import Close, Decision, Seen
+from teambus.core.departures import agent_that_asked, give_up_calls
 from teambus.core.endings import cut_turns, end_task
 from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
-from teambus.core.waits import end_wait, find_wait
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.results import Result
@@ -35,22 +36,12 @@ def decide(d: Decision, cause: Input) -> None:
 def _obey(d: Decision, action: do.Action) -> None:
     state, team = d.state, d.team
     match action:
-        case do.Submit(task_id, record):
-            # Records are numbered as they are made, so a task with a higher one than any before is new.
-            if record > state.highest_record or not d.ask(Seen(task_id, record)):
-                d.record(c.TaskAccepted(rewritten_task(d, action)))
-        case do.Cancel(task_id):
-            if state.task and task_id in (None, state.task.id):
-                end_task(d, "cancelled", None)
-            elif not (task_id := task_id or (state.held.task_id if state.held else "")):
-                d.record(c.OutputCancelled())
-            elif state.is_queued(task_id):
-                d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
-        case do.Decide(wait_id, verdict, given_at):
-            at, wait = find_wait(d, wait_id, verdict, given_at)
-            if verdict.answer is not None:
-                verdict = replace(verdict, answer=_checked_answer(d, verdict.answer))
-            end_wait(d, at, wait, verdict)
+        case do.Submit():
+            _accept(d, action)
+        case do.Cancel():
+            _cancel(d, action)
+        case do.Decide():
+            _decide_wait(d, action)
         case do.Switch(name):
             if d.kind_of(team).led_by_code:
                 raise InvalidInput(f"{team.name!r} is a workflow, whose code decides who works. It cannot be switched.")
@@ -66,7 +57,7 @@ def _obey(d: Decision, action: do.Action) -> None:
             d.record(c.AgentRepointed(member.id, member.name, target))
             # The old agent may be gone for good, so its open turns go to the new one.
             old = state.served_by(team, member).queue
-            stale = [at for at, turn in state.turns().items() if turn.queue == old != target.queue]
+            stale = [thread_id for thread_id, turn in state.turns().items() if turn.queue == old != target.queue]
             cut_turns(d, stale, "the agent was replaced")
         case do.Emit(message):
             allowed = None if state.memory.banned else passed(d, "output", message)
@@ -84,6 +75,45 @@ def _obey(d: Decision, action: do.Action) -> None:
                 d.record(c.SessionDeleted())
         case _:
             assert_never(action)
+
+
+def _was_accepted(d: Decision, task_id: str, record: int) -> bool:
+    # Records are numbered as they are made, so a task with a higher one than any before is new.
+    return record <= d.state.highest_record and d.ask(Seen(task_id, record))
+
+
+def _accept(d: Decision, task: do.Submit) -> None:
+    if not _was_accepted(d, task.task_id, task.record):
+        is_cancelled = task.record in d.state.cancelled_early
+        d.record(c.TaskAccepted(rewritten_task(d, task)))
+        if is_cancelled:
+            _cancel(d, do.Cancel(task.task_id))
+
+
+def _cancel(d: Decision, cancel: do.Cancel) -> None:
+    state = d.state
+    if state.task and cancel.task_id in (None, state.task.id):
+        end_task(d, "cancelled", None)
+    elif not (task_id := cancel.task_id or (state.held.task_id if state.held else "")):
+        d.record(c.OutputCancelled())
+    elif state.is_queued(task_id):
+        d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
+    elif cancel.record and cancel.record not in state.cancelled_early and not _was_accepted(d, task_id, cancel.record):
+        d.record(c.CancelledEarly(cancel.record))
+
+
+def _decide_wait(d: Decision, decision: do.Decide) -> None:
+    verdict = decision.verdict
+    thread_id, wait = find_wait(d, decision.approval_id, verdict, decision.at)
+    if verdict.answer is not None:
+        verdict = replace(verdict, answer=_checked_answer(d, verdict.answer))
+    elif verdict.approved and not agent_that_asked(d, thread_id):
+        give_up_calls(d, thread_id)
+        raise InvalidInput(
+            f"The call of {wait.name} was not run, because {wait.agent_name} has left the team. "
+            "Its task goes on without it, and its result says so."
+        )
+    end_wait(d, thread_id, wait, verdict)
 
 
 def _checked_answer(d: Decision, answer: str) -> str:

@@ -17,10 +17,11 @@ from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.state import ROOT, UNSTORED, State, Task, Thread, teams_around
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import PRIORITIES, Priority
+from teambus_protocol.schema.calls import CodeCall
 from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
+from teambus_protocol.schema.options import PRIORITIES, Priority
+from teambus_protocol.schema.steps import Step
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
-from teambus_protocol.schema.turns import Step
 
 A = TypeVar("A")
 InThread = TypeVar("InThread", bound=c.ThreadChange)
@@ -58,9 +59,11 @@ class Parse(Question[Parsed], frozen=True):
 
 
 class Closed(Struct, frozen=True):
+    """What a turn's journal held when it was closed. The fields are those of a `Report`."""
+
     steps: list[Step] = []
-    interrupted: bool = False
-    """A worker had the turn."""
+    cut_off: tuple[CodeCall, ...] = ()
+    has_lost_steps: bool = False
 
 
 class Close(Question[list[Closed]], frozen=True):
@@ -74,6 +77,12 @@ class Seen(Question[bool], frozen=True):
 
     task_id: str
     record: int
+
+
+class IsServed(Question[bool], frozen=True):
+    """Does any live worker take turns from this queue?"""
+
+    queue: str
 
 
 class Reread(Question[list[tuple[int, c.Entry]]], frozen=True):
@@ -132,12 +141,12 @@ class Decision:
         assert self.state.task
         return self.state.task
 
-    def thread(self, at: int) -> Thread:
-        return self.task.threads[at]
+    def thread(self, thread_id: int) -> Thread:
+        return self.task.threads[thread_id]
 
-    def team_of(self, at: int) -> TeamSpec | None:
+    def team_of(self, thread_id: int) -> TeamSpec | None:
         """None if it was a nested team, and has been replaced."""
-        return self.team.at(self.thread(at).assignment.path)
+        return self.team.at(self.thread(thread_id).assignment.path)
 
     def kind_of(self, team: TeamSpec | None) -> Kind:
         return self.kinds[team.kind] if team else Kind()
@@ -163,9 +172,9 @@ class Decision:
 
     def _placed(self, change: InThread) -> InThread:
         """A delegation and its answer happen in the team that delegates."""
-        at: int | None = change.thread
+        thread_id: int | None = change.thread
         if isinstance(change, c.ThreadOpened | c.ThreadRestored):
-            at = change.assignment.parent
+            thread_id = change.assignment.parent
         elif isinstance(change, c.MemberReturned):
-            at = self.thread(change.thread).assignment.parent
-        return replace(change, teams=teams_around(self.task.threads, at or ROOT))
+            thread_id = self.thread(change.thread).assignment.parent
+        return replace(change, teams=teams_around(self.task.threads, thread_id or ROOT))

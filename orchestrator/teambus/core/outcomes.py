@@ -5,133 +5,137 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from teambus.core.budget import caps, tightest
-from teambus.core.decision import Decision, Parse
-from teambus.core.endings import close_calls, end_task, end_thread, end_turn, overdue, past_count, past_limit
-from teambus.core.policy import passed, refusal
+from teambus.core.calls import begin_wait, close_calls, withdraw_waits
+from teambus.core.decision import Closed, Decision, Parse
+from teambus.core.endings import end_task, end_thread, end_turn, fail_on_limit, fail_overdue_turn, fail_team
+from teambus.core.policy import checked_failure, passed, refusal
 from teambus.core.state import ROOT
-from teambus.core.waits import begin_wait, withdraw_waits
 from teambus_protocol.schema import changes as c, turns as t, wording
 from teambus_protocol.schema.attachments import newest_that_fit
+from teambus_protocol.schema.calls import Delegation, QuestionWait
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
 from teambus_protocol.schema.results import Failure
-from teambus_protocol.schema.teams import Member
+from teambus_protocol.schema.steps import FunctionStep, not_made
+from teambus_protocol.schema.teams import Colleague, Member
 
 
 def take_report(d: Decision, report: t.Report) -> None:
-    """A report of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
-    for at, turn in d.state.turns().items():
+    """Acts on a report. One of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
+    for thread_id, turn in d.state.turns().items():
         if turn.number == report.number:
-            _take(d, at, turn, report)
+            _take(d, thread_id, turn, report)
 
 
-def _take(d: Decision, at: int, turn: c.OpenTurn, report: t.Report) -> None:
+def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> None:
     outcome, steps = report.outcome, report.steps
-    obstacle = _obstacle(d, at, outcome.to) if isinstance(outcome, t.Transferred) else None
+    obstacle = _obstacle(d, thread_id, outcome.to) if isinstance(outcome, t.Transferred) else None
     if obstacle:
-        steps = tuple(t.not_made(step, obstacle) for step in steps)
+        steps = tuple(not_made(step, obstacle) for step in steps)
     failed_call = outcome.call if isinstance(outcome, t.Failed) else None
-    recovery = {"recoveries": report.recoveries, "recovered_at": report.recovered_at}
-    end_turn(d, at, steps, report.interrupted, failed_call=failed_call, **recovery)
+    work = Closed(list(steps), report.cut_off, report.has_lost_steps)
+    end_turn(
+        d, thread_id, work, failed_call=failed_call, recoveries=report.recoveries, recovered_at=report.recovered_at
+    )
     if report.brief is not None:
-        d.record(c.BriefSet(d.task.id, d.thread(at).assignment.path, report.brief))
-    for cap in () if isinstance(outcome, t.Failed | t.Exhausted) else caps(d.team, d.task, at):
+        d.record(c.BriefSet(d.task.id, d.thread(thread_id).assignment.path, report.brief))
+    for cap in () if isinstance(outcome, t.Failed | t.Exhausted) else caps(d.team, d.task, thread_id):
         if cause := cap.problem(wants_more=False):
             outcome = t.Exhausted(cap.thread, cause)
             break
 
     match outcome:
         case t.Answered():
-            _answered(d, at, turn, outcome)
+            _answered(d, thread_id, turn, outcome)
         case t.Transferred(to):
             if not obstacle:
-                _transfer(d, at, turn, to.id, to.name)
-            elif not (at == ROOT and d.task.redirected) and steps and isinstance(steps[-1], t.FunctionStep):
+                _transfer(d, thread_id, turn, to.id, to.name)
+            elif not (thread_id == ROOT and d.task.redirected) and steps and isinstance(steps[-1], FunctionStep):
                 cause = f"{turn.agent_name} cannot transfer: {obstacle}."
-                end_thread(d, at, turn.agent_name, error=Failure("agent", cause))
-        case t.Delegated(delegations):
-            _delegate(d, at, turn, delegations)
-        case t.Waiting(waits):
-            _wait(d, at, turn, waits)
+                end_thread(d, thread_id, turn.agent_name, error=Failure("agent", cause))
         case t.Suspended():
-            d.record(c.StepsBegun(d.task.id, at, outcome.begun, outcome.blocked))
-            withdraw_waits(d, at, outcome.withdrawn)
-            if _wait(d, at, turn, outcome.waits) and outcome.delegations:
-                _delegate(d, at, turn, outcome.delegations)
+            _suspend(d, thread_id, turn, outcome)
         case t.Failed(error) if error.code == "deadline":
-            close_calls(d, at, "time ran out")
-            overdue(d, at, turn, error.message)
+            close_calls(d, thread_id, "time ran out")
+            fail_overdue_turn(d, thread_id, turn, error.message)
         case t.Failed(error):
-            end_thread(d, at, turn.agent_name, error=error)
+            end_thread(d, thread_id, turn.agent_name, error=checked_failure(d, turn.agent_name, error))
         case t.Exhausted(owner, cause):
-            past_limit(d, at, turn.agent_name, owner, cause)
+            fail_team(d, thread_id, turn.agent_name, owner, cause)
         case t.Stopped():
-            close_calls(d, at, "the turn was stopped")
-            if (budget := tightest(d.team, d.task, at, "model_calls", open_turns=False)).left <= 0:
-                past_count(d, at, turn.agent_name, "model_calls", budget)
+            close_calls(d, thread_id, "the turn was stopped")
+            if (budget := tightest(d.team, d.task, thread_id, "model_calls", open_turns=False)).left <= 0:
+                fail_on_limit(d, thread_id, turn.agent_name, "model_calls", budget)
         case _:
             assert_never(outcome)
 
 
-def _wait(d: Decision, at: int, turn: c.OpenTurn, waits: tuple[t.Awaited, ...]) -> bool:
-    """False if the policy refuses a question, which ends the task as a refused answer does."""
-    for question in (awaited.question for awaited in waits if awaited.question):
+def _suspend(d: Decision, thread_id: int, turn: c.OpenTurn, outcome: t.Suspended) -> None:
+    """Opens the calls that the thread asks for. A question that the policy refuses ends the task."""
+    for question in (call.text for call in outcome.calls if isinstance(call, QuestionWait)):
         if passed(d, "output", question) is None:
             error = refusal(d, "output", d.rewritten("output", question))
-            end_task(d, "failed", error, turn.agent_name, d.team.policy.ban_message)
-            return False
-    for awaited in waits:
-        begin_wait(d, at, turn.agent_name, replace(awaited, question=d.rewritten("output", awaited.question)))
-    return True
+            return end_task(d, "failed", error, turn.agent_name, d.team.policy.ban_message)
+    if d.kind_of(d.team_of(thread_id)).led_by_code:
+        d.record(c.WorkflowSuspended(d.task.id, thread_id, outcome.has_code_to_run))
+    withdraw_waits(d, thread_id, outcome.withdrawn)
+    for call in outcome.calls:
+        if isinstance(call, QuestionWait):
+            call = replace(call, text=d.rewritten("output", call.text))
+        if not isinstance(call, Delegation):
+            begin_wait(d, thread_id, turn.agent_name, call)
+    if delegations := tuple(call for call in outcome.calls if isinstance(call, Delegation)):
+        _delegate(d, thread_id, turn, delegations)
+    return None
 
 
-def _obstacle(d: Decision, at: int, to: t.Colleague) -> str | None:
-    team = d.team_of(at)
-    if at == ROOT and d.task.redirected:
+def _obstacle(d: Decision, thread_id: int, to: Colleague) -> str | None:
+    team = d.team_of(thread_id)
+    if thread_id == ROOT and d.task.redirected:
         return f"the conversation was moved to {d.state.active(d.team).name} meanwhile"
     return None if team and team.member(to.id) else f"{to.name} has left the team"
 
 
-def _transfer(d: Decision, at: int, turn: c.OpenTurn, to_id: str, to_name: str) -> None:
-    if (budget := tightest(d.team, d.task, at, "transfers")).left <= 0:
-        past_count(d, at, turn.agent_name, "transfers", budget)
+def _transfer(d: Decision, thread_id: int, turn: c.OpenTurn, to_id: str, to_name: str) -> None:
+    if (budget := tightest(d.team, d.task, thread_id, "transfers")).left <= 0:
+        fail_on_limit(d, thread_id, turn.agent_name, "transfers", budget)
     else:
-        d.record(c.TransferMade(d.task.id, at, turn.agent_name, to_name, to_id))
+        d.record(c.TransferMade(d.task.id, thread_id, turn.agent_name, to_name, to_id))
 
 
-def _answered(d: Decision, at: int, turn: c.OpenTurn, answer: t.Answered) -> None:
-    thread, output = d.thread(at), answer.output
-    kind = d.kind_of(team := d.team_of(at))
+def _answered(d: Decision, thread_id: int, turn: c.OpenTurn, answer: t.Answered) -> None:
+    thread, output = d.thread(thread_id), answer.output
+    kind = d.kind_of(team := d.team_of(thread_id))
     if team and thread.assignment.part == "team" and (successor := kind.after_answer(team, thread.agent_id)):
-        redirected = at == ROOT and d.task.redirected
+        redirected = thread_id == ROOT and d.task.redirected
         to = d.state.active(team) if redirected else successor
         if to.id != turn.agent_id:
             # Stored as the call that the agent might have made, so that the history reads the same either way.
             # The message names no model, and so no model is ever shown it.
             call = ToolCall(digest(d.task.id, str(turn.number), length=9), kind.transfer_tool(team, to))
-            result = ToolMessage(call.id, call.name, wording.transferred(to.name))
-            d.record(c.MessagesAdded(d.task.id, at, (AssistantMessage("", (call,), turn.agent_name), result)))
+            result = ToolMessage(call.id, call.name, wording.transferred(to.name), transfer="made")
+            d.record(c.MessagesAdded(d.task.id, thread_id, (AssistantMessage("", (call,), turn.agent_name), result)))
             if not redirected:
-                _transfer(d, at, turn, to.id, to.name)
+                _transfer(d, thread_id, turn, to.id, to.name)
             return
     if thread.assignment.typed_by is not None:
         parsed = d.ask(Parse(thread.assignment.typed_by, answer.content))
         if parsed.problem:
-            d.record(c.AnswerRefused(d.task.id, at, parsed.problem))
+            d.record(c.AnswerRefused(d.task.id, thread_id, parsed.problem))
             if thread.refusals >= wording.OUTPUT_RETRIES:
                 cause = wording.never_well_formed(turn.agent_name, "" if d.task.guarded else parsed.problem)
-                end_thread(d, at, turn.agent_name, error=Failure("model", cause))
+                end_thread(d, thread_id, turn.agent_name, error=Failure("model", cause))
             return
         output = parsed.value
-    end_thread(d, at, turn.agent_name, answer.content, output)
+    end_thread(d, thread_id, turn.agent_name, answer.content, output)
 
 
-def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Delegation, ...]) -> None:
-    budget = tightest(d.team, d.task, at, "transfers")
+def _delegate(d: Decision, thread_id: int, turn: c.OpenTurn, delegations: tuple[Delegation, ...]) -> None:
+    budget = tightest(d.team, d.task, thread_id, "transfers")
     if sum(len(delegation.members) for delegation in delegations) > budget.left:
-        return past_count(d, at, turn.agent_name, "transfers", budget)
-    leader = d.thread(at).assignment
-    forwards = d.kind_of(team := d.team_of(at)).forwards
+        return fail_on_limit(d, thread_id, turn.agent_name, "transfers", budget)
+    leader = d.thread(thread_id).assignment
+    forwards = d.kind_of(team := d.team_of(thread_id)).forwards
     # A leader cannot say which files a member needs, so each gets the conversation's latest.
     attachments = newest_that_fit(
         [*(each for past in d.state.history for each in past.attachments), *d.task.attachments]
@@ -145,8 +149,9 @@ def _delegate(d: Decision, at: int, turn: c.OpenTurn, delegations: tuple[t.Deleg
             assignment = c.Assignment(
                 part="team" if member.team else "member",
                 path=path,
-                parent=at,
+                parent=thread_id,
                 call_id=delegation.call_id,
+                step=delegation.name if delegation.is_step else "",
                 member_id=member.id,
                 label=member.name,
                 request=delegation.request,

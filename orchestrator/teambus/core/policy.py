@@ -30,6 +30,14 @@ def refusal(d: Decision, direction: Direction, rewritten: str) -> Failure:
     return Failure("policy", f"The team's policy refused the {what}" + (f": {reason}" if reason else "."))
 
 
+def checked_failure(d: Decision, agent_name: str, failure: Failure) -> Failure:
+    """A worker's failure as clients may see it. Its cause can quote an answer, an exception or a server."""
+    if not d.task.guarded:
+        return failure
+    withheld = f"{agent_name} failed, and the team's policy withheld the cause."
+    return replace(failure, message=passed(d, "output", failure.message) or withheld)
+
+
 def rewritten_task(d: Decision, task: Submit) -> Submit:
     """Before it is stored. If that fails it is stored with no message, and is refused when its turn comes."""
     if not d.team.policy.rewrites_input or task.retry:

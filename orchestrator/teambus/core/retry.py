@@ -1,126 +1,158 @@
-"""Going on from a failed task: its threads are put back as they were before the failure.
+"""Going on from a failed task: its threads are put back as they were before the failure, with their open calls.
 
 What nobody has built upon is undone. That is a member's failure which its leader has not yet acted on, and the results
-that the coordinator gave to calls in order to close them. Every step that a worker stored stays.
+that the coordinator gave to calls in order to close them. Every step that a worker stored stays, and so does the
+record of every call that began to run. Waits that had not ended begin again.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+
+from msgspec.structs import replace
 
 from teambus.core.decision import Decision, Reread
+from teambus.core.endings import end_task
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State, Task, Thread, descendants
-from teambus.core.warnings import added, of_steps
+from teambus.core.warnings import LOST_STEPS, added, of_steps
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.calls import CodeCall, MemberCall, OpenCall, Returned
 from teambus_protocol.schema.commands import Retry, Submit
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
-from teambus_protocol.schema.results import TaskWarning
+from teambus_protocol.schema.results import Failure, TaskWarning
 from teambus_protocol.schema.step_results import is_forgotten
-from teambus_protocol.schema.turns import WorkflowStep
+from teambus_protocol.schema.steps import WorkflowStep
+
+_CANNOT_GO_ON = (
+    "The record of some of the failed task's work is gone, so a retry might repeat a call that took effect. "
+    "Check what it did, and submit a new task for the rest."
+)
 
 
 def resume(d: Decision, retry: Retry) -> None:
-    """For a task that has just started. If the failed one never did, there is nothing to go on from."""
-    remains = _Remains(retry.task_id)
+    """Gives a task that has just started the threads of the one that it retries, if that one ever started."""
+    failed_state = FailedTaskState(retry.task_id)
     for seq, entry in d.ask(Reread(retry.task_id, retry.record)):
-        for position, change in enumerate(entry.changes):
-            remains.note(change, seq, position)
-    if not (failed := remains.state.task):
+        failed_state.take(seq, entry)
+    if not (failed := failed_state.state.task):
         return
-    threads = sorted(remains.restored(ROOT, d.task.id), key=lambda restored: restored.thread)
-    redone = {restored.thread for restored in threads}
-    responses = tuple(given for given in failed.responses if given.thread not in redone)
-    d.record(c.TaskResumed(d.task.id, failed.threads[ROOT].excerpts[0], failed.transfers, responses, remains.warnings))
+    threads = sorted(failed_state.restored(ROOT, d.task.id), key=lambda restored: restored.thread)
+    reopened = {restored.thread for restored in threads}
+    responses = tuple(given for given in failed.responses if given.thread not in reopened)
+    request, has_lost_steps = failed.threads[ROOT].excerpts[0], failed_state.has_lost_steps
+    d.record(c.TaskResumed(d.task.id, request, failed.transfers, responses, failed_state.warnings, has_lost_steps))
     for restored in threads:
         d.record(restored)
+    if has_lost_steps:
+        d.record(c.Warned(d.task.id, LOST_STEPS))
+        end_task(d, "failed", Failure("interrupted", _CANNOT_GO_ON))
+        return
     active, last = d.state.active(d.team), d.team.member(threads[0].agent_id)
     if last and last is not active:
         d.record(c.AgentChanged((*d.state.memory.stack, last.id), active.name, last.name, "retry", d.task.id))
 
 
-class _Remains:
+class FailedTaskState:
     """A fold of one task's changes that also keeps what its ending threw away."""
 
     def __init__(self, task_id: str) -> None:
-        self._task_id, self.state = task_id, State()
+        self._task_id = task_id
+        self.state = State()
         self.warnings: tuple[TaskWarning, ...] = ()
         """Those of the steps that stay."""
+        self.has_lost_steps = False
         self._failed: dict[int, Thread] = {}
         """Threads that failed, with those below them, and that nobody has built upon."""
         self._unclosed: dict[int, Thread] = {}
         """Threads as they were before the coordinator answered their calls."""
-        self._interrupted: set[int] = set()
-        self._redone = defaultdict[int, dict[str, str]](dict)
-        """For each failed workflow, the names of the steps that it wants run again, by call id."""
+        self._steps_to_redo = defaultdict[int, set[str]](set)
+        """For each failed workflow, the call ids of the failed steps that it wants run again."""
 
-    def note(self, change: c.Change, seq: int, position: int) -> None:
-        about = change.task if isinstance(change, c.TaskAccepted) else change
-        if isinstance(about, c.TaskChange | Submit) and about.task_id == self._task_id:
-            if isinstance(change, c.ThreadChange) and self.state.task:
-                self._keep(change, self.state.task)
-            elif isinstance(change, c.TaskResumed):
-                self.warnings = change.warnings
-            self.state = apply(self.state, change, seq, position)
+    def take(self, seq: int, entry: c.Entry) -> None:
+        for position, change in enumerate(entry.changes):
+            about = change.task if isinstance(change, c.TaskAccepted) else change
+            if isinstance(about, c.TaskChange | Submit) and about.task_id == self._task_id:
+                if isinstance(change, c.ThreadChange) and self.state.task:
+                    self._keep(change, self.state.task, entry.at)
+                elif isinstance(change, c.TaskResumed):
+                    self.warnings, self.has_lost_steps = change.warnings, change.has_lost_steps
+                self.state = apply(self.state, change, seq, position)
 
-    def _keep(self, change: c.ThreadChange, task: Task) -> None:
-        at = change.thread
-        match change:
-            case c.TurnEnded(steps=steps):
-                if steps:
-                    self._build_upon(at)
-                staying = (step for step in steps if not isinstance(step, WorkflowStep) or step.interrupted)
-                self.warnings = added(self.warnings, of_steps(change, staying))
-                if change.interrupted:
-                    self._interrupted.add(at)
-                results = (step.message for step in steps if isinstance(step, WorkflowStep))
-                self._redone[at] |= {result.call_id: result.name for result in results if is_forgotten(result)}
-            case c.MessagesAdded(messages=messages) if all(isinstance(each, ToolMessage) for each in messages):
-                self._unclosed.setdefault(at, task.threads[at])
-            case c.MessagesAdded():
-                self._build_upon(at)
-            case c.WaitBegan():
-                self._interrupted.discard(at)
-            case c.ThreadRestored(interrupted=True):
-                self._interrupted.add(at)
-            case c.MemberReturned(response=response) if response.error:
-                self._failed |= {below: task.threads[below] for below in (at, *descendants(task.threads, at))}
-
-    def _build_upon(self, at: int) -> None:
-        self._interrupted.discard(at)
-        if before := self._unclosed.pop(at, None):
-            for given in before.returned:
-                self._failed.pop(given.thread, None)
-
-    def restored(self, at: int, task_id: str) -> Iterator[c.ThreadRestored]:
-        """That thread, and those below it."""
+    def restored(self, thread_id: int, task_id: str) -> Iterator[c.ThreadRestored]:
+        """Yields that thread as the retry is to have it, and then those below it."""
         threads = self._failed | self.state.threads()
-        thread, unclosed = threads[at], self._unclosed.get(at, threads[at])
-        steps = {id: name for id, name in thread.under_way.items() if id not in thread.ended} | self._redone[at]
-        is_workflow = bool(thread.results or thread.under_way)
-        members = {
-            below: work.call_id
-            for below, work in ((below, member.assignment) for below, member in threads.items())
-            if work.parent == at and work.part != "reasoner" and (work.call_id in steps or not is_workflow)
-        }
-        if members or not unclosed.returned:
-            thread = unclosed
-        messages = thread.messages[at == ROOT :]
+        latest = threads[thread_id]
+        members = [below for below, member in threads.items() if self._goes_on(member.assignment, thread_id, latest)]
+        thread = self._unclosed.get(thread_id, latest)
+        if not members and _responses_in(thread):  # Those results were the members' answers, and closed nothing.
+            thread = latest
+        messages = thread.messages[1:] if thread_id == ROOT else thread.messages
         if messages and isinstance(messages[-1], AssistantMessage) and not messages[-1].calls:
             messages = messages[:-1]  # An answer that came too late. No model can be asked to go on from one.
+        begun_since = {call_id: call for call_id, call in latest.calls.items() if isinstance(call, CodeCall)}
+        calls = (_as_retried(call, members) for call in (thread.calls | begun_since).values())
         yield c.ThreadRestored(
             task_id,
-            at,
+            thread_id,
             thread.assignment,
             thread.agent_id,
             messages,
             turns_taken=thread.turns_taken,
-            verdicts=thread.verdicts,
-            returned=tuple(given for given in thread.returned if given.thread not in members),
+            calls={call.call_id: call for call in calls if call},
+            results=(*thread.results, *(call.result for call in thread.calls.values() if call.result)),
             thoughts=thread.thoughts,
             planned=thread.planned,
-            results=(*thread.results, *thread.ended.values()),
-            under_way={id: name for id, name in steps.items() if id in members.values()},
-            interrupted=at in self._interrupted and not members,
+            tools_run=latest.tools_run,
         )
         for below in members:
             yield from self.restored(below, task_id)
+
+    def _goes_on(self, work: c.Assignment, parent_id: int, parent: Thread) -> bool:
+        """Whether a thread that was open, or had failed, is a member of that parent's to be put back."""
+        if work.parent != parent_id or work.part == "reasoner":
+            return False
+        if not work.step:
+            return True
+        call = parent.calls.get(work.call_id)
+        return (call is not None and call.is_pending) or work.call_id in self._steps_to_redo[parent_id]
+
+    def _keep(self, change: c.ThreadChange, task: Task, now: float) -> None:
+        thread_id = change.thread
+        match change:
+            case c.TurnEnded(steps=steps):
+                if steps:
+                    self._build_upon(thread_id)
+                turn = task.threads[thread_id].turn
+                self.has_lost_steps |= change.has_lost_steps or bool(turn and turn.journal_may_be_gone(now))
+                staying = (step for step in steps if not isinstance(step, WorkflowStep) or step.interrupted)
+                self.warnings = added(self.warnings, of_steps(change, staying))
+                results = (step.message for step in steps if isinstance(step, WorkflowStep))
+                self._steps_to_redo[thread_id] |= {result.call_id for result in results if is_forgotten(result)}
+            case c.MessagesAdded(messages=messages) if all(isinstance(each, ToolMessage) for each in messages):
+                self._unclosed.setdefault(thread_id, task.threads[thread_id])
+            case c.MessagesAdded():
+                self._build_upon(thread_id)
+            case c.MemberReturned(response=response) if response.error:
+                below = descendants(task.threads, thread_id)
+                self._failed |= {failed: task.threads[failed] for failed in (thread_id, *below)}
+
+    def _build_upon(self, thread_id: int) -> None:
+        if before := self._unclosed.pop(thread_id, None):
+            for given in _responses_in(before):
+                self._failed.pop(given.thread, None)
+
+
+def _responses_in(thread: Thread) -> list[Returned]:
+    return [given for call in thread.calls.values() if isinstance(call, MemberCall) for given in call.returned]
+
+
+def _as_retried(call: OpenCall, members: Collection[int]) -> OpenCall | None:
+    """What a retry keeps of a call. The `members` that are put back join their calls again by themselves."""
+    if isinstance(call, CodeCall):
+        return call
+    if call.is_step:
+        return None
+    if isinstance(call, MemberCall):
+        returned = tuple(given for given in call.returned if given.thread not in members)
+        return replace(call, threads=(), returned=returned) if returned else None
+    return call if call.verdict else None

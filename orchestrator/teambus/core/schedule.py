@@ -4,21 +4,22 @@ from msgspec.structs import replace
 
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
+from teambus.core.calls import expire_waits
 from teambus.core.decision import Decision
-from teambus.core.endings import close_calls, cut_turns, end_thread, overdue, past_deadline
+from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
+from teambus.core.endings import cut_turns, end_thread, fail_on_deadline, fail_overdue_turn
 from teambus.core.policy import refusal
 from teambus.core.retry import resume
-from teambus.core.state import ROOT, Task, Thread, lineage
-from teambus.core.waits import expire_waits
+from teambus.core.state import ROOT, lineage
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import Priority
 from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, Result
 from teambus_protocol.schema.teams import Member
 
 
 def advance(d: Decision) -> None:
-    """Runs after every input, until there is nothing more to do without one."""
+    """Does all that can be done without another input."""
     expire_waits(d)
     while _step(d):
         pass
@@ -29,7 +30,8 @@ def _step(d: Decision) -> bool:
     if task is None:
         return _start_next(d)
 
-    ready, turns = _ready(task), d.state.turns()
+    ready = [thread_id for thread_id, thread in task.threads.items() if thread.is_ready()]
+    turns = d.state.turns()
     # The clock stands still while waits are all that holds the task up.
     if task.paused_at is None and not ready and not turns:
         d.record(c.ClockSet(task.id, task.deadline, d.now))
@@ -40,42 +42,36 @@ def _step(d: Decision) -> bool:
         return bool(ready)
 
     if d.now >= task.deadline:
-        past_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
+        fail_on_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
         return True
-    for at, turn in turns.items():
+    for thread_id, turn in turns.items():
         if d.now >= turn.deadline:
-            cut_turns(d, [at], "time ran out")
-            overdue(d, at, turn, turn.agent_name)
+            cut_turns(d, [thread_id], "time ran out")
+            fail_overdue_turn(d, thread_id, turn, turn.agent_name)
             return True
+    if cut_stranded_turn(d):
+        return True
 
     # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
-    for at in ready:
-        if task.threads[at].assignment.part == "team" and d.kind_of(d.team_of(at)).led_by_code:
-            _give_turn(d, at, 0)
+    for thread_id in ready:
+        if task.threads[thread_id].assignment.part == "team" and d.kind_of(d.team_of(thread_id)).led_by_code:
+            _give_turn(d, thread_id, 0)
             return True
-        _, left, owner = tightest(d.team, task, at, "model_calls")
+        _, left, owner = tightest(d.team, task, thread_id, "model_calls")
         if left > 0 or not any(owner in lineage(task.threads, other) for other in turns):
             # A workflow may call another member at any moment, so it has a share kept for that.
-            shares = len(ready) + any(task.threads[above].under_way for above in lineage(task.threads, at))
-            _give_turn(d, at, max(left // shares, min(left, 1), 0))
+            around = (task.threads[above] for above in lineage(task.threads, thread_id))
+            shares = len(ready) + (1 if any(thread.has_step_under_way() for thread in around) else 0)
+            _give_turn(d, thread_id, max(left // shares, min(left, 1), 0))
             return True
     return False
-
-
-def _ready(task: Task) -> list[int]:
-    leaders = {thread.assignment.parent for thread in task.threads.values()}
-
-    def is_held_up(at: int, thread: Thread) -> bool:
-        return thread.blocked and not thread.ended if thread.under_way else bool(thread.waits) or at in leaders
-
-    return [at for at, thread in task.threads.items() if not (thread.turn or is_held_up(at, thread))]
 
 
 def _start_next(d: Decision) -> bool:
     if not d.state.queue:
         return False
     team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
-    if not banned and (priority := _waits_as(d)):
+    if not banned and (priority := _priority_to_queue_at(d)):
         if (held := c.TaskHeld(submit.task_id, priority)) != d.state.held:
             d.record(held)
         return False
@@ -95,29 +91,32 @@ def _start_next(d: Decision) -> bool:
     return True
 
 
-def _waits_as(d: Decision) -> Priority | None:
-    """None if the next task may start. It has the priority of the most urgent task that it holds up."""
-    normal = [submit for submit, _ in d.state.queue if submit.priority == "normal"]
-    if any(submit.nested for submit in normal):  # A task that has started may be waiting for it.
+def _priority_to_queue_at(d: Decision) -> Priority | None:
+    """Returns the priority to queue the next task at, or None if it can start now.
+
+    It is that of the most urgent task in the session, since the next one holds them all up.
+    """
+    normal = [submit.options for submit, _ in d.state.queue if submit.options.priority == "normal"]
+    if any(options.nested for options in normal):  # A task that has started may be waiting for it.
         return None
     priority: Priority = "normal" if normal else "low"
     return None if priority in d.room else priority
 
 
-def _give_turn(d: Decision, at: int, allowance: int) -> None:
-    thread = d.thread(at)
-    work, team = thread.assignment, d.team_of(at)
-    member = _whose_turn(d, at)
+def _give_turn(d: Decision, thread_id: int, allowance: int) -> None:
+    thread = d.thread(thread_id)
+    work, team = thread.assignment, d.team_of(thread_id)
+    member = _whose_turn(d, thread_id)
+    if member is None or member.id != thread.agent_id:
+        give_up_calls(d, thread_id)
     if team is None or member is None:
-        end_thread(d, at, work.label, error=Failure("agent", f"{work.label} has left the team."))
+        end_thread(d, thread_id, work.label, error=Failure("agent", f"{work.label} has left the team."))
     elif team.reasoning and work.part == "team" and member is team.default and not thread.planned:
-        assignment = c.Assignment(part="reasoner", path=work.path, parent=at, label=team.reasoning.member.name)
+        assignment = c.Assignment(part="reasoner", path=work.path, parent=thread_id, label=team.reasoning.member.name)
         request = d.text_of([message for message in thread.messages if isinstance(message, UserMessage)][-1])
-        messages = reasoning_prompt(team, d.history() if at == ROOT else [], request, thread.thoughts)
+        messages = reasoning_prompt(team, d.history() if thread_id == ROOT else [], request, thread.thoughts)
         d.open_thread(assignment, member.name, team.reasoning.member, messages)
     else:
-        if member.id != thread.agent_id:
-            close_calls(d, at, "its agent has left the team")
         server = member if work.path or work.part == "reasoner" else d.state.served_by(team, member)
         turn = c.OpenTurn(
             number=d.state.turns_opened + 1,
@@ -126,22 +125,22 @@ def _give_turn(d: Decision, at: int, allowance: int) -> None:
             queue=server.queue,
             allowance=allowance,
             opened=d.now,
-            deadline=_deadline(d, at),
+            deadline=_deadline(d, thread_id),
             context_keys=member.context_keys if server.context_keys is None else server.context_keys,
         )
-        d.record(c.TurnOpened(d.task.id, at, turn))
+        d.record(c.TurnOpened(d.task.id, thread_id, turn))
 
 
-def _whose_turn(d: Decision, at: int) -> Member | None:
-    thread = d.thread(at)
-    work, team = thread.assignment, d.team_of(at)
+def _whose_turn(d: Decision, thread_id: int) -> Member | None:
+    thread = d.thread(thread_id)
+    work, team = thread.assignment, d.team_of(thread_id)
     if team is None:
         return None
     if work.part == "reasoner":
         return team.reasoning.member if team.reasoning else None
-    if thread.verdicts and (asker := team.anyone(thread.agent_id)):
-        return asker  # Only the agent that asked has the tool, so it goes on even if it was removed meanwhile.
-    if at != ROOT:
+    if thread.has_decided_calls() and (asker := agent_that_asked(d, thread_id)):
+        return asker
+    if thread_id != ROOT:
         return team.member(thread.agent_id) or (team.default if work.part == "team" else None)
     stack = d.state.memory.stack
     if stack and not team.member(stack[-1]):
@@ -151,10 +150,11 @@ def _whose_turn(d: Decision, at: int) -> Member | None:
     return d.state.active(team)
 
 
-def _deadline(d: Decision, at: int) -> float:
+def _deadline(d: Decision, thread_id: int) -> float:
     """The task's deadline, or sooner if a team around this thread limits the time of each turn."""
-    work = d.thread(at).assignment
-    above = (d.team.at(work.path[:depth]) for depth in range(len(work.path) + (work.part == "member")))
+    work = d.thread(thread_id).assignment
+    teams_above = len(work.path) + 1 if work.part == "member" else len(work.path)
+    above = (d.team.at(work.path[:depth]) for depth in range(teams_above))
     seconds = [team.member_timeout for team in above if team and team.member_timeout]
-    seconds += (limit for owner, limit in own_limits(d.team, d.task, at, "deadline") if owner != ROOT)
+    seconds += (limit for owner, limit in own_limits(d.team, d.task, thread_id, "deadline") if owner != ROOT)
     return min([d.task.deadline, *(d.now + limit for limit in seconds)])

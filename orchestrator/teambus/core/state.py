@@ -1,17 +1,21 @@
 """A session's state. `fold.py` makes it from the log."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Any, Literal
+
+from msgspec.structs import replace
 
 from teambus.core.history import PastTask
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import Memory, Priority, Submit
-from teambus_protocol.schema.messages import Attachment, Excerpt, Json, Message, Wire
+from teambus_protocol.schema.calls import AnyWait, Approval, ApprovalWait, OpenCall, Question, QuestionWait, Returned
+from teambus_protocol.schema.commands import Memory, Submit
+from teambus_protocol.schema.messages import Attachment, Excerpt, Message, Wire
+from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import NO_USAGE, TaskWarning, TransferRecord, Usage
 from teambus_protocol.schema.teams import Member, TeamSpec
-from teambus_protocol.schema.turns import Verdict
 
 ROOT = 0
+STACK_DEPTH = 64
 UNSTORED = 0
 """The sequence of an entry that is still being decided."""
 
@@ -24,10 +28,12 @@ class Thread(Wire, frozen=True):
     """Where those messages are stored."""
     turn: c.OpenTurn | None = None
     turns_taken: int = 0
-    waits: tuple[c.Wait, ...] = ()
-    verdicts: dict[str, Verdict] = {}
-    returned: tuple[c.Returned, ...] = ()
-    """Answers to the delegations of its last reply."""
+    calls: dict[str, OpenCall] = {}
+    """By id. A call stays until its result is in `messages` or `results`."""
+    results: tuple[Excerpt, ...] = ()
+    """Those of a workflow's steps, in the order that its code sees them. They are no part of the conversation."""
+    waits_for_a_step: bool = False
+    """The workflow's code can do nothing until one of its calls ends."""
     thoughts: tuple[str, ...] = ()
     planned: bool = False
     correction: tuple[Message, ...] = ()
@@ -35,17 +41,29 @@ class Thread(Wire, frozen=True):
     model_calls: int = 0
     moves: int = 0
     usage: Usage = NO_USAGE
-    """These three count the threads below it too, for a nested team's own limits."""
-    interrupted: bool = False
-    """It was restored for a retry, and whatever comes next may have been under way."""
-    results: tuple[Excerpt, ...] = ()
-    """Those of a workflow's steps, in the order that its code sees them. They are no part of the conversation."""
-    under_way: dict[str, str] = {}
-    """The names of the workflow's steps that are with members or in waits, by call id."""
-    ended: dict[str, Excerpt] = {}
-    """The results of those that have ended. They join `results` when the workflow's next turn opens."""
-    blocked: bool = False
-    """The workflow's code can do nothing until one ends."""
+    tools_run: tuple[str, ...] = ()
+    """These four count the threads below it too."""
+
+    def waits(self) -> list[AnyWait]:
+        return [call for call in self.calls.values() if isinstance(call, AnyWait) and call.is_pending]
+
+    def has_decided_calls(self) -> bool:
+        """Whether its agent has calls to go on with, which have waited for a person."""
+        return any(call.verdict and not call.is_step for call in self.calls.values())
+
+    def has_step_under_way(self) -> bool:
+        return any(call.is_step and call.is_pending for call in self.calls.values())
+
+    def is_ready(self) -> bool:
+        """Whether it should be given a turn."""
+        if self.turn:
+            return False
+        pending = [call for call in self.calls.values() if call.is_pending]
+        if not pending:
+            return True
+        if any(not call.is_step for call in pending):
+            return False  # An agent needs the results of all its calls.
+        return not self.waits_for_a_step or any(call.result for call in self.calls.values())
 
 
 class Task(Wire, frozen=True, kw_only=True):
@@ -53,9 +71,7 @@ class Task(Wire, frozen=True, kw_only=True):
     record: int = 0
     origin: str = ""
     """For a retry, the first task of its line."""
-    params: Json = {}
-    trace: str = ""
-    priority: Priority = "normal"
+    options: TaskOptions = NO_OPTIONS
     started: float = 0
     deadline: float
     paused_at: float | None = None
@@ -67,7 +83,7 @@ class Task(Wire, frozen=True, kw_only=True):
     """Transfers and delegations."""
     model_calls: int = 0
     transfers: tuple[TransferRecord, ...] = ()
-    responses: tuple[c.Returned, ...] = ()
+    responses: tuple[Returned, ...] = ()
     usage: dict[str, Usage] = {}
     warnings: tuple[TaskWarning, ...] = ()
     attachments: tuple[Attachment, ...] = ()
@@ -84,6 +100,8 @@ class State(Wire, frozen=True):
     history: tuple[PastTask, ...] = ()
     refs: dict[str, Member] = {}
     queue: tuple[tuple[Submit, Excerpt], ...] = ()
+    cancelled_early: tuple[int, ...] = ()
+    """The records of tasks that were cancelled before they came."""
     held: c.TaskHeld | None = None
     """Set while the first of the queue waits for room."""
     task: Task | None = None
@@ -92,6 +110,10 @@ class State(Wire, frozen=True):
     deletions: int = 0
     known_texts: tuple[str, ...] = ()
     """The digests of the latest prompts that the log holds."""
+
+    def remembering(self, **fields: Any) -> "State":
+        """The state with these fields of its memory replaced."""
+        return replace(self, memory=replace(self.memory, **fields))
 
     def active(self, team: TeamSpec) -> Member:
         return (team.member(self.memory.stack[-1]) if self.memory.stack else None) or team.default
@@ -110,21 +132,22 @@ class State(Wire, frozen=True):
 
     def turns(self) -> dict[int, c.OpenTurn]:
         """By thread."""
-        return {at: thread.turn for at, thread in self.threads().items() if thread.turn}
+        return {thread_id: thread.turn for thread_id, thread in self.threads().items() if thread.turn}
 
-    def waits(self) -> list[c.Wait]:
-        return [wait for thread in self.threads().values() for wait in thread.waits]
+    def waits(self) -> list[AnyWait]:
+        return [wait for thread in self.threads().values() for wait in thread.waits()]
 
-    def approvals(self) -> list[c.Approval]:
-        return [wait.approval for wait in self.waits() if wait.approval]
+    def approvals(self) -> list[Approval]:
+        return [wait.approval for wait in self.waits() if isinstance(wait, ApprovalWait)]
 
-    def questions(self) -> list[c.Question]:
+    def questions(self) -> list[Question]:
         """Oldest first."""
-        return sorted((wait.question for wait in self.waits() if wait.question), key=lambda asked: asked.asked_at)
+        questions = (wait.question for wait in self.waits() if isinstance(wait, QuestionWait))
+        return sorted(questions, key=lambda question: question.asked_at)
 
     def status(self) -> Literal["idle", "running", "awaiting_approval", "waiting"]:
         if waits := self.waits():
-            return "awaiting_approval" if any(wait.approval for wait in waits) else "waiting"
+            return "awaiting_approval" if any(isinstance(wait, ApprovalWait) for wait in waits) else "waiting"
         return "running" if self.task or self.held else "idle"
 
     def unfinished(self) -> dict[str, int]:
@@ -136,18 +159,18 @@ class State(Wire, frozen=True):
         return any(submit.task_id == task_id for submit, _ in self.queue)
 
 
-def lineage(threads: dict[int, Thread], at: int | None) -> Iterator[int]:
+def lineage(threads: dict[int, Thread], thread_id: int | None) -> Iterator[int]:
     """A thread, its parent, and so on up to the root."""
-    while at is not None:
-        yield at
-        at = threads[at].assignment.parent
+    while thread_id is not None:
+        yield thread_id
+        thread_id = threads[thread_id].assignment.parent
 
 
-def teams_around(threads: dict[int, Thread], at: int) -> tuple[str, ...]:
+def teams_around(threads: dict[int, Thread], thread_id: int) -> tuple[str, ...]:
     """The names of the nested teams that a thread is in, outermost first."""
-    works = [threads[above].assignment for above in lineage(threads, at) if above != ROOT]
+    works = [threads[above].assignment for above in lineage(threads, thread_id) if above != ROOT]
     return tuple(work.label for work in reversed(works) if work.part == "team")
 
 
-def descendants(threads: dict[int, Thread], at: int) -> list[int]:
-    return [other for other in threads if other != at and at in lineage(threads, other)]
+def descendants(threads: dict[int, Thread], thread_id: int) -> list[int]:
+    return [other for other in threads if other != thread_id and thread_id in lineage(threads, other)]

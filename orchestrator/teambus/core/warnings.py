@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Iterator
 
+from teambus.core.state import Task
 from teambus_protocol.schema import changes as c, step_results
+from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.results import TaskWarning
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep, WorkflowStep
 from teambus_protocol.schema.text import one_line
-from teambus_protocol.schema.turns import ModelStep, Step, ToolStep, WorkflowStep
-from teambus_protocol.schema.wording import CUT_OFF
 
 KEPT_OF_EACH_CODE = 20
+LOST_STEPS = TaskWarning("outcome_unknown", "The record of a turn is gone, so any of its calls may have taken effect.")
 
 
 def added(warnings: tuple[TaskWarning, ...], new: Iterable[TaskWarning]) -> tuple[TaskWarning, ...]:
@@ -21,21 +23,60 @@ def added(warnings: tuple[TaskWarning, ...], new: Iterable[TaskWarning]) -> tupl
 def warnings_in(change: c.ThreadChange) -> Iterator[TaskWarning]:
     if isinstance(change, c.TurnEnded):
         yield from of_steps(change, change.steps)
-        yield from (_unknown(f"The tool {call.name} of {change.agent_name}") for call in change.cut_off)
+        yield from _of_cut_off(change.cut_off, change.agent_name)
+        if change.has_lost_steps:
+            yield LOST_STEPS
     elif isinstance(change, c.MemberReturned) and (error := change.response.error):
         yield _failed(f"The member {change.response.agent_name}", error.message, change.guarded)
+
+
+def of_calls_cut_off_earlier(task: Task) -> Iterator[TaskWarning]:
+    """For a retry that ends before it has come to the calls that the failed task left unknown."""
+    if task.origin and all(warning.code != "outcome_unknown" for warning in task.warnings):
+        for thread in task.threads.values():
+            calls = (call for call in thread.calls.values() if isinstance(call, CodeCall) and not call.step)
+            yield from _of_cut_off(calls, thread.agent_id)
 
 
 def of_steps(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[TaskWarning]:
     """A person's denial is no failure, and nor is a slip in a call to one of the team's own tools."""
     for step in steps:
-        if isinstance(step, ToolStep) and step.message.error and step.started and not step.denied:
-            what, cause = f"The tool {step.message.name} of {turn.agent_name}", step.message.content
-            if isinstance(step, WorkflowStep):
-                what, cause = f"The step {step.message.name!r}", step_results.error_in(step.message).message
-            yield _unknown(what) if step.interrupted or step.abandoned else _failed(what, cause, turn.guarded)
-        elif isinstance(step, ModelStep) and not step.rejected and step.message.content.endswith(CUT_OFF):
-            yield TaskWarning("cut_off", f"A reply of {turn.agent_name} was cut off at its model's token limit.")
+        if isinstance(step, ModelStep):
+            if step.message.cut_off and not step.rejected:
+                yield TaskWarning("cut_off", f"A reply of {turn.agent_name} was cut off at its model's token limit.")
+        elif isinstance(step, FunctionStep):
+            if step.not_stored:
+                yield _not_stored(turn.agent_name, step.not_stored, turn.guarded)
+        elif step.started and not step.denied:
+            yield from _of_call(step, turn)
+
+
+def _of_cut_off(calls: Iterable[CodeCall], agent_name: str) -> Iterator[TaskWarning]:
+    for call in calls:
+        if call.call_id != ANSWER:
+            yield _unknown(_named(call.name, agent_name, is_step=call.is_step))
+        elif not call.presumed:
+            yield _unknown(agent_name)
+
+
+def _of_call(step: ToolStep, turn: c.TurnEnded) -> Iterator[TaskWarning]:
+    is_step = isinstance(step, WorkflowStep)
+    what = _named(step.message.name, turn.agent_name, is_step=is_step)
+    if step.outcome_is_unknown:
+        yield _unknown(what)
+    elif step.not_stored:
+        yield _not_stored(what, step.not_stored, turn.guarded)
+    elif step.message.error:
+        cause = step_results.error_in(step.message).message if is_step else step.message.content
+        yield _failed(what, cause, turn.guarded)
+
+
+def _named(name: str, agent_name: str, *, is_step: bool) -> str:
+    return f"The step {name!r}" if is_step else f"The tool {name} of {agent_name}"
+
+
+def _not_stored(what: str, cause: str, guarded: bool) -> TaskWarning:
+    return TaskWarning("not_stored", f"{what} ran, and not all that it gave could be kept.{_because(cause, guarded)}")
 
 
 def _unknown(what: str) -> TaskWarning:
@@ -43,6 +84,9 @@ def _unknown(what: str) -> TaskWarning:
 
 
 def _failed(what: str, cause: str, guarded: bool) -> TaskWarning:
+    return TaskWarning("tool_failed", f"{what} failed.{_because(cause, guarded)}")
+
+
+def _because(cause: str, guarded: bool) -> str:
     """Under an output policy the cause is left out, since the policy has not seen it."""
-    because = "" if guarded else f" {one_line(cause.removeprefix('Error: '), 300)}"
-    return TaskWarning("tool_failed", f"{what} failed.{because}")
+    return "" if guarded else f" {one_line(cause.removeprefix('Error: '), 300)}"

@@ -21,12 +21,11 @@ from teambus.client.client import Client
 from teambus.client.feed import Feed
 from teambus.client.live import Follower
 from teambus.gateways.a2a_view import State, TaskView
-from teambus_protocol.schema.changes import Wait
+from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait, Verdict
 from teambus_protocol.schema.errors import InvalidInput, TeambusError
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.schema.text import json_text
-from teambus_protocol.schema.turns import Verdict
 from teambus_protocol.storage.session_log import SessionLog
 
 PAGE_SIZE = 50
@@ -173,7 +172,9 @@ class TeamHandler(RequestHandler):
         if files:
             raise errors.ContentTypeNotSupportedError("An answer is text. Send the files in a task of their own.")
         verdict = (
-            waits.answer(text, message.message_id) if wait.question else _decision(view, wait, text, message.message_id)
+            waits.answer(text, message.message_id)
+            if isinstance(wait, QuestionWait)
+            else _decision(view, wait, text, message.message_id)
         )
         await waits.end_wait(self._link, wait.id, verdict)
         return wait.id
@@ -224,10 +225,10 @@ def _content_of(message: a2a.Message) -> tuple[str, list[Attachment]]:
     return "\n".join(texts), files
 
 
-def _decision(view: TaskView, wait: Wait, text: str, key: str) -> Verdict:
+def _decision(view: TaskView, wait: AnyWait, text: str, key: str) -> Verdict:
     """It must name its call if someone else has decided another, which may be the one that the caller read."""
     said = _DECISION.fullmatch(text)
-    is_clear = all(verdict.key for ended, verdict in view.ended_waits if ended.approval)
+    is_clear = all(verdict.key for ended, verdict in view.ended_waits if isinstance(ended, ApprovalWait))
     approves = bool(said and said[1].lower() == "approve")
     if not said or not (said[2] == wait.id or (said[2] is None and is_clear)) or (approves and said[3]):
         raise errors.InvalidParamsError(

@@ -13,11 +13,12 @@ from teambus.gateways.about import description_of, specialists
 from teambus.gateways.exact import exact_text
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.attachments import VISIBLE_TYPES
+from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait, Verdict
 from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.messages import ToolMessage
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.schema.turns import ToolStep, Verdict
 
 State = a2a.TaskState
 ANSWER = "answer"
@@ -56,22 +57,29 @@ class TaskView(TaskTracker):
         self._where: dict[str, Any] = {"task_id": record.task_id, "context_id": record.session_id}
         self._origin = origin
         self.files: list[a2a.Artifact] = []
-        self.ended_waits: list[tuple[c.Wait, Verdict]] = []
+        self.ended_waits: list[tuple[AnyWait, Verdict]] = []
 
     def note(self, entry: c.Entry) -> None:
         super().note(entry)
         for change in entry.changes:
-            if isinstance(change, c.WaitEnded) and change.task_id == self.record.task_id:
-                self.ended_waits.append((change.wait, change.verdict))
+            if isinstance(change, c.CallEnded) and change.task_id == self.record.task_id:
+                self.ended_waits.append((change.call, change.verdict))
             elif isinstance(change, c.TurnEnded) and change.task_id == self.record.task_id and not change.guarded:
                 results = (step.message for step in change.steps if isinstance(step, ToolStep))
                 self.files += (self._files_of(result) for result in results if result.attachments)
         self._at = entry.at
 
-    def asked(self) -> c.Wait | None:
+    def asked(self) -> AnyWait | None:
         """The oldest wait that the caller can end."""
         waits = () if self.result else self.waits.values()
-        return next((wait for wait in waits if wait.question or (wait.approval and self._approvals)), None)
+        return next(
+            (
+                wait
+                for wait in waits
+                if isinstance(wait, QuestionWait) or (isinstance(wait, ApprovalWait) and self._approvals)
+            ),
+            None,
+        )
 
     def task(self) -> a2a.Task:
         task = a2a.Task(id=self.record.task_id, context_id=self.record.session_id, status=self.a2a_status())
@@ -79,7 +87,7 @@ class TaskView(TaskTracker):
             message_id = self.record.task_id.rpartition("@")[0] or self.record.task_id
             task.history.append(self._message(message_id, self.accepted.message, a2a.Role.ROLE_USER))
         for wait, verdict in self.ended_waits:
-            if wait.question and verdict.answer is not None:
+            if isinstance(wait, QuestionWait) and verdict.answer is not None:
                 answer = self._message(verdict.key or f"{wait.id}-answer", verdict.answer, a2a.Role.ROLE_USER)
                 task.history.extend([self._message(wait.id, wait.question.text), answer])
         task.artifacts.extend(self.files)
@@ -122,7 +130,9 @@ class TaskView(TaskTracker):
                 return State.TASK_STATE_REJECTED, result.content
             return State.TASK_STATE_FAILED, f"{result.error.message} ({result.error.code})"
         if wait := self.asked():
-            return State.TASK_STATE_INPUT_REQUIRED, wait.question.text if wait.question else _approval_text(wait)
+            return State.TASK_STATE_INPUT_REQUIRED, wait.question.text if isinstance(
+                wait, QuestionWait
+            ) else _approval_text(wait)
         if self.status == "awaiting_approval":
             return State.TASK_STATE_WORKING, "A call waits for approval by the team's own people."
         return (State.TASK_STATE_WORKING if self.started else State.TASK_STATE_SUBMITTED), ""
@@ -146,7 +156,7 @@ def answer_of(result: Result) -> a2a.Artifact:
     return a2a.Artifact(artifact_id=ANSWER, parts=[part])
 
 
-def _approval_text(wait: c.Wait) -> str:
-    assert wait.approval
+def _approval_text(wait: AnyWait) -> str:
+    assert isinstance(wait, ApprovalWait)
     asks = f"{wait.approval.agent_name} asks to run {wait.approval.tool} with {exact_text(wait.approval.arguments)}"
     return f'{asks}\nReply "approve {wait.id}", or "deny {wait.id}" and a reason.'

@@ -9,7 +9,7 @@ from teambus.client import waits
 from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus.client.session import Session
-from teambus_protocol.schema.changes import TaskStarted, WaitEnded
+from teambus_protocol.schema.changes import CallEnded, TaskStarted
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import session_key
@@ -50,7 +50,7 @@ async def _answered_with(link: Link, session: Session, key: str) -> str | None:
     last = await log.last()
     while last:
         for change in reversed(last[1].changes):
-            if isinstance(change, WaitEnded) and change.verdict.key == key:
+            if isinstance(change, CallEnded) and change.verdict.key == key:
                 return change.task_id
             if isinstance(change, TaskStarted):
                 return None

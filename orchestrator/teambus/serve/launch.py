@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from teambus.client import locate
 from teambus.client.link import Link
-from teambus.client.listing import approvals
+from teambus.client.listing import approvals, questions
 from teambus.client.membership import remove_member
 from teambus.coordinator.define import define, differences, meet_remote_agents
 from teambus.coordinator.erase import erase_team
@@ -218,12 +218,14 @@ class Launch:
         return task
 
     async def _has_work(self, member: Member) -> bool:
-        """Looks twice, since work passes from a queue to an approval and back."""
+        """Looks twice, since work passes from a queue to a wait and back."""
         store = await self.link.store(patient=True)
         for _ in range(2):
             await anyio.sleep(0.5)
             waiting = await store.next(store.names.turns, store.names.turns_of(member.queue), 0)
-            parked = {approval.agent_name for approval in await approvals(store, self._plan.spec.name)}
+            team = self._plan.spec.name
+            parked = {approval.agent_name for approval in await approvals(store, team)}
+            parked |= {question.agent_name for question in await questions(store, team)}
             if waiting or member.name in parked:
                 return True
         return False

@@ -23,14 +23,13 @@ from teambus.teams.leader import LeaderDefinition
 from teambus.teams.swarm import HubDefinition, SwarmDefinition
 from teambus.teams.workflow import WorkflowDefinition
 from teambus_protocol.schema.attachments import Attachable
-from teambus_protocol.schema.changes import Approval, Question
-from teambus_protocol.schema.commands import Priority
+from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.turns import Verdict
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
 

@@ -14,8 +14,8 @@ from teambus.web.markdown import tree_of
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.messages import Message, ToolMessage
+from teambus_protocol.schema.steps import messages_of
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import messages_of
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog

@@ -16,14 +16,13 @@ from teambus.coordinator.replay import load
 from teambus.core.state import ROOT, teams_around
 from teambus.gateways.exact import exact_text
 from teambus.web.bodies import as_json, read_body
-from teambus_protocol.schema.changes import Approval, Question
+from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.commands import Cancel, Decide, Submit
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import AttachmentInfo
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import Verdict
 
 SHOWN = 100
 CONTEXT_CHARS = 2000
@@ -77,8 +76,8 @@ class WaitsApi:
             context: Json = {"arguments_text": exact_text(wait.arguments)} if isinstance(wait, Approval) else {}
             task = (await load(await self._link.store(), session_key(wait.team, wait.session_id))).state.task
             for at, thread in task.threads.items() if task else ():
-                if task and any(each.id == wait.id for each in thread.waits):
-                    said = "" if task.guarded or thread.under_way else thread.messages[-1].content
+                if task and any(each.id == wait.id for each in thread.waits()):
+                    said = "" if task.guarded or thread.has_step_under_way() else thread.messages[-1].content
                     message = task.threads[ROOT].messages[0].content
                     context |= {"message": cut(message, CONTEXT_CHARS), "said": cut(said, CONTEXT_CHARS)}
                     context["path"] = teams_around(task.threads, at)

@@ -5,7 +5,7 @@ import msgspec
 from msgspec import Struct
 
 from teambus_protocol.bus.connection import Bus, NobodyListens, NoReply
-from teambus_protocol.bus.jetstream import Reply, Store
+from teambus_protocol.bus.jetstream import ApiReply, Store
 from teambus_protocol.schema.errors import BusUnavailable
 
 OLDEST_SERVER = (2, 9, 10)
@@ -29,7 +29,7 @@ class Account(Struct, frozen=True):
 
 async def account(store: Store, replicas: int) -> Account:
     """As it applies to streams with that many replicas. Its storage is what each replica may take."""
-    info = await store.api("INFO") or Reply()
+    info = await store.api("INFO") or ApiReply()
     if tier := info.tiers.get(f"R{replicas}"):  # Hosted accounts have limits for each number of replicas.
         return msgspec.convert(tier, Account)
     limits = msgspec.convert(info.limits, AccountLimits)

@@ -1,14 +1,13 @@
 """What waits in a queue, and for how long."""
 
 import time
-from datetime import datetime
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
-from teambus_protocol.schema.commands import PRIORITIES
+from teambus_protocol.schema.options import PRIORITIES
 
 
 class Backlog(Struct, frozen=True):
@@ -26,7 +25,7 @@ async def backlog(store: Store, stream: str, consumer: str, subjects: str) -> Ba
         info = await store.api(f"STREAM.INFO.{stream}", {"subjects_filter": subjects})
         waiting, held, taken = sum(info.state.get("subjects", {}).values()) if info else 0, 0, 0
     oldest = await store.next(stream, subjects, taken) if waiting else None
-    seconds = time.time() - datetime.fromisoformat(oldest.time).timestamp() if oldest else 0
+    seconds = time.time() - oldest.stored_at if oldest else 0
     return Backlog(waiting, held, round(max(seconds, 0), 3))
 
 

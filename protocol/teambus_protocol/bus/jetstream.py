@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import AsyncIterator, Sequence
+from datetime import datetime
 from typing import Any
 
 import anyio
@@ -47,6 +48,10 @@ class Stored(msgspec.Struct, frozen=True, gc=False):
     time: str = ""
     """When the server stored it, in RFC 3339. Only a read gives this."""
 
+    @property
+    def stored_at(self) -> float:
+        return datetime.fromisoformat(self.time).timestamp()
+
 
 class _Problem(msgspec.Struct):
     code: int = 0
@@ -54,7 +59,7 @@ class _Problem(msgspec.Struct):
     description: str = ""
 
 
-class Reply(msgspec.Struct, gc=False):
+class ApiReply(msgspec.Struct, gc=False):
     """The fields that we read of any reply from JetStream."""
 
     error: _Problem | None = None
@@ -74,7 +79,7 @@ class Reply(msgspec.Struct, gc=False):
     delivered: Json = {}
 
 
-_decode_reply = msgspec.json.Decoder(Reply).decode
+_decode_reply = msgspec.json.Decoder(ApiReply).decode
 
 
 class Store:
@@ -161,11 +166,29 @@ class Store:
     async def purge(self, stream: str, subject: str, before: int = 0) -> None:
         await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before})
 
-    async def info(self, stream: str) -> Reply:
-        """Of a stream that does not exist, as if it were empty."""
-        return await self.api(f"STREAM.INFO.{stream}") or Reply(state={"first_seq": 0, "last_seq": 0})
+    async def purge_older(self, stream: str, subject: str, cutoff: float) -> None:
+        """Removes the messages that were stored before that time. JetStream knows only sequences, so this bisects."""
+        if not (old := await self.next(stream, subject, 0)) or old.stored_at >= cutoff:
+            return
+        last_old, first_new = old.seq, (await self.info(stream)).state["last_seq"] + 1
+        while first_new - last_old > 1:
+            middle = (last_old + first_new) // 2
+            found = await self.next(stream, subject, middle - 1)
+            if found and found.seq < first_new and found.stored_at < cutoff:
+                last_old = found.seq
+            else:
+                first_new = middle
+        await self.purge(stream, subject, last_old + 1)
 
-    async def api(self, operation: str, body: Json | None = None) -> Reply | None:
+    async def delete_consumers(self, stream: str, names: Sequence[str]) -> None:
+        for name in names:
+            await self.api(f"CONSUMER.DELETE.{stream}.{name}")
+
+    async def info(self, stream: str) -> ApiReply:
+        """Of a stream that does not exist, as if it were empty."""
+        return await self.api(f"STREAM.INFO.{stream}") or ApiReply(state={"first_seq": 0, "last_seq": 0})
+
+    async def api(self, operation: str, body: Json | None = None) -> ApiReply | None:
         """Calls JetStream's API. None means that what the call names does not exist."""
         [reply], _ = await self._ask(f"{self.bus.api}.{operation}", [msgspec.json.encode(body) if body else b""])
         return reply if _exists(reply) else None
@@ -181,7 +204,7 @@ class Store:
             found += (reply.message if _exists(reply) else None for reply in replies)
         return found
 
-    async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[Reply], bool]:
+    async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[ApiReply], bool]:
         """The replies, and whether the requests were sent more than once."""
         attempt, started = 0, time.monotonic()
         while True:
@@ -208,14 +231,16 @@ class Store:
                 log().warning("waiting for the bus", cause=cause, subject=subject)
             await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 0.5))
 
-    async def _try(self, subject: str, bodies: list[bytes], seconds: float, headers: Headers) -> list[Reply]:
+    async def _try(self, subject: str, bodies: list[bytes], seconds: float, headers: Headers) -> list[ApiReply]:
         bus = self.bus
         if not (stream := next((name for prefix, name in bus.leaky_streams if subject.startswith(prefix)), None)):
             return [_decode_reply(answer) for answer in await bus.request_many(subject, bodies, seconds, headers)]
         async with bus.leaky_write:  # One at a time, so that the margin need only hold a write of each process.
             info = await self.info(stream)
             if 0 < info.config.get("max_bytes", 0) * _LEAKY_MARK < info.state.get("bytes", 0) + len(bodies[0]):
-                return [Reply(error=_Problem(code=503, err_code=_STORE_FAILED, description="maximum bytes exceeded"))]
+                return [
+                    ApiReply(error=_Problem(code=503, err_code=_STORE_FAILED, description="maximum bytes exceeded"))
+                ]
             return [_decode_reply(await bus.request(subject, bodies[0], seconds, headers))]
 
 
@@ -228,14 +253,14 @@ def _is_full(problem: _Problem) -> bool:
     return problem.err_code in _FULL or (problem.err_code == _STORE_FAILED and no_room)
 
 
-def _exists(reply: Reply) -> bool:
+def _exists(reply: ApiReply) -> bool:
     if reply.error and reply.error.err_code in _ABSENT:
         return False
     _raise_if_error(reply)
     return True
 
 
-def _raise_if_error(reply: Reply) -> None:
+def _raise_if_error(reply: ApiReply) -> None:
     if reply.error:
         remedy = " `teambus doctor` shows the account's limits." if reply.error.err_code in _OVER_LIMIT else ""
         raise Rejected(f"The bus refused a request: {reply.error.description}.{remedy}", reply.error.err_code)

@@ -3,8 +3,8 @@
 A *key* is the two tokens `<team>.<session>`, and a *queue* is the one token that an agent's turns are filed under.
 """
 
-from teambus_protocol.schema.commands import PRIORITIES
 from teambus_protocol.schema.ids import token
+from teambus_protocol.schema.options import PRIORITIES
 
 ALL = "*"
 
@@ -18,7 +18,7 @@ class Names:
         self.inboxes = f"{prefix}_inboxes"
         self.turns = f"{prefix}_turns"
         self.journals = f"{prefix}_journals"
-        """Kept a little longer than any turn may last."""
+        """Kept until their turns are in the log, and a little longer than any turn may last."""
         self.registry = f"{prefix}_registry"
         self.index = f"{prefix}_index"
         """What listings read. It can be rebuilt from the logs."""
@@ -49,7 +49,7 @@ class Names:
         return f"{self.root}.approval.{token(approval_id)}"
 
     def content(self, stream: str, key: str) -> str:
-        """Where a session's content goes: to last with its log, or to expire with its journals."""
+        """Where a session's content goes: to last with its log, or to go with its journals."""
         return f"{self.root}.{'part' if stream == self.sessions else 'passing'}.{key}"
 
     def tool_content(self, incarnation: str, id: str) -> str:
@@ -69,14 +69,17 @@ class Names:
         return f"{self.root}.inbox.{key}.{priority}"
 
     def turn(self, queue: str, key: str, number: int) -> str:
-        """The last token hides it from workers of format 1, which would set it aside."""
-        return f"{self.root}.turn.{queue}.{key}.{number}.v2"
+        return f"{self.root}.turn.{queue}.{key}.{number}"
 
     def turns_of(self, queue: str = ALL, key: str = "*.*") -> str:
         return f"{self.root}.turn.{queue}.{key}.>"
 
     def journal(self, key: str, number: int | str) -> str:
         return f"{self.root}.journal.{key}.{number}"
+
+    def journals_of(self, team: str) -> str:
+        """Everything that the team has in the stream of journals."""
+        return f"{self.root}.*.{token(team)}.>"
 
     def team(self, name: str | None) -> str:
         return f"{self.root}.team.{_or_all(name)}"
@@ -138,9 +141,8 @@ class Names:
         return f"{self.root}.changed"
 
     @staticmethod
-    def consumer(queue_or_team: str, format: int = 2) -> str:
-        """The server lets a queue have one consumer, so ours keeps out the processes of format 1."""
-        return f"{'q' if format == 1 else 'v2'}_{queue_or_team}"
+    def consumer(queue_or_team: str) -> str:
+        return f"v2_{queue_or_team}"
 
     @staticmethod
     def wake_up_consumer(team: str) -> str:
@@ -160,6 +162,11 @@ class Names:
     def key_in(subject: str) -> str:
         """The key in a log, feed or inbox subject."""
         return ".".join(subject.split(".")[3:5])
+
+    @staticmethod
+    def queue_in(subject: str) -> str:
+        """The queue in a turn's subject."""
+        return subject.split(".")[3]
 
     @staticmethod
     def turn_in(subject: str) -> tuple[str, int]:

@@ -25,14 +25,12 @@ _TOO_FEW_NODES = 10005
 _NAME_IN_USE = 10058
 
 
-def stream_configs(names: Names, deadline: float = 1) -> dict[str, Json]:
-    # A journal is the fence of its turn, so it must outlive it, by enough to cover clocks that disagree.
-    journal_age = int((deadline + min(max(deadline, 30), 600)) * NANOSECONDS)
+def stream_configs(names: Names) -> dict[str, Json]:
     return {
         names.sessions: {"republish": {"src": names.log(">"), "dest": names.feed(">")}},
         names.inboxes: {"retention": "workqueue"},
         names.turns: {"retention": "workqueue"},
-        names.journals: {"max_age": journal_age, "allow_rollup_hdrs": True},
+        names.journals: {"allow_rollup_hdrs": True},
         names.registry: {"max_msgs_per_subject": 1},
         names.index: {"max_msgs_per_subject": 1},
         names.models: {"max_msgs_per_subject": 1, "max_age": MODELS_KEPT_SECONDS * NANOSECONDS},
@@ -40,16 +38,12 @@ def stream_configs(names: Names, deadline: float = 1) -> dict[str, Json]:
     }
 
 
-async def ensure_streams(store: Store, deadline: float | None = None) -> None:
-    """Creates what is missing.
-
-    A coordinator gives its team's `deadline`. Then the streams that exist are also brought in line with the settings,
-    and journals are made to outlast turns of that length.
-    """
+async def ensure_streams(store: Store, *, update: bool = False) -> None:
+    """Creates what is missing. With `update`, the streams that exist are also brought in line with the settings."""
     await check_server(store.bus)
     sizes = await stream_sizes(store)
-    for name, config in stream_configs(store.names, deadline or 1).items():
-        await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, bool(deadline))
+    for name, config in stream_configs(store.names).items():
+        await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, update)
 
 
 async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
@@ -70,7 +64,7 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
         has_size = max(info.config["max_bytes"], config["max_bytes"]) > 0
         if has_size and config["discard"] == "new" and store.bus.server_version < OLDEST_TO_FILL:
             store.bus.leaky_streams |= {(subject.removesuffix(">"), name) for subject in subjects}
-        max_age = info.config["max_age"] and max(info.config["max_age"], config.get("max_age", 0))
+        max_age = config.get("max_age", 0)
         size = config["max_bytes"] if settings.storage else info.config["max_bytes"]
         wanted = info.config | {"num_replicas": copies, "max_age": max_age, "discard": config["discard"]}
         if not update or (wanted := wanted | {"max_bytes": size}) == info.config:

@@ -1,54 +1,16 @@
 """The stored format of a session's log: one entry for each decision, holding the changes that it made."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
-from teambus_protocol.schema.commands import Begin, Interaction, Priority, Submit
-from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolCall, ToolMessage, Wire
+from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, Returned, Verdict
+from teambus_protocol.schema.commands import Begin, Interaction, Submit
+from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, Wire
+from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import MemberResponse, Result, TaskWarning, TransferRecord
+from teambus_protocol.schema.steps import ModelStep, Step, messages_of
 from teambus_protocol.schema.teams import Member, Path
-from teambus_protocol.schema.turns import ModelStep, Step, Verdict, messages_of
-
-
-class Approval(Struct, frozen=True, kw_only=True):
-    """A tool call that waits for a person's decision."""
-
-    id: str
-    team: str
-    session_id: str
-    task_id: str
-    agent_name: str
-    tool: str
-    arguments: Json
-    call_id: str
-    requested_at: float
-    expires_at: float | None = None
-
-
-class Question(Struct, frozen=True, kw_only=True):
-    """A question that waits for a person's answer."""
-
-    id: str
-    team: str
-    session_id: str
-    task_id: str
-    agent_name: str
-    text: str
-    asked_at: float
-
-
-class Wait(Wire, frozen=True):
-    """A thread stands still on this until a command names its id, or until its time."""
-
-    id: str
-    call_id: str
-    approval: Approval | None = None
-    until: float | None = None
-    question: Question | None = None
-    sleep: str = ""
-    """The step's name, if it waits for nothing but its time."""
-    parameters: Json = {}
 
 
 class Assignment(Wire, frozen=True, kw_only=True):
@@ -59,6 +21,8 @@ class Assignment(Wire, frozen=True, kw_only=True):
     path: Path = ()
     parent: int | None = None
     call_id: str = ""
+    step: str = ""
+    """The name of that call, if it is a workflow's step."""
     member_id: str = ""
     label: str = ""
     request: str = ""
@@ -77,6 +41,11 @@ class OpenTurn(Wire, frozen=True, kw_only=True):
     opened: float
     deadline: float
     context_keys: tuple[str, ...] | None = None
+    journal_expires: float | None = None
+    """Formats 1 and 2 had the server drop a journal by its age, even if its turn was still open."""
+
+    def journal_may_be_gone(self, now: float) -> bool:
+        return self.journal_expires is not None and now >= self.journal_expires
 
 
 class TaskChange(Wire, frozen=True):
@@ -131,10 +100,11 @@ class TurnEnded(ThreadChange, frozen=True, tag="turn_ended"):
     steps: tuple[Step, ...] = ()
     recoveries: int = 0
     guarded: bool = False
-    interrupted: bool = False
     recovered_at: float = 0
-    cut_off: tuple[ToolCall, ...] = ()
-    """Tool calls that may have been running when the turn was stopped."""
+    cut_off: tuple[CodeCall, ...] = ()
+    """The calls that had begun, and not ended, when the turn did."""
+    has_lost_steps: bool = False
+    """A part of its journal was gone, so anything may have run."""
     failed_call: ModelStep | None = None
 
 
@@ -182,31 +152,27 @@ class BriefSet(TaskChange, frozen=True, tag="brief_set"):
     brief: str
 
 
-class WaitBegan(ThreadChange, frozen=True, tag="wait_began"):
-    wait: Wait
+class CallOpened(ThreadChange, frozen=True, tag="call_opened"):
+    """A call begins to wait. One for members is opened by their threads, and one that runs code by its turn."""
+
+    call: AnyWait
 
 
-class WaitEnded(ThreadChange, frozen=True, tag="wait_ended"):
-    wait: Wait
+class CallEnded(ThreadChange, frozen=True, tag="call_ended"):
+    call: AnyWait
     verdict: Verdict
 
 
-class StepsBegun(ThreadChange, frozen=True, tag="steps_begun"):
-    """A workflow now has these steps with members or in waits."""
-
-    names: dict[str, str]
-    """By call id."""
-    blocked: bool
+class WorkflowSuspended(ThreadChange, frozen=True, tag="workflow_suspended"):
+    has_code_to_run: bool
 
 
 class StepEnded(ThreadChange, frozen=True, tag="step_ended"):
     result: ToolMessage
 
 
-class Returned(Wire, frozen=True):
-    thread: int
-    call_id: str
-    response: MemberResponse
+class Warned(TaskChange, frozen=True, tag="warned"):
+    warning: TaskWarning
 
 
 class TaskResumed(TaskChange, frozen=True, tag="task_resumed"):
@@ -216,6 +182,7 @@ class TaskResumed(TaskChange, frozen=True, tag="task_resumed"):
     transfers: tuple[TransferRecord, ...] = ()
     responses: tuple[Returned, ...] = ()
     warnings: tuple[TaskWarning, ...] = ()
+    has_lost_steps: bool = False
 
 
 class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):
@@ -226,13 +193,11 @@ class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):
     messages: tuple[Message, ...]
     """For thread 0, those after the request."""
     turns_taken: int = 0
-    verdicts: dict[str, Verdict] = {}
-    returned: tuple[Returned, ...] = ()
+    calls: dict[str, OpenCall] = {}
+    results: tuple[Excerpt, ...] = ()
     thoughts: tuple[str, ...] = ()
     planned: bool = False
-    results: tuple[Excerpt, ...] = ()
-    under_way: dict[str, str] = {}
-    interrupted: bool = False
+    tools_run: tuple[str, ...] = ()
 
 
 class AgentChanged(Wire, frozen=True, tag="agent_changed"):
@@ -256,6 +221,12 @@ class Emitted(Wire, frozen=True, tag="emitted"):
     agent_name: str
 
 
+class CancelledEarly(Wire, frozen=True, tag="cancelled_early"):
+    """A task was cancelled while it was still being submitted. It ends as soon as it is accepted."""
+
+    record: int
+
+
 class OutputCancelled(Wire, frozen=True, tag="output_cancelled"):
     """`cancel_output` found no task. It still releases whoever waits."""
 
@@ -273,17 +244,19 @@ class SessionDeleted(Wire, frozen=True, tag="session_deleted"):
 
 
 class Refused(Wire, frozen=True, tag="refused"):
-    """A command changed nothing, and this is what its sender is told."""
+    """A command was not carried out, and this is what its sender is told."""
 
     message: str
     not_found: bool = False
 
 
-_OfTasks = TaskAccepted | TaskHeld | TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet
+_OfQueues = TaskAccepted | CancelledEarly | TaskHeld
+_OfTasks = TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
-_OfThreads = ThreadOpened | ThreadRestored | MemberReturned | Reasoned | WaitBegan | WaitEnded | StepsBegun | StepEnded
+_OfThreads = ThreadOpened | ThreadRestored | MemberReturned | Reasoned
+_OfCalls = CallOpened | CallEnded | WorkflowSuspended | StepEnded
 _OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
-Change = _OfTasks | _OfTurns | _OfThreads | _OfSessions | Refused
+Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfSessions | Refused
 
 
 def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
@@ -307,7 +280,6 @@ NO_SNAPSHOT = Raw()
 
 
 class Entry(Wire, frozen=True, kw_only=True):
-    format_needed: ClassVar[int] = 2
     team: str
     session_id: str
     at: float
@@ -321,3 +293,5 @@ class Entry(Wire, frozen=True, kw_only=True):
     """The session's state before this entry. Loading starts from the latest."""
     base: int = 0
     """The sequence of the latest earlier entry with a snapshot."""
+    is_format_1: bool = False
+    """Its events are numbered otherwise, and programs may have kept those ids."""

@@ -1,4 +1,4 @@
-"""Bodies on the bus: JSON in an envelope that says which format it takes to read them."""
+"""Bodies on the bus: JSON in an envelope that says which format they have."""
 
 from functools import cache
 from typing import Any, Generic, TypeVar
@@ -6,10 +6,12 @@ from typing import Any, Generic, TypeVar
 import msgspec
 
 from teambus_protocol.schema.errors import TeambusError
-from teambus_protocol.schema.messages import Content
+from teambus_protocol.schema.messages import Content, Json
+from teambus_protocol.schema.upgrade import UPGRADES
 
-VERSION = 2
-"""The newest format that this release reads, on the wire and in the store."""
+VERSION = 3
+"""The format that this release writes, on the wire and in the store."""
+_CURRENT = b'{"v":%d,' % VERSION
 
 T = TypeVar("T")
 # The hook takes subclasses of str, which some libraries return, and raises TypeError for all else.
@@ -39,9 +41,22 @@ class Envelope(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
     """The whole message, if it is too large to be sent."""
 
 
+class _Version(msgspec.Struct, gc=False):
+    v: int
+
+
 def encode(body: object, *, stored_as: Content | None = None) -> bytes:
-    """A body has the oldest format that holds it, so that older processes read all that they can."""
-    return _encode(Envelope(getattr(body, "format_needed", 1), None if stored_as else body, stored_as))
+    return _encode(Envelope(VERSION, None if stored_as else body, stored_as))
+
+
+def version_of(data: bytes) -> int:
+    """The format that the message was written in. Raises `Damaged` if it is no message of ours."""
+    if data.startswith(_CURRENT):
+        return VERSION
+    try:
+        return msgspec.json.decode(data, type=_Version).v
+    except (ValueError, RecursionError) as error:
+        raise Damaged(f"The message is not teambus JSON: {error}") from None
 
 
 def decode(data: bytes, kind: type[T]) -> T:
@@ -53,17 +68,20 @@ def decode(data: bytes, kind: type[T]) -> T:
 
 
 def open_envelope(data: bytes, kind: Any) -> Envelope[Any]:
+    """Reads a message of any released format into today's shape."""
+    if (version := version_of(data)) > VERSION:
+        raise TooNew(f"The message has format version {version}, and this is {VERSION}. Upgrade teambus.")
     try:
+        if version < VERSION and (upgrade := UPGRADES.get(kind)):
+            old = _decoder(Json).decode(data)
+            data = _encode(Envelope(VERSION, old.body and upgrade(old.body, version), old.parts))
         envelope: Envelope[Any] = _decoder(kind).decode(data)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, LookupError, TypeError, AttributeError) as error:
         try:
-            envelope = _decoder(Any).decode(data)
+            _decoder(Any).decode(data)
         except (ValueError, RecursionError):
             raise Damaged(f"The message is not teambus JSON: {error}") from None
-        if envelope.v <= VERSION:
-            raise Misshapen(f"The message is damaged, or from a newer teambus: {error}") from None
-    if envelope.v > VERSION:
-        raise TooNew(f"The message has format version {envelope.v}, and this is {VERSION}. Upgrade teambus.")
+        raise Misshapen(f"The message is damaged, or from a newer teambus: {error}") from None
     return envelope
 
 

@@ -1,15 +1,11 @@
 """What clients put in a session's inbox. A coordinator takes these in the order stored."""
 
-from typing import Literal
-
-from teambus_protocol.schema.attachments import attachments_in
+from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.messages import Attachment, Content, Json, Message, UserMessage, Wire
+from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.teams import Member, Path
-from teambus_protocol.schema.turns import Verdict
 
-Priority = Literal["normal", "low"]
-PRIORITIES: tuple[Priority, ...] = ("normal", "low")
 PREVIEW_CHARS = 120
 
 
@@ -81,16 +77,10 @@ class Submit(Wire, frozen=True, tag="submit"):
     record: int
     """The stream sequence of the task's record."""
     message: str
-    context: Json = {}
-    params: Json = {}
-    trace: str = ""
+    options: TaskOptions = NO_OPTIONS
     parts: tuple[Content, ...] = ()
-    priority: Priority = "normal"
-    nested: bool = False
-    """A tool or a function of a running task submitted it, and may be waiting for it."""
-    retry: Retry | None = None
     attachments: tuple[Attachment, ...] = ()
-    labels: dict[str, str] = {}
+    retry: Retry | None = None
     at: float | None = None
 
     @property
@@ -101,6 +91,8 @@ class Submit(Wire, frozen=True, tag="submit"):
 class Cancel(Wire, frozen=True, tag="cancel"):
     task_id: str | None = None
     """None means whichever task is running."""
+    record: int = 0
+    """The stream sequence of that task's record, by which one that is still on its way is known."""
 
 
 class Decide(Wire, frozen=True, tag="decide"):
@@ -152,19 +144,6 @@ Action = Submit | Cancel | Decide | Switch | GoBack | Repoint | Emit | SetBan | 
 class Command(Wire, frozen=True):
     session_id: str
     action: Action
-
-    @property
-    def format_needed(self) -> int:
-        match self.action:
-            case Submit() as task if task.parts or task.retry or task.attachments or task.labels:
-                return 2
-            case Begin(memory) if attachments_in(memory.history):
-                return 2
-            case Repoint(target=target) if target.context_keys is not None:
-                return 2
-            case Decide(verdict=verdict) if verdict.by or verdict.arguments is not None:
-                return 2  # An older coordinator would run the call as the model made it.
-        return 1
 
 
 class WakeUp(Wire, frozen=True):

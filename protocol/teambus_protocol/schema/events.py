@@ -7,11 +7,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.format1 import Entry1
+from teambus_protocol.schema.calls import ANSWER, AnyWait, ApprovalWait, CodeCall, QuestionWait, TimerWait, Verdict
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
 from teambus_protocol.schema.results import Failure, Result, Usage, plain
-from teambus_protocol.schema.turns import FunctionStep, ModelStep, Step, ToolStep, Verdict
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
 
 
 class AttachmentInfo(Struct, frozen=True):
@@ -115,12 +115,17 @@ class TurnEvents(NamedTuple):
                     fields |= {"reason": "interrupted" if step.interrupted else None, "usage": step.usage}
                     given = arguments.get(message.call_id) if step.arguments is None else step.arguments
                     yield self._tool_call(message.call_id, message.name, given, fields)
-                case FunctionStep():
+                case FunctionStep() if step.started:  # An answer from an earlier turn is used again with no call.
                     fields |= {"failed": step.error is not None, "usage": step.usage}
                     yield self._event("function_call", step.started, fields)
 
-    def of_cut_off(self, call: ToolCall, at: float) -> Event:
-        return self._tool_call(call.id, call.name, call.arguments, {"at": at, "failed": True, "reason": "interrupted"})
+    def of_cut_off(self, calls: Iterable[CodeCall], at: float) -> Iterator[Event]:
+        for call in calls:
+            fields: Json = {"at": at, "failed": True, "reason": "interrupted"}
+            if call.call_id != ANSWER:
+                yield self._tool_call(call.call_id, call.name, call.arguments, fields)
+            elif not call.presumed:
+                yield self._event("function_call", ANSWER, fields)
 
     def of_recovery(self, count: int, at: float) -> Event:
         return self._event("recovery", count, {"at": at, "count": count})
@@ -162,7 +167,7 @@ def events_of(seq: int, entry: c.Entry) -> list[Event]:
             fields |= {"id": f"{seq}.{len(events)}", "at": entry.at, "path": [*getattr(change, "teams", ())]}
             fields.setdefault("task_id", getattr(change, "task_id", None))
             events.append(Event(v=1, team=entry.team, session_id=entry.session_id, **fields))
-    if isinstance(entry, Entry1):  # Programs may have kept the ids that these always had.
+    if entry.is_format_1:
         return [replace(event, id=f"{seq}.{index}") for index, event in enumerate(events)]
     return events
 
@@ -173,7 +178,7 @@ def _work_of(entry: c.Entry, ended: c.TurnEnded) -> Iterator[Event]:
     if ended.recoveries:
         yield turn.of_recovery(ended.recoveries, ended.recovered_at or entry.at)
     yield from turn.of_steps(ended.steps)
-    yield from (turn.of_cut_off(call, entry.at) for call in ended.cut_off)
+    yield from turn.of_cut_off(ended.cut_off, entry.at)
 
 
 def _describe(change: c.Change) -> Iterator[Json]:
@@ -189,7 +194,7 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("transfer", from_agent=change.from_agent, to_agent=change.to_agent)
         case c.TaskAccepted(task):
             said: Json = {"truncated": True} if task.parts else {"content": task.message}
-            said |= {"submitted_at": task.at, "labels": task.labels or None}
+            said |= {"submitted_at": task.at, "labels": task.options.labels or None}
             said["attachments"] = _described(task.attachments)
             yield _event(
                 "task_accepted", task_id=task.task_id, retry_of=task.retry.task_id if task.retry else None, **said
@@ -203,9 +208,9 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("member_response", agent_name=given.agent_name, content=content, error=given.error)
         case c.Reasoned():
             yield _event("reasoning", agent_name=change.agent_name, content=shown(change.content))
-        case c.WaitBegan(wait=wait):
+        case c.CallOpened(call=wait):
             yield _wait_began(wait)
-        case c.WaitEnded(wait=wait, verdict=verdict):
+        case c.CallEnded(call=wait, verdict=verdict):
             yield _wait_ended(wait, verdict)
         case c.AgentChanged():
             yield _event("agent_changed", from_agent=change.from_agent, to_agent=change.to_agent, reason=change.reason)
@@ -223,26 +228,30 @@ def _event(type: str, **fields: Any) -> Json:
     return {"type": type, **fields}
 
 
-def _wait_began(wait: c.Wait) -> Json:
-    if approval := wait.approval:
-        return _event("approval_requested", **_about(approval), arguments=approval.arguments, until=wait.until)
-    if question := wait.question:
-        return _event("question_asked", question_id=wait.id, agent_name=question.agent_name, content=question.text)
-    return _event("sleep_started", tool=wait.sleep, until=wait.until)
+def _wait_began(wait: AnyWait) -> Json:
+    match wait:
+        case ApprovalWait():
+            return _event("approval_requested", **_about(wait), arguments=wait.arguments, until=wait.until)
+        case QuestionWait():
+            return _event("question_asked", question_id=wait.id, agent_name=wait.agent_name, content=wait.text)
+        case TimerWait():
+            return _event("sleep_started", tool=wait.name, until=wait.until)
 
 
-def _wait_ended(wait: c.Wait, verdict: Verdict) -> Json:
-    if wait.approval:
-        decision = {name: getattr(verdict, name) for name in ("approved", "reason", "by", "arguments")}
-        return _event("approval_decided", **_about(wait.approval), **decision)
-    if wait.question:
-        type = "question_withdrawn" if verdict.withdrawn else "question_answered"
-        return _event(type, question_id=wait.id, agent_name=wait.question.agent_name, content=verdict.answer)
-    return _event("sleep_ended", tool=wait.sleep)
+def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
+    match wait:
+        case ApprovalWait():
+            decision = {name: getattr(verdict, name) for name in ("approved", "reason", "by", "arguments")}
+            return _event("approval_decided", **_about(wait), **decision)
+        case QuestionWait():
+            type = "question_withdrawn" if verdict.withdrawn else "question_answered"
+            return _event(type, question_id=wait.id, agent_name=wait.agent_name, content=verdict.answer)
+        case TimerWait():
+            return _event("sleep_ended", tool=wait.name)
 
 
-def _about(approval: c.Approval) -> Json:
-    return {"approval_id": approval.id, "agent_name": approval.agent_name, "tool": approval.tool}
+def _about(wait: ApprovalWait) -> Json:
+    return {"approval_id": wait.id, "agent_name": wait.agent_name, "tool": wait.name}
 
 
 def _described(attachments: Sequence[Attachment]) -> list[AttachmentInfo] | None:

@@ -1,7 +1,7 @@
 """A conversation, in a form that belongs to no model provider, and the references that stand for stored parts of it."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from teambus_protocol.schema.text import cut
 
 Json = dict[str, Any]
 MAX_SHOWN_CHARS = 32_000
+Unanswered = Literal["cancelled", "failed"]
 
 
 class Wire(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -55,10 +56,16 @@ class Excerpt(Wire, frozen=True, array_like=True):
     stop: int
     shortened: bool = False
     """They are to be cut to the length that a model is shown."""
+    unanswered: Unanswered | None = None
+    """They are the request of a task that ended so."""
 
     def of(self, stored: "tuple[Message, ...]") -> "tuple[Message, ...]":
         named = stored[self.start : self.stop]
-        return tuple(replace(m, content=cut(m.content, MAX_SHOWN_CHARS)) for m in named) if self.shortened else named
+        if self.shortened:
+            named = tuple(replace(message, content=cut(message.content, MAX_SHOWN_CHARS)) for message in named)
+        if self.unanswered:
+            named = (replace(named[0], unanswered=self.unanswered), *named[1:])
+        return named
 
 
 class ToolSpec(Wire, frozen=True):
@@ -87,6 +94,8 @@ class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
     parts: tuple[Content, ...] = ()
     """What follows `content`, and is stored apart. Text is read in before a model or a client sees the message."""
     attachments: tuple[Attachment, ...] = ()
+    unanswered: Unanswered | None = None
+    """How its task ended, if not with an answer. Nothing more is to be done for it."""
 
 
 class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
@@ -98,6 +107,8 @@ class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
     model: str = ""
     extra: Json = {}
     """Fields that the provider wants back. These and the calls' `extra` are replayed to `model` alone."""
+    cut_off: bool = False
+    """The model reached its token limit."""
 
 
 class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
@@ -107,6 +118,8 @@ class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
     content: str
     error: bool = False
     attachments: tuple[Attachment, ...] = ()
+    transfer: Literal["made", "not_made"] | None = None
+    """Set if the call passed the conversation on, or tried to, and its content says no more than that."""
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

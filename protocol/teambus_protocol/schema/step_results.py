@@ -13,7 +13,7 @@ from teambus_protocol.schema.results import ErrorCode, Failure
 
 
 class StepError(Wire, frozen=True):
-    kind: Literal["raised", "unknown", "member"]
+    kind: Literal["raised", "unknown", "not_stored", "member"]
     message: str
     source: str = ""
     """The exception's type, or the member."""

@@ -59,6 +59,15 @@ class Member(Wire, frozen=True):
         return self.team.agents() if self.team else [self]
 
 
+class Colleague(Wire, frozen=True):
+    """A member as the other members know it."""
+
+    id: str
+    name: str
+    role: str = ""
+    service_id: str | None = None
+
+
 class PolicySpec(Wire, frozen=True):
     ban_message: str = "This message is not allowed."
     checks_input: bool = False

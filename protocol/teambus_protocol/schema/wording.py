@@ -5,7 +5,11 @@ from teambus_protocol.schema.text import cut, json_text
 
 OUTPUT_RETRIES = 2
 CUT_OFF = "\n[Cut off: the model reached its token limit.]"
-NOT_TRANSFERRED = "This transfer was not made:"
+UNANSWERED = {
+    "cancelled": "(That request was cancelled. I will do nothing more for it.)",
+    "failed": "(That request failed before I could answer it. I will do nothing more for it unless I am asked again.)",
+}
+"""What a model is shown as its own last word on a request that got no answer."""
 
 
 def transferred(name: str) -> str:
@@ -17,7 +21,7 @@ def forwarded(name: str) -> str:
 
 
 def not_transferred(why: str) -> str:
-    return f"{NOT_TRANSFERRED} {why}."
+    return f"This transfer was not made: {why}."
 
 
 def answer_format(schema: Json) -> str:

@@ -14,9 +14,9 @@ from typing import Literal
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Approval, Question
+from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.commands import SessionRef
-from teambus_protocol.schema.ids import digest, team_keys
+from teambus_protocol.schema.ids import digest, session_key, team_keys
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Result, Status, WarningCode
 from teambus_protocol.storage.content import pack, unpack
@@ -34,7 +34,8 @@ class TaskRow(Wire, frozen=True):
         return cls(result.status, tuple(sorted({each.code for each in result.warnings})), result.usage.cost)
 
     def tags(self) -> list[str]:
-        return [*self.warnings, *[WARNED] * bool(self.warnings), *[self.status] * (self.status != "done")]
+        warned = [WARNED] if self.warnings else []
+        return [*self.warnings, *warned] if self.status == "done" else [*self.warnings, *warned, self.status]
 
 
 class SessionRow(Wire, frozen=True, kw_only=True):
@@ -49,6 +50,9 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     questions: tuple[Question, ...] = ()
     labels: dict[str, str] = {}
     title: str = ""
+
+    def wait_ids(self) -> list[str]:
+        return [each.id for each in self.approvals] + [each.id for each in self.questions]
 
 
 def label_tags(labels: Mapping[str, str]) -> list[str]:
@@ -119,6 +123,14 @@ class Index:
 
     async def end_wait(self, wait_id: str) -> None:
         await self._store.purge(self._names.registry, self._names.parked(wait_id))
+
+    async def remove_ended_waits(self, team: str) -> None:
+        """Removes the markers that a crash, or a coordinator that was slow to write one, has left after their waits."""
+        async for marker in self._store.scan(self._names.registry, self._names.parked(None)):
+            if (ref := codec.decode(marker.data, SessionRef)).team == team:
+                _, row = await self.session(session_key(team, ref.session_id))
+                if row and row.seq >= ref.seq and marker.subject not in map(self._names.parked, row.wait_ids()):
+                    await self._store.delete(self._names.registry, marker.seq)
 
     async def waiting_sessions(self) -> set[tuple[str, str]]:
         """Each as its team and its id."""

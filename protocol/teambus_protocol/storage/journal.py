@@ -1,21 +1,25 @@
-"""A turn's journal: who claimed it, and each step that was finished. It is also the turn's fence.
+"""A turn's journal: who claimed it, each call that began, and each step that was finished. It is also the turn's fence.
 
 Workers append with compare-and-set, so any later record, a successor's claim or a coordinator's close, makes the
-holder's next append fail. A journal is never deleted, because an empty subject would accept a first claim again; it
-expires after its turn's deadline.
+holder's next append fail. An empty subject would accept a first claim again, so a journal stays until its turn is in
+the session's log and its deadline has long passed.
 """
 
 import itertools
 import math
 import time
+from collections.abc import Sequence
 
 import anyio
+import msgspec
 
 from teambus_protocol.bus.jetstream import Conflict, Store
-from teambus_protocol.schema import codec
+from teambus_protocol.schema import codec, upgrade
+from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.codec import Damaged
-from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.turns import Outcome, Step, ToolStep, WorkflowStep
+from teambus_protocol.schema.messages import Json, ToolCall, Wire
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
+from teambus_protocol.schema.turns import Outcome
 from teambus_protocol.storage.content import pack, unpack
 
 
@@ -30,9 +34,10 @@ class Claimed(Wire, frozen=True, tag="claimed"):
 
 
 class Released(Wire, frozen=True, tag="released"):
-    """The holder stopped between two steps, with nothing under way."""
+    """The holder has stopped in good order. Of the calls that it said were starting, it began only these."""
 
     worker: str
+    begun: tuple[str, ...] = ()
 
 
 class Closed(Wire, frozen=True, tag="closed"):
@@ -45,10 +50,12 @@ class Noted(Wire, frozen=True, tag="noted"):
     text: str
 
 
-class Begun(Wire, frozen=True, tag="begun"):
-    """Calls are about to run. Each of these stands as its call's result, unless the holder stores another."""
+class Starting(Wire, frozen=True, tag="starting"):
+    """Calls are about to run. Until a step ends one, it counts as cut off."""
 
-    steps: tuple[ToolStep | WorkflowStep, ...]
+    calls: tuple[CodeCall, ...]
+    after: ModelStep | None = None
+    """The reply that makes them, so that one write stores both."""
 
 
 class Concluded(Wire, frozen=True, tag="concluded"):
@@ -59,26 +66,40 @@ class Concluded(Wire, frozen=True, tag="concluded"):
     """The last ones, which count only together with it."""
 
 
-Record = Claimed | Released | Closed | Noted | Begun | Concluded | Step
+Record = Claimed | Released | Closed | Noted | Starting | Concluded | Step
 
 _claim_numbers = itertools.count(1)
 
 
+def journal_lifetime(deadline: float) -> float:
+    """Seconds for which a record must stay to fence a turn of that length, with a margin for clocks that disagree."""
+    return deadline + clock_margin(deadline)
+
+
+def clock_margin(deadline: float) -> float:
+    return min(max(deadline, 30), 600)
+
+
 class Journal:
-    def __init__(self, store: Store, key: str, number: int) -> None:
-        self.store, self.key = store, key
+    def __init__(self, store: Store, key: str, number: int, open_calls: Sequence[ToolCall] = ()) -> None:
+        """`open_calls` had no result when the turn began. Only the journal of an earlier format needs them."""
+        self.store, self.key, self._open_calls = store, key, open_calls
         self._subject = store.names.journal(key, number)
         self._seq, self._ours_at = 0, -math.inf
         self._appending = anyio.Lock(fast_acquire=True)
+        self._ended: set[str] = set()
         self.steps: list[Step] = []
-        self.begun: dict[str, ToolStep] = {}
-        """By call id. They join `steps` when their holder is fenced."""
+        self.starting: dict[str, CodeCall] = {}
+        """The calls that the holder has said it would run, and has not ended, by id."""
+        self.cut_off: dict[str, CodeCall] = {}
+        """Those that earlier holders left so."""
         self.claims: list[Claimed] = []
         self.holder: Claimed | None = None
         """The last claim, unless it was released."""
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
         self.closed = False
+        self.has_lost_steps = False
         self.note: str | None = None
         self.outcome: Outcome | None = None
         self.recovered_at = 0.0
@@ -86,6 +107,10 @@ class Journal:
         """How many holders never let go."""
         self.unreleased_since_progress = 0
         """Progress is a tool that ran to its end."""
+
+    def unended_calls(self) -> tuple[CodeCall, ...]:
+        """The calls that may have begun under any holder, and that no step has ended."""
+        return tuple((self.cut_off | self.starting).values())
 
     async def claim(self, message: int, *, alone: bool) -> None:
         """Raises `Conflict` unless we have read all that the journal holds."""
@@ -113,9 +138,10 @@ class Journal:
     async def read(self) -> None:
         async for stored in self.store.scan(self.store.names.journals, self._subject, self._seq):
             try:
-                self._take(await unpack(self.store, stored.data, Record))
+                for record in await self._records_in(stored.data):
+                    self._take(record)
             except Damaged:  # With a step missing, nothing after it can safely be continued.
-                self._take(Closed())
+                self.closed = self.has_lost_steps = True
             self._seq = stored.seq
 
     async def close(self) -> None:
@@ -131,32 +157,56 @@ class Journal:
         """Leaves only the fence of a turn that has ended."""
         await self.store.append(self._subject, codec.encode(Closed()), {"Nats-Rollup": "sub"})
 
+    async def _records_in(self, data: bytes) -> list[Record]:
+        if codec.version_of(data) >= codec.VERSION:
+            return [await unpack(self.store, data, Record)]
+        old = await unpack(self.store, data, Json)
+        try:
+            records = upgrade.journal_record(old, msgspec.to_builtins(self._open_calls))
+            return msgspec.convert(records, list[Record])
+        except (msgspec.ValidationError, LookupError, TypeError) as error:
+            raise Damaged(f"The journal holds a record that no teambus wrote: {error}") from None
+
     def _take(self, record: Record) -> None:
-        if isinstance(record, Claimed | Closed):
-            self.steps += self.begun.values()
-            self.begun = {}
-        if isinstance(record, Claimed):
-            self.claims.append(record)
-            self.holder, self.interrupted = record, self.holder is not None
-            self.recovered_at = record.at if self.interrupted else self.recovered_at
-            self.unreleased += 1
-            self.unreleased_since_progress += 1
-        elif isinstance(record, Released):
-            self.holder = None
-            self.unreleased -= 1
-            self.unreleased_since_progress -= 1
-        elif isinstance(record, Closed):
-            self.closed = True
-        elif isinstance(record, Noted):
-            self.note = record.text
-        elif isinstance(record, Concluded):
-            self.outcome = record.outcome
-            self.steps += record.steps
-        elif isinstance(record, Begun):
-            self.begun |= {step.message.call_id: step for step in record.steps}
-        else:
-            self.steps.append(record)
-            if isinstance(record, ToolStep):
-                self.begun.pop(record.message.call_id, None)
-            if isinstance(record, ToolStep) and not record.interrupted:
-                self.unreleased_since_progress = 1
+        match record:
+            case Claimed():
+                self._leave_behind(list(self.starting))
+                self.claims.append(record)
+                self.interrupted = self.holder is not None
+                self.holder = record
+                self.recovered_at = record.at if self.interrupted else self.recovered_at
+                self.unreleased += 1
+                self.unreleased_since_progress += 1
+            case Released():
+                self._leave_behind(record.begun)
+                self.holder = None
+                self.unreleased -= 1
+                self.unreleased_since_progress -= 1
+            case Closed():
+                self.closed = True
+            case Noted():
+                self.note = record.text
+            case Starting():
+                if record.after:
+                    self._take_step(record.after)
+                self.starting |= {call.call_id: call for call in record.calls if call.call_id not in self._ended}
+            case Concluded():
+                self.outcome = record.outcome
+                self.steps += record.steps
+            case _:
+                self._take_step(record)
+
+    def _take_step(self, step: Step) -> None:
+        self.steps.append(step)
+        if isinstance(step, ToolStep | FunctionStep):
+            call_id = step.message.call_id if isinstance(step, ToolStep) else ANSWER
+            self._ended.add(call_id)
+            self.starting.pop(call_id, None)
+            self.cut_off.pop(call_id, None)
+        if isinstance(step, ToolStep) and not step.interrupted:
+            self.unreleased_since_progress = 1
+
+    def _leave_behind(self, begun: Sequence[str]) -> None:
+        """The holder is gone. Those of its calls that had begun are cut off, and the others never ran."""
+        self.cut_off |= {call_id: call for call_id, call in self.starting.items() if call_id in begun}
+        self.starting = {}

@@ -1,6 +1,6 @@
 """What a task with a limit on spending has spent so far, shared by the workers that take its turns at once.
 
-The log learns of a model call only when its turn ends. The ledger has it at once, and expires with the journals.
+The log learns of a model call only when its turn ends. The ledger has it at once, and goes with the journals.
 """
 
 from msgspec.structs import replace
@@ -52,7 +52,7 @@ class Ledger:
         return None
 
     def _catch_up(self) -> None:
-        """After a long wait the ledger has expired, and the turn knows better."""
+        """After a long wait the ledger is gone, and the turn knows better."""
         self._caps = tuple(
             replace(cap, spent=max(self._totals.spent.get(cap.thread, NO_USAGE), cap.spent, key=_amount))
             for cap in self._caps

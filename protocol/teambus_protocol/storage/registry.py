@@ -8,6 +8,8 @@ from msgspec.structs import replace
 
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, TeamUnavailable
 from teambus_protocol.schema.ids import agent_id, service_queue
 from teambus_protocol.schema.messages import Wire
@@ -25,14 +27,17 @@ class Roster(Wire, frozen=True):
     removed: tuple[Member, ...] = ()
     guests: tuple[str, ...] = ()
     started: float = 0
-    format: int = 1
-    """The newest format that its coordinator reads."""
+    longest_deadline: float = 0
+    """Of its earlier definitions, whose turns may still be about."""
 
     def current(self) -> TeamSpec:
         members = {member.id: member for member in self.defined.members + self.added}
         gone = {member.id for member in self.removed}
         present = tuple(member for member in members.values() if member.id not in gone)
         return replace(self.defined, members=present, former=self.removed, guests=self.guests)
+
+    def deadline_of_any_turn(self) -> float:
+        return max(self.longest_deadline, self.defined.limits.deadline)
 
     def adding(self, member: Member) -> "Roster":
         if member.id == self.defined.default.id and member.queue != self.defined.default.queue:
@@ -107,10 +112,20 @@ class Registry:
         return await unpack(self._store, stored.data, AgentInfo) if stored else None
 
     async def announce(self, queue: str, info: AgentInfo) -> None:
-        if info != await self.agent(queue):
+        stored = await self._store.last(self._names.registry, self._names.agent(queue))
+        is_current = stored and codec.version_of(stored.data) == codec.VERSION
+        if not (stored and is_current and info == await unpack(self._store, stored.data, AgentInfo)):
             data = await pack(self._store, info, "registry.agents", lasting=True)
             await self._store.append(self._names.agent(queue), data)
             await self._store.bus.publish(self._names.registry_changed())
+
+    async def has_old_definitions(self) -> bool:
+        """Whether any team or agent was last stored by an earlier format."""
+        for subjects in (self._names.team(None), self._names.agent(ALL)):
+            async for stored in self._store.scan(self._names.registry, subjects):
+                if codec.version_of(stored.data) < codec.VERSION:
+                    return True
+        return False
 
     async def _informed(self, roster: Roster) -> Roster:
         added, removed = await self._inform(roster.added), await self._inform(roster.removed)

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema.changes import Change, Entry, TaskAccepted
 from teambus_protocol.schema.codec import Damaged, Misshapen
-from teambus_protocol.schema.format1 import Entry1
 from teambus_protocol.storage.content import pack, text_of, unpack
 from teambus_protocol.telemetry.logs import log
 
@@ -35,10 +34,7 @@ class SessionLog:
 
     async def open(self, stored: Stored) -> Entry:
         try:
-            if stored.data.startswith(b'{"v":1,'):
-                entry: Entry = (await unpack(self.store, stored.data, Entry1)).upgraded()
-            else:
-                entry = await unpack(self.store, stored.data, Entry)
+            entry: Entry = await unpack(self.store, stored.data, Entry)
         except Misshapen:
             raise  # It has a meaning that we do not know, so to go on without it would corrupt the session.
         except Damaged as error:

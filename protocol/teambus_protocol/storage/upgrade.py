@@ -1,35 +1,50 @@
-"""Taking a namespace over from processes of format 1, which cannot run beside us."""
+"""Taking over a namespace that an earlier release has used."""
+
+import anyio
 
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import BusUnavailable
 from teambus_protocol.storage.registry import Registry
 
+FORMAT_1_CONSUMERS = "q_"
 
-async def old_consumers(store: Store, stream: str) -> list[str]:
-    """Those that format 1 has left on the stream. Raises if any process of that format is still up."""
+
+async def take_over(store: Store, stream: str) -> None:
+    """Refuses to go on beside a process of an earlier format, and frees the stream's queues for our consumers.
+
+    Every process stores its team or its agent when it starts, so with no old definition there is no one to ask.
+    """
+    if await Registry(store).has_old_definitions():
+        await _refuse_old_processes(store)
+        await store.delete_consumers(stream, await format_1_consumers(store, stream))
+
+
+async def format_1_consumers(store: Store, stream: str) -> list[str]:
+    """The server lets a queue have one consumer, so these must go. Their messages stay."""
     names: list[str] = []
     while (page := await store.api(f"CONSUMER.NAMES.{stream}", {"offset": len(names)})) and page.consumers:
         names += page.consumers
-    if old := [name for name in names if name.startswith(store.names.consumer("", format=1))]:
-        await _refuse_old_processes(store)
-    return old
-
-
-async def delete_consumers(store: Store, stream: str, names: list[str]) -> None:
-    """Their messages stay in the stream, for the consumers that we make."""
-    for name in names:
-        await store.api(f"CONSUMER.DELETE.{stream}.{name}")
+    return [name for name in names if name.startswith(FORMAT_1_CONSUMERS)]
 
 
 async def _refuse_old_processes(store: Store) -> None:
-    workers = await presence.workers(store.bus)
-    found = [f"the worker {old.name} (pid {old.pid} on {old.host})" for old in workers if old.format == 1]
-    for team in (roster.defined.name for roster in await Registry(store).rosters()):
-        if b"ok" in await store.bus.gather(store.names.coordinators(team), presence.ROLL_CALL_SECONDS):
-            found.append(f"a coordinator of {team}")  # Later formats reply with their number.
+    found: list[str] = []
+
+    async def ask_workers() -> None:
+        old = (worker for worker in await presence.workers(store.bus) if worker.format < codec.VERSION)
+        found.extend(f"the worker {worker.name} (pid {worker.pid} on {worker.host})" for worker in old)
+
+    async def ask_coordinators(team: str) -> None:
+        formats = await store.bus.gather(store.names.coordinators(team), presence.ROLL_CALL_SECONDS)
+        if any(not format.isdigit() or int(format) < codec.VERSION for format in formats):
+            found.append(f"a coordinator of {team}")
+
+    teams = [roster.defined.name for roster in await Registry(store).rosters()]
+    await anyio.gather(ask_workers(), *map(ask_coordinators, teams))
     if found:
         raise BusUnavailable(
-            f"An older teambus is running in this namespace: {', '.join(found)}. The two cannot run together, so "
-            "this one has not started. Stop all the older workers and coordinators first; their work is kept."
+            f"An older teambus is running in this namespace: {', '.join(sorted(found))}. The two cannot run together, "
+            "so this one has not started. Stop all the older workers and coordinators first; their work is kept."
         )

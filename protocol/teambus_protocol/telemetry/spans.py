@@ -17,9 +17,8 @@ from teambus_protocol.schema.ids import new_id
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
 from teambus_protocol.schema.results import Result, Usage
 from teambus_protocol.schema.sent import Target
+from teambus_protocol.schema.steps import ModelStep, ToolStep
 from teambus_protocol.schema.text import json_text
-from teambus_protocol.schema.turns import ModelStep, ToolStep
-from teambus_protocol.schema.wording import CUT_OFF
 from teambus_protocol.telemetry.trace_ids import Traced
 
 _PARAMETERS = ("temperature", "top_p", "top_k", "seed", "max_tokens", "frequency_penalty", "presence_penalty")
@@ -102,7 +101,7 @@ class Spans:
             self._send(task, span, asked | _server(attempt.target), attempt.kind)
         if not failed:
             reply = step.message
-            reason = "tool_call" if reply.calls else "length" if reply.content.endswith(CUT_OFF) else "stop"
+            reason = "tool_call" if reply.calls else "length" if reply.cut_off else "stop"
             answered = _server(target or Target(reply.model)) | _usage(step.usage)
             answered["gen_ai.response.finish_reasons"] = [reason]
             if self._content:

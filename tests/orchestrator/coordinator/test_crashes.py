@@ -16,9 +16,11 @@ from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import Names
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema import changes as c, codec, commands as do, turns as t
+from teambus_protocol.schema.calls import ApprovalWait, Delegation, Verdict
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.steps import ModelStep, ToolStep
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index
@@ -106,7 +108,7 @@ class World:
     async def act_as_a_client(self):
         record = await self.store.append("teambus.test.task.any", b"")
         fresh = do.Submit(f"task{record}", record, "hello")
-        verdicts = [do.Decide(wait.id, t.Verdict(True)) for wait in (await self.state()).waits()]
+        verdicts = [do.Decide(wait.id, Verdict(True)) for wait in (await self.state()).waits()]
         action = self.rng.choice(
             [fresh, fresh, *self.submitted[-2:], *verdicts, do.Cancel(), do.Switch("a"), do.GoBack()]
         )
@@ -136,30 +138,32 @@ class World:
     async def work_on(self, message):
         turn = codec.decode(message.data, t.Turn)
         messages = await HistoryReader(self.store).read(KEY, turn.history)
-        assert_calls_are_whole(messages, except_last=bool(turn.verdicts))
+        assert_calls_are_whole(messages, except_last=bool(turn.calls))
         await (journal := Journal(self.store, KEY, turn.number)).read()
         if journal.closed or not turn.allowance:
-            return t.Report(key=KEY, number=turn.number, outcome=t.Stopped())
+            return t.Report(key=KEY, number=turn.number, outcome=t.Stopped(), cut_off=())
         return self.reports.setdefault(turn.number, self.invent(turn, messages))
 
     def invent(self, turn, messages):
-        steps = tuple(t.ToolStep(ToolMessage(call.id, call.name, "ran")) for call in unanswered(messages))
+        steps = tuple(ToolStep(ToolMessage(call.id, call.name, "ran")) for call in unanswered(messages))
         calls = tuple(ToolCall(f"{turn.number}.{n}", "tool") for n in range(2))
-        reply, roll = t.ModelStep(AssistantMessage(calls=calls)), self.rng.random()
+        reply, roll = ModelStep(AssistantMessage(calls=calls)), self.rng.random()
         tool = self.rng.choice(turn.team_tools) if turn.team_tools else None
         if roll < 0.1:
             outcome = t.Failed(Failure("model", "broken"))
         elif roll < 0.25:
-            steps, outcome = (*steps, reply), t.Waiting(tuple(t.Awaited("approval", call) for call in calls))
+            steps, outcome = (*steps, reply), t.Suspended(tuple(ApprovalWait(call_id=call.id) for call in calls))
         elif roll < 0.7 and tool and tool.effect == "transfer":
-            results = (t.ToolStep(ToolMessage(call.id, "tool", "ok"), transfer="x") for call in calls)
+            results = (ToolStep(ToolMessage(call.id, "tool", "ok"), transfer="x") for call in calls)
             steps, outcome = (*steps, reply, *results), t.Transferred(tool.members[0])
         elif roll < 0.7 and tool:
-            delegations = (t.Delegation(call.id, (self.rng.choice(tool.members),), "work") for call in calls)
-            steps, outcome = (*steps, reply), t.Delegated(tuple(delegations))
+            delegations = (
+                Delegation(call_id=call.id, members=(self.rng.choice(tool.members),), request="work") for call in calls
+            )
+            steps, outcome = (*steps, reply), t.Suspended(tuple(delegations))
         else:
-            steps, outcome = (*steps, t.ModelStep(AssistantMessage(turn.task_id))), t.Answered(turn.task_id)
-        return t.Report(key=KEY, number=turn.number, outcome=outcome, steps=steps)
+            steps, outcome = (*steps, ModelStep(AssistantMessage(turn.task_id))), t.Answered(turn.task_id)
+        return t.Report(key=KEY, number=turn.number, outcome=outcome, steps=steps, cut_off=())
 
 
 def assert_calls_are_whole(messages, *, except_last=False):
@@ -190,7 +194,7 @@ async def test_every_task_gets_exactly_one_result_in_order(seed):
         if queued:
             await world.deliver(world.rng.choice(queued), faults=False)
         else:
-            await world.send(do.Decide((await world.state()).waits()[0].id, t.Verdict(False)))
+            await world.send(do.Decide((await world.state()).waits()[0].id, Verdict(False)))
 
     state, results, reader = State(), [], HistoryReader(world.store)
     async for seq, entry in SessionLog(world.store, KEY).read():

@@ -9,43 +9,48 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
+from teambus.client.retry import retry_of
 from teambus.core.decide import decide
-from teambus.core.decision import Close, Closed, Decision, Seen, Unanswered, Validate
+from teambus.core.decision import Close, Closed, Decision, IsServed, Reread, Seen, Unanswered, Validate
+from teambus.core.fold import apply
 from teambus.core.kinds import BUILT_IN
 from teambus.core.state import State
 from teambus_protocol.schema import changes as c, commands as do, turns as t
+from teambus_protocol.schema.calls import ANSWER, ApprovalWait, CodeCall, Delegation, QuestionWait, TimerWait, Verdict
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage
+from teambus_protocol.schema.options import PRIORITIES, TaskOptions
 from teambus_protocol.schema.results import Failure
-from teambus_protocol.schema.teams import Member, PolicySpec, TeamSpec
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, ToolStep
+from teambus_protocol.schema.teams import Colleague, Member, PolicySpec, TeamSpec
 
 
 class Driver:
     def __init__(self):
-        self.state, self.now, self.records, self.accepted = State(), 0, {}, set()
-        self.room = do.PRIORITIES
+        self.state, self.now, self.log, self.submitted, self.accepted = State(), 0, [], {}, set()
+        self.room, self.records, self.journals, self.unserved = PRIORITIES, {}, {}, set()
 
     def take(self, verb, *words):
         if verb == "down":  # Time passes with no coordinator to notice.
             self.now += int(words[0])
             return []
         cause, answers = self.read(verb, words), {}
-        room = do.PRIORITIES if verb == "ticket" else self.room
+        room = PRIORITIES if verb == "ticket" else self.room
         while True:
             try:
                 decide(decision := Decision(self.team, BUILT_IN, "s", self.state, self.now, answers, room), cause)
                 break
             except Unanswered as asked:
                 answers[asked.question] = self.answer(asked.question)
-        self.state = decision.state
-        self.accepted |= {change.task.task_id for change in decision.changes if isinstance(change, c.TaskAccepted)}
-        closed = [
-            f"(closes the journal of turn {n})"
-            for question in answers
-            if isinstance(question, Close)
-            for n in question.turns
-        ]
-        return closed + [describe(change) for change in decision.changes]
+        closed = (number for question in answers if isinstance(question, Close) for number in question.turns)
+        said = [f"(closes the journal of turn {number})" for number in closed]
+        entry = c.Entry(team="team", session_id="s", at=self.now, writer="w", changes=tuple(decision.changes))
+        self.log.append((seq := len(self.log) + 1, entry))
+        for position, change in enumerate(entry.changes):
+            self.state = apply(self.state, change, seq, position)
+            said.append(describe(change, self.state))
+        self.accepted |= {change.task.task_id for change in entry.changes if isinstance(change, c.TaskAccepted)}
+        return said
 
     def answer(self, question):
         match question:
@@ -54,19 +59,35 @@ class Driver:
             case Seen(task_id):
                 return task_id in self.accepted
             case Close(turns):
-                return [Closed() for _ in turns]
+                return [self.journals.get(number, Closed()) for number in turns]
+            case IsServed(queue):
+                return queue not in self.unserved
+            case Reread():
+                return self.log
+
+    def record_of(self, task_id):
+        return self.records.setdefault(task_id, len(self.records) + 1)
 
     def read(self, verb, words):
         match verb, words:
             case "team", (kind, *names):
-                self.team = TeamSpec("team", kind, tuple(Member(name, name, name) for name in names))
+                self.team = team_of(kind, names)
+            case "nest", (name, kind, *names):
+                nested = Member(name, name, team=team_of(kind, names))
+                self.team = replace(self.team, members=(*self.team.members, nested))
             case "limit", (name, value):
                 self.team = replace(self.team, limits=Limits(**{name: int(value)}))
+            case "member_timeout", (seconds,):
+                self.team = replace(self.team, member_timeout=int(seconds))
             case "policy", ():
                 self.team = replace(self.team, policy=PolicySpec("No.", True, True, True))
-            case "remove", (name,):
+            case "remove" | "deploy_without", (name,):
                 kept = tuple(member for member in self.team.members if member.id != name)
-                self.team = replace(self.team, members=kept, former=(self.team.member(name),))
+                former = (self.team.member(name),) if verb == "remove" else ()
+                self.team = replace(self.team, members=kept, former=former)
+                self.unserved |= set() if former else {name}
+            case "worker_stops", (name,):
+                self.unserved.add(name)
             case "wait", (seconds,):
                 self.now += int(seconds)
             case "room", priorities:
@@ -74,72 +95,138 @@ class Driver:
             case "ticket", ():
                 return do.Ticket(0)
             case "submit" | "submit_low" | "submit_nested", (id, *text):
-                record, priority = (
-                    self.records.setdefault(id, len(self.records) + 1),
-                    "low" if "low" in verb else "normal",
-                )
-                return do.Submit(id, record, " ".join(text), priority=priority, nested="nested" in verb)
+                options = TaskOptions(priority="low" if "low" in verb else "normal", nested="nested" in verb)
+                self.submitted[id] = do.Submit(id, self.record_of(id), " ".join(text), options)
+                return self.submitted[id]
+            case "retry", (id,):
+                task = retry_of(self.submitted[id], self.record_of(id), has_started=True)
+                self.submitted[task.task_id] = replace(task, record=self.record_of(task.task_id))
+                return self.submitted[task.task_id]
+            case "journal", (number, *held):
+                self.journals[int(number)] = journal(int(number), *held)
             case "turn", (number, *outcome):
                 return report(int(number), *outcome)
-            case "cancel", id:
-                return do.Cancel(*id)
+            case "cancel", ():
+                return do.Cancel()
+            case "cancel", (id,):
+                return do.Cancel(id, self.record_of(id))
             case "switch", (name,):
                 return do.Switch(name)
             case "back", ():
                 return do.GoBack()
             case "approve", given_at:
-                waiting = self.state.waits()
-                return do.Decide(waiting[0].id if waiting else "gone", t.Verdict(True), *map(float, given_at))
+                waiting = self.state.approvals()
+                return do.Decide(waiting[0].id if waiting else "gone", Verdict(True), *map(float, given_at))
+            case "answer", text:
+                return do.Decide(self.state.questions()[0].id, Verdict(True, answer=" ".join(text)))
             case _:
                 raise ValueError(f"no such input: {verb} {words}")
         return None
 
 
+def team_of(kind, names):
+    return TeamSpec("team", kind, tuple(Member(name, name, name) for name in names))
+
+
+def journal(number, verb, *words):
+    """What an open turn has stored, for when it is closed."""
+    calls = tuple(ToolCall(f"{number}{word}", word) for word in words)
+    reply = ModelStep(AssistantMessage(calls=calls))
+    match verb:
+        case "is_running":
+            return Closed([reply], tuple(CodeCall(call_id=call.id, name=call.name) for call in calls))
+        case "is_about_to_run":
+            return Closed([reply])
+        case "has_run":
+            return Closed([reply, *(ToolStep(ToolMessage(call.id, call.name, "ok"), started=1) for call in calls)])
+        case "is_running_its_function":
+            return Closed([], (CodeCall(call_id=ANSWER),))
+        case "has_run_its_function":
+            return Closed([FunctionStep(AssistantMessage("Paid."))])
+        case "is_damaged":
+            return Closed(has_lost_steps=True)
+
+
 def report(number, verb, *words):
-    colleagues = [t.Colleague(word, word) for word in words]
     calls = tuple(ToolCall(f"{number}{word}", "tool") for word in words)
-    steps = (t.ModelStep(AssistantMessage(calls=calls)),)
+    steps = (ModelStep(AssistantMessage(calls=calls)),)
     match verb:
         case "answers":
-            steps, outcome = (t.ModelStep(AssistantMessage(" ".join(words))),), t.Answered(" ".join(words))
+            steps, outcome = (ModelStep(AssistantMessage(" ".join(words))),), t.Answered(" ".join(words))
         case "transfers":
-            steps += (t.ToolStep(ToolMessage(calls[0].id, "tool", "ok"), transfer=words[0]),)
-            outcome = t.Transferred(colleagues[0])
+            steps += (ToolStep(ToolMessage(calls[0].id, "tool", "ok"), transfer=words[0]),)
+            outcome = t.Transferred(Colleague(words[0], words[0]))
         case "delegates":
-            outcome = t.Delegated(
-                tuple(t.Delegation(call.id, (to,), "work") for call, to in zip(calls, colleagues, strict=True))
-            )
+            outcome = t.Suspended(tuple(delegation(f"{number}{word}", word) for word in words))
         case "asks" | "asks_for_a_minute":
-            outcome = t.Waiting(tuple(t.Awaited("approval", call, None if verb == "asks" else 60) for call in calls))
+            seconds = None if verb == "asks" else 60
+            outcome = t.Suspended(tuple(ApprovalWait(call_id=call.id, name="tool", seconds=seconds) for call in calls))
+        case "asks_the_user":
+            outcome = t.Suspended(tuple(QuestionWait(call_id=call.id, text="Which?") for call in calls))
+        case "awaits":
+            steps, outcome = (), t.Suspended(tuple(map(workflow_step, words)))
         case "fails":
-            steps, outcome = (), t.Failed(Failure("model", "broken"))
-    return t.Report(key="team.s", number=number, outcome=outcome, steps=steps)
+            steps, outcome = (), t.Failed(Failure("model", " ".join(words) or "broken"))
+    return t.Report(key="team.s", number=number, outcome=outcome, steps=steps, cut_off=())
 
 
-def describe(change):
+def delegation(call_id, member, **step):
+    return Delegation(call_id=call_id, members=(Colleague(member, member),), request="work", **step)
+
+
+def workflow_step(word):
+    match word:
+        case "question":
+            return QuestionWait(call_id=word, name=word, is_step=True, text="Which?")
+        case "timer":
+            return TimerWait(call_id=word, name=word, is_step=True, seconds=60)
+    return delegation(word, word, name=word, is_step=True)
+
+
+def describe_call(call):
+    if isinstance(call, CodeCall):
+        ending = "has its answer" if call.step else "was cut off"
+        return f"{call.call_id} {ending}" + (f" (key of turn {call.first_turn})" if call.first_turn else "")
+    return f"{call.call_id} {'is pending' if call.is_pending else 'has ended'}"
+
+
+def describe(change, state):
     match change:
         case c.TaskAccepted(task):
             detail = task.task_id
         case c.TaskHeld():
             detail = f"{change.task_id} {change.priority}"
         case c.TaskStarted() | c.ClockSet():
-            detail = f"deadline {change.deadline:g}" + " paused" * (getattr(change, "paused_at", None) is not None)
+            detail = f"deadline {change.deadline:g}" + (" paused" if state.task.paused_at is not None else "")
         case c.TurnOpened(turn=turn):
+            calls = state.task.threads[change.thread].calls.values()
             detail = f"{turn.number} {turn.agent_name}, may call the model {turn.allowance} times"
+            detail = "; ".join([detail, *map(describe_call, calls)])
         case c.TurnEnded(number=number):
             detail = number
         case c.TransferMade() | c.AgentChanged():
             detail = f"{change.from_agent} -> {change.to_agent} {getattr(change, 'reason', '')}"
         case c.MessagesAdded(messages=messages):
             detail = " | ".join(message.content for message in messages if message.content)
-        case c.ThreadOpened(assignment=assignment):
+        case c.ThreadOpened(assignment=assignment) | c.ThreadRestored(assignment=assignment):
             detail = assignment.label
         case c.MemberReturned(response=response):
             detail = response.agent_name
         case c.TaskFinished(result):
             detail = f"{result.task_id} {result.status} {result.error.code if result.error else ''} {result.content}"
-        case c.WaitEnded(verdict=verdict):
-            detail = "expired" if verdict.expired else "approved"
+            detail += "".join(f" [{warning.code}]" for warning in result.warnings)
+            if result.error and "withheld" in result.error.message:
+                detail += " (cause withheld)"
+        case c.CallOpened(call=call):
+            detail = call.__struct_config__.tag
+        case c.CallEnded(verdict=verdict):
+            detail = (
+                "expired" if verdict.expired else "withdrawn" if verdict.withdrawn else verdict.answer or "approved"
+            )
+        case c.StepEnded(result=result):
+            detail = result.name
+        case c.Warned(warning=warning):
+            detail = warning.code
         case c.Refused(message):
             detail = message
         case _:

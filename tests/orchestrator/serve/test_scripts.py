@@ -89,7 +89,7 @@ def test_what_cannot_be_sent_to_a_process_is_named_with_the_way_out(cli):
         from teambus.testing import ScriptedModel
 
         lock = threading.Lock()
-        def guarded() -> str:
+        def with_errors_explained() -> str:
             return str(lock)
 
         asyncio.run(Agent("a", model=ScriptedModel([]), tools=[guarded]).run("hello"))

@@ -7,9 +7,11 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 
 import anyio
+from msgspec.structs import replace
 
 from teambus_protocol.bus.jetstream import Conflict
 from teambus_protocol.schema.attachments import with_attachments
+from teambus_protocol.schema.calls import ANSWER, CodeCall, Verdict
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.events import TurnEvents
@@ -22,19 +24,19 @@ from teambus_protocol.schema.messages import (
     UserMessage,
     unanswered,
 )
-from teambus_protocol.schema.turns import (
-    Exhausted,
+from teambus_protocol.schema.steps import (
+    FunctionStep,
     ModelStep,
     Step,
     ToolStep,
-    Turn,
     WorkflowStep,
     context_after,
     in_call_order,
     messages_of,
 )
+from teambus_protocol.schema.turns import Exhausted, Turn
 from teambus_protocol.storage.attachments import read_attachment, store_from_turn
-from teambus_protocol.storage.journal import Begun, Journal, Noted
+from teambus_protocol.storage.journal import Journal, Noted, Starting
 from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
@@ -71,7 +73,7 @@ class ActiveTurn:
         self.events = TurnEvents(
             turn.team, turn.session_id, turn.task_id, turn.number, turn.agent_name, turn.teams, turn.guarded
         )
-        self.traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.trace)
+        self.traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.options.trace)
         self.history = history
         self.messages = list(history)
         self.steps: list[Step] = []
@@ -80,8 +82,9 @@ class ActiveTurn:
         """The steps since the last reply, in the order of its calls."""
         self._context = turn.context
         """As it was at the last reply."""
-        self.interrupted = journal.interrupted or turn.interrupted
-        """Whatever comes after the stored steps may have been under way when an earlier worker died."""
+        self._begun: set[str] = set()
+        """The ids of the calls that we have begun to run."""
+        self._presumed = {call.id for call in unanswered(history)} if turn.unanswered_calls_may_have_run else set()
         for step in journal.steps:
             self.add(step)
 
@@ -108,12 +111,18 @@ class ActiveTurn:
         self.steps += self.results
         self.messages += messages_of(self.results)
 
-    async def record(self, step: Step) -> None:
-        """Stores a step. Nothing may be done on the strength of it until this returns."""
+    async def record(self, step: Step, then_starting: Sequence[CodeCall] = ()) -> None:
+        """Stores a step. Nothing may be done on the strength of it until this returns.
+
+        `then_starting` are the calls of a reply that run straight away. That saves each of them a write of its own.
+        """
         await self.progress.flush()  # Clients drop the text of a turn that has ended.
         if step.usage:  # First, since it is spent even if we die now.
             await self._ledger.add(step.usage)
-        await self._journal.append(step)
+        if then_starting and isinstance(step, ModelStep):
+            await self._journal.append(Starting(tuple(then_starting), after=step))
+        else:
+            await self._journal.append(step)
         calls = unanswered(self.messages)
         if isinstance(step, ToolStep) and step.started and (tracer := spans()):
             made = next((call.arguments for call in calls if call.id == step.message.call_id), None)
@@ -138,7 +147,7 @@ class ActiveTurn:
         await self._journal.append(Noted(text))
 
     async def store(self, attachment: Attachment) -> Attachment:
-        check_fence = functools.partial(self._journal.append, Begun(()))
+        check_fence = functools.partial(self._journal.append, Starting(()))
         return await store_from_turn(self._store, self.turn.session_key, attachment, check_fence)
 
     async def read(self, attachment: Attachment) -> Attachment:
@@ -153,10 +162,45 @@ class ActiveTurn:
             if cause := cap.problem(wants_more=True):
                 raise OverLimit(Exhausted(cap.thread, cause))
 
-    async def begin(self, unknown: Sequence[ToolStep]) -> None:
-        """Stores what is to count as these calls' results if they are cut off."""
-        if unknown:
-            await self._journal.append(Begun(tuple(unknown)))
+    async def record_call_started(self, call: CodeCall) -> None:
+        if call.call_id not in self._journal.starting:
+            await self._journal.append(Starting((call,)))
+        self._begun.add(call.call_id)
+
+    @property
+    def begun(self) -> tuple[str, ...]:
+        """The ids of the calls that we have begun to run, and have not ended."""
+        return tuple(call_id for call_id in self._journal.starting if call_id in self._begun)
+
+    def cut_off_calls(self) -> dict[str, CodeCall]:
+        """The calls that began under an earlier holder, turn or task, and never ended, by id."""
+        earlier = (call for call in self.turn.calls.values() if isinstance(call, CodeCall) and not call.step)
+        presumed = (CodeCall(call_id=call_id, presumed=True) for call_id in self._presumed)
+        return {call.call_id: call for call in (*presumed, *self._journal.cut_off.values(), *earlier)}
+
+    def cut_off(self, call_id: str) -> CodeCall | None:
+        return self.cut_off_calls().get(call_id)
+
+    def verdict(self, call_id: str) -> Verdict | None:
+        """How the call's wait ended, if it has waited."""
+        call = self.turn.calls.get(call_id)
+        return call.verdict if call else None
+
+    def earlier_answer(self) -> FunctionStep | None:
+        """An answer that this agent's code gave in an earlier turn or task, and that was never acted on.
+
+        What it changed and spent has been counted, and is left out.
+        """
+        call = self.turn.calls.get(ANSWER)
+        if isinstance(call, CodeCall) and call.step and call.step.has_run:
+            return replace(call.step, context=None, usage=None, started=0, seconds=0)
+        return None
+
+    def answer_context(self) -> TurnContext:
+        """The context for the call `ANSWER`. Its idempotency key is the same in every later turn and retry."""
+        call = self.turn.calls.get(ANSWER)
+        first_turn = call.first_turn if isinstance(call, CodeCall) else 0
+        return self.tool_context(f"turn {first_turn or self.turn.number}")
 
     def between_steps(self) -> None:
         if self.is_stopping():
@@ -203,12 +247,14 @@ class ActiveTurn:
             self._asking.cancel()
 
     def tool_context(self, identity: str, call: ToolCall | None = None, *, in_parallel: bool = False) -> TurnContext:
-        """`identity` tells this call from all others of the task."""
+        """Makes the context for a call. `identity` tells that call from all others of the task."""
         turn = self.turn
         key = digest(turn.session_key, turn.origin or turn.task_id, identity)
-        context = Tracked(self.context) if in_parallel else copy.deepcopy(self.context)
-        approval = Approved(verdict.by) if (verdict := turn.verdicts.get(identity)) else None
+        at_start = self.context
+        context = Tracked(at_start) if in_parallel else copy.deepcopy(at_start)
+        approval = Approved(verdict.by) if (verdict := self.verdict(identity)) else None
         made = TurnContext(key, turn.task_id, turn.session_id, context, turn.session_key, approval)
+        made.context_at_start = at_start
         made.access = TurnAccess(functools.partial(self.progress.tool_progress, call), self._history_for_code, [])
         return made
 
@@ -219,6 +265,6 @@ class ActiveTurn:
 
     async def _history_for_code(self) -> list[Message]:
         """A user's code may run on a loop of its own, and the bus belongs to ours."""
-        end = max(at for at, message in enumerate(self.history) if isinstance(message, UserMessage)) + 1
+        end = max(index for index, message in enumerate(self.history) if isinstance(message, UserMessage)) + 1
         reading = asyncio.run_coroutine_threadsafe(with_attachments(self.history[:end], self.read), self._loop)
         return list(await asyncio.wrap_future(reading))

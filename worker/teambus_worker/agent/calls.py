@@ -1,25 +1,30 @@
 """Running the tool calls of one reply. Whatever a tool does, the model gets a result."""
 
 import copy
+import functools
 import time
+from collections.abc import Callable
 from typing import Any
 
 import anyio
+from msgspec.structs import replace
 
 from teambus_protocol.bus.jetstream import Conflict
 from teambus_protocol.schema import wording
 from teambus_protocol.schema.attachments import check_attachments
+from teambus_protocol.schema.calls import CodeCall
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.limits import check_size
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Attachment, Json, ToolCall, ToolMessage
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, ToolCall, ToolMessage
+from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.schema.text import cut, encodable, json_text
-from teambus_protocol.schema.turns import ToolStep, Turn
+from teambus_protocol.schema.turns import Turn
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import named
+from teambus_worker.agent.run_once import CutOff, Finished, Raised, TimedOut, run_once
 from teambus_worker.agent.turn_context import TurnContext
-from teambus_worker.tools.base import Addressee, ToolContext, Transfer
-from teambus_worker.tools.context import changes_to
-from teambus_worker.tools.invoke import guarded, invoke
+from teambus_worker.tools.base import Addressee, Tool, ToolContext, Transfer
+from teambus_worker.tools.invoke import invoke, with_errors_explained
 from teambus_worker.tools.results import as_text, attachments_of, mentioning
 from teambus_worker.tools.toolbox import Toolbox
 
@@ -27,6 +32,9 @@ _NO_CONTEXT = ToolContext("", "", "")
 UNKNOWN_OUTCOME = (
     "A crash interrupted this call, and its outcome is unknown: it may or may not have taken effect. "
     "It was not run again. Check before you repeat it."
+)
+_EARLIER_TRY = (
+    "An earlier try of this call was cut off, and its outcome is unknown: it may or may not have taken effect."
 )
 
 
@@ -38,17 +46,11 @@ def accepts(toolbox: Toolbox, name: str, arguments: Json) -> bool:
     return True
 
 
-def unknown_outcome(call: ToolCall, arguments: Json) -> ToolStep:
-    message = ToolMessage(call.id, call.name, UNKNOWN_OUTCOME, error=True)
-    return ToolStep(message, interrupted=True, started=time.time(), arguments=arguments)
-
-
 async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall], passed: set[str]) -> None:
     """Runs the calls at once, and stores each result as it comes. Those that have `passed` need no approval."""
-    before = active.context
 
     async def run(call: ToolCall, context: TurnContext) -> None:
-        await active.record(await _step(toolbox, active, call, before, context, call.id in passed))
+        await active.record(await _ToolRun(toolbox, active, call, context).step(has_passed=call.id in passed))
 
     contexts = [active.tool_context(call.id, call, in_parallel=len(calls) > 1) for call in calls]
     if len(calls) == 1:
@@ -59,24 +61,57 @@ async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall],
         raise Conflict from None
 
 
-async def _step(
-    toolbox: Toolbox, active: ActiveTurn, call: ToolCall, before: Json, context: TurnContext, has_passed: bool
-) -> ToolStep:
-    started, tool, verdict = time.time(), toolbox.tools.get(call.name), active.turn.verdicts.get(call.id)
-    arguments, note = call.arguments, ""
-    if verdict and verdict.arguments is not None:
-        arguments = verdict.arguments or {}
-        note = f"A person changed this call's arguments to {json_text(arguments)}. The outcome with those:\n"
+def transfer_in(value: object, turn: Turn) -> str | None:
+    if isinstance(value, Transfer | Addressee):
+        name = value.agent_name if isinstance(value, Transfer) else value.name
+        return named(str(name), turn.transfer_targets, turn.former).name
+    return None
 
-    def step(content: str, *files: Attachment, error: bool = False, **fields: Any) -> ToolStep:
-        message = ToolMessage(call.id, call.name, cut(note + content, MAX_SHOWN_CHARS), error, files)
-        fields |= {"usage": context.added_usage(), "denied": bool(verdict and not verdict.approved)}
-        seconds = time.time() - started
-        return ToolStep(message, started=started, seconds=seconds, arguments=arguments if verdict else None, **fields)
 
-    try:
-        if tool is None:
-            offered = [*toolbox.tools, *(team_tool.spec.name for team_tool in active.turn.team_tools)]
+class _ToolRun:
+    """One call of a tool, from the checks on it to the step that ends it."""
+
+    def __init__(self, toolbox: Toolbox, active: ActiveTurn, call: ToolCall, context: TurnContext) -> None:
+        self._toolbox, self._active, self._call, self._context = toolbox, active, call, context
+        self._started = time.time()
+        self._verdict = verdict = active.verdict(call.id)
+        self._is_denied = bool(verdict and not verdict.approved)
+        self._was_cut_off = bool(active.cut_off(call.id)) and not self._is_denied
+        self._changed_arguments = verdict.arguments if verdict else None
+        self._arguments = call.arguments if self._changed_arguments is None else self._changed_arguments
+
+    async def step(self, *, has_passed: bool) -> ToolStep:
+        call = self._call
+        if self._verdict and self._verdict.answer is not None:
+            return self._ended(self._verdict.answer)
+        try:
+            tool, bound = self._bind(has_passed=has_passed)
+        except (ToolError, InvalidInput) as refusal:
+            return self._failed(refusal)
+        ending = await run_once(
+            self._active,
+            CodeCall(call_id=call.id, name=call.name, arguments=self._arguments),
+            self._context,
+            functools.partial(invoke, bound, users_own=call.name in self._toolbox.functions),
+            idempotent=tool.options.idempotent,
+            timeout=tool.options.timeout,
+        )
+        match ending:
+            case Finished():
+                return await self._finished(ending)
+            case Raised(error):
+                return self._failed(error)
+            case TimedOut():
+                late = f"The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
+                return replace(self._ended(f"Error: {late}", error=True), abandoned=True)
+            case CutOff():
+                return replace(self._ended(UNKNOWN_OUTCOME, error=True), interrupted=True)
+
+    def _bind(self, *, has_passed: bool) -> tuple[Tool, Callable[[], Any]]:
+        """Returns the tool, and its function with the call's arguments. Raises if the call is not to run."""
+        call, verdict = self._call, self._verdict
+        if (tool := self._toolbox.tools.get(call.name)) is None:
+            offered = [*self._toolbox.tools, *(team_tool.spec.name for team_tool in self._active.turn.team_tools)]
             raise ToolError(f"You have no tool {call.name!r}. Your tools are: {', '.join(offered) or 'none'}.")
         if call.malformed is not None:
             raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
@@ -85,32 +120,45 @@ async def _step(
         if verdict and not verdict.approved:
             reason = verdict.reason and f" Reason: {verdict.reason}"
             raise ToolError(f"A person denied this call, so it was not run.{reason}")
-        if verdict and verdict.answer is not None:
-            return step(verdict.answer)
-        bound = guarded(lambda: tool.bind(copy.deepcopy(arguments) if verdict else arguments, context))
-        if tool.options.approval and not (verdict or has_passed):  # Its arguments seemed wrong a moment ago.
+        arguments = copy.deepcopy(self._arguments) if verdict else self._arguments
+        bound = with_errors_explained(lambda: tool.bind(arguments, self._context))
+        will_run = tool.options.idempotent or not self._was_cut_off
+        if tool.options.approval and will_run and not (verdict or has_passed):  # Its arguments seemed wrong just now.
             raise ToolError("This call needs a person's approval, so it was not run. Make it again.")
-        if active.interrupted and not tool.options.idempotent:
-            return step(UNKNOWN_OUTCOME, error=True, interrupted=True)
-        active.progress.tool_started(ToolCall(call.id, call.name, arguments))
-        with anyio.move_on_after(tool.options.timeout) as timer, active.in_span(call):
-            value = await invoke(bound, users_own=call.name in toolbox.functions)
-        if timer.cancelled_caught:
-            late = f"Error: The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
-            return step(late, error=True, abandoned=not tool.options.idempotent)
-        transfer = transfer_in(value, active.turn)
-        value = wording.transferred(transfer) if transfer else "Done." if value is None else value
-        files = check_attachments(attachments_of(value))
-        content = guarded(lambda: as_text(mentioning(value) if files else value))
-        check_size("tool's result", len(content.encode()))
-        change = changes_to(before, context.context)
-        return step(content, *[await active.store(file) for file in files], transfer=transfer, context=change)
-    except (ToolError, InvalidInput) as error:
-        return step(f"Error: {encodable(str(error))}", error=True)
+        return tool, bound
 
+    async def _finished(self, ending: Finished[Any]) -> ToolStep:
+        """The call has taken effect, so the model is told that it ran even if its value is of no use."""
+        try:
+            transfer = transfer_in(ending.value, self._active.turn)
+            value = wording.transferred(transfer) if transfer else "Done." if ending.value is None else ending.value
+            files = check_attachments(attachments_of(value))
+            content = with_errors_explained(lambda: as_text(mentioning(value) if files else value))
+            check_size("tool's result", len(content.encode()))
+        except (ToolError, InvalidInput) as error:
+            problem = encodable(str(error))
+            step = self._ended(f"This call ran, and had whatever effect it has. Its result is of no use: {problem}")
+            return replace(step, context=ending.context, not_stored=problem)
+        step = self._ended(content)
+        stored = tuple([await self._active.store(file) for file in files])
+        message = replace(step.message, attachments=stored, transfer="made" if transfer else None)
+        return replace(step, message=message, transfer=transfer, context=ending.context, not_stored=ending.not_stored)
 
-def transfer_in(value: object, turn: Turn) -> str | None:
-    if isinstance(value, Transfer | Addressee):
-        name = value.agent_name if isinstance(value, Transfer) else value.name
-        return named(str(name), turn.transfer_targets, turn.former).name
-    return None
+    def _failed(self, error: Exception) -> ToolStep:
+        content = f"Error: {encodable(str(error))}"
+        if self._was_cut_off:
+            return replace(self._ended(f"{_EARLIER_TRY}\n{content}", error=True), interrupted=True)
+        return self._ended(content, error=True)
+
+    def _ended(self, content: str, *, error: bool = False) -> ToolStep:
+        if self._changed_arguments is not None:
+            changed = json_text(self._changed_arguments)
+            content = f"A person changed this call's arguments to {changed}. The outcome with those:\n{content}"
+        return ToolStep(
+            ToolMessage(self._call.id, self._call.name, cut(content, MAX_SHOWN_CHARS), error),
+            started=self._started,
+            seconds=time.time() - self._started,
+            arguments=self._arguments if self._verdict or self._was_cut_off else None,
+            denied=self._is_denied,
+            usage=self._context.added_usage(),
+        )

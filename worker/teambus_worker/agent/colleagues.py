@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.ids import agent_id
-from teambus_protocol.schema.turns import Colleague
+from teambus_protocol.schema.teams import Colleague
 
 _SHORTEST_MISSPELT = 5  # In shorter words one letter makes another word: "eu" and "us", "east" and "west".
 

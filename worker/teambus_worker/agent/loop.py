@@ -12,12 +12,13 @@ from teambus_protocol.schema.errors import ModelError, ToolError
 from teambus_protocol.schema.messages import AssistantMessage, unanswered
 from teambus_protocol.schema.results import NO_USAGE, Failure
 from teambus_protocol.schema.spending import GIVE_A_PRICE
-from teambus_protocol.schema.turns import Answered, Failed, ModelStep, Outcome, Stopped, Waiting
+from teambus_protocol.schema.steps import ModelStep
+from teambus_protocol.schema.turns import Answered, Failed, Outcome, Stopped, Suspended, Turn
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent import strict_routing
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.calls import run_calls
-from teambus_worker.agent.gate import note_passage, pass_gate
+from teambus_worker.agent.gate import calls_that_need_no_gate, pass_gate
 from teambus_worker.agent.prompt import Prompt, ReadyAgent
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.agent.team_tools import settle
@@ -43,18 +44,14 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
 
         calls, team_tools = unanswered(active.messages), prompt.team_specs().keys()
         if own := [call for call in calls if call.name not in team_tools]:
-            if isinstance(passed := await pass_gate(agent.toolbox, active, own), Waiting):
+            if isinstance(passed := await pass_gate(agent.toolbox, active, own), Suspended):
                 return passed
-            if not active.interrupted:  # Or the next worker could not tell that these may have run.
-                active.between_steps()
-                if passed:
-                    await note_passage(agent.toolbox, active, own)
+            active.between_steps()
             await run_calls(agent.toolbox, active, own, passed)
-        active.interrupted = False
         if (calls or active.steps) and (outcome := await settle(active)):
             return outcome
 
-        if replies and (problem := _hopeless(replies, team_tools | agent.toolbox.tools.keys(), name)):
+        if replies and (problem := _hopeless(replies, team_tools | agent.toolbox.tools.keys(), active.turn)):
             return Failed(Failure("model", problem))
         if len(replies) >= active.turn.allowance:
             return Stopped()
@@ -63,7 +60,8 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
         await agent.toolbox.update()
         if isinstance(step := await _ask_model(agent, active, prompt), Failed):
             return step
-        await active.record(step)
+        own = [call for call in step.message.calls if call.name not in prompt.team_specs()]
+        await active.record(step, then_starting=calls_that_need_no_gate(agent.toolbox, own))
 
 
 async def _ask_model(agent: ReadyAgent, active: ActiveTurn, prompt: Prompt) -> ModelStep | Failed:
@@ -118,8 +116,9 @@ def _judged(agent: ReadyAgent, active: ActiveTurn, request: ModelRequest, step: 
     return step
 
 
-def _hopeless(replies: list[ModelStep], tools: set[str], name: str) -> str | None:
+def _hopeless(replies: list[ModelStep], tools: set[str], turn: Turn) -> str | None:
     """Why the model should not be asked again, if it should not."""
+    name = turn.agent_name
     if why := replies[-1].rejected:
         recent = replies[-TRIES[why] :] if why == "empty" else replies
         if sum(reply.rejected == why for reply in recent) < TRIES[why]:
@@ -128,7 +127,8 @@ def _hopeless(replies: list[ModelStep], tools: set[str], name: str) -> str | Non
             "empty": f"The model of {name} {replies[-1].feedback or 'gave an empty reply twice'}. "
             "Check its chat template and max_tokens.",
             "unrouted": f"The model of {name} chose no member. Use a stronger model, or turn strict_routing off.",
-            "invalid": wording.never_well_formed(name, replies[-1].feedback),
+            # The feedback quotes pieces of the answer, in which a policy might not know what it looks for.
+            "invalid": wording.never_well_formed(name, "" if turn.guarded else replies[-1].feedback),
         }[why]
     lost = replies[-TRIES_AT_UNKNOWN_TOOLS:]
     if len(lost) == TRIES_AT_UNKNOWN_TOOLS and all(

@@ -72,7 +72,7 @@ class Prompt:
             transcript=conversation.stored,
             tools=tools,
             schema=schema,
-            params=turn.params,
+            params=turn.options.params,
             routes=self._routes,
             number=turn.calls_made + len(replies),
             first=not (turn.has_called or any(not reply.rejected for reply in replies)),

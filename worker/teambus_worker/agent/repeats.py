@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from teambus_protocol.schema.messages import Message
-from teambus_protocol.schema.turns import Step, ToolStep
+from teambus_protocol.schema.steps import Step, ToolStep
 from teambus_worker.models.base import Note
 from teambus_worker.models.history import calls_in, grouped
 

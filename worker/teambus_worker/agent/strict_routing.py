@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.ids import new_call_id
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall
-from teambus_protocol.schema.turns import Colleague
+from teambus_protocol.schema.teams import Colleague
 from teambus_worker.agent.colleagues import meant
 from teambus_worker.agent.view import without_calls
 from teambus_worker.models.base import ModelRequest, Route

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Message
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, Message
 from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.spending import check_usage
 from teambus_protocol.schema.text import cut, encodable
@@ -21,6 +21,7 @@ class TurnContext(ToolContext):
     """What ties it to the turn is no field, so a copy, such as one for another process, is a plain `ToolContext`."""
 
     access: TurnAccess | None = None
+    context_at_start: Json
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ToolContext, tuple(getattr(self, field.name) for field in fields(self))

@@ -5,6 +5,7 @@ A model imitates whatever it is shown as its own, and some providers refuse call
 - An agent's own replies and calls are its own.
 - What colleagues said and found is reported in words, under their names. For a transfer, that is its arguments.
 - That report is the result of the agent's own transfer, if it made one, and otherwise a note.
+- A request whose task was cancelled or failed is followed by a reply that says so.
 - A call that teambus made on a model's behalf is never shown as a call, and nor is any call when no tools are on offer.
 """
 
@@ -15,8 +16,8 @@ from msgspec.structs import replace
 
 from teambus_protocol.schema import wording
 from teambus_protocol.schema.attachments import attachments_in
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage
-from teambus_protocol.schema.turns import ModelStep, Step, messages_of
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, Unanswered, UserMessage
+from teambus_protocol.schema.steps import ModelStep, Step, messages_of
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.models.base import Note
 from teambus_worker.models.history import Group, calls_in, calls_told, grouped, told
@@ -51,19 +52,22 @@ class Conversation:
 
 
 def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
-    speakers = {agent, *(message.agent_name for message in transcript if isinstance(message, AssistantMessage))}
-    transfers = {result(name) for name in speakers for result in (wording.transferred, wording.forwarded)}
     shown: list[Message] = []
     left_to_others = False
+    unanswered: Unanswered | None = None
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
-        head, report, found = group[0], _report(after, transfers), attachments_in(chain(*after))
-        if isinstance(head, UserMessage) and left_to_others:
-            # Roles must alternate. Run together with the new request, the old one would be answered again.
-            shown.append(_LEFT_TO_OTHERS)
+        head, report, found = group[0], _report(after), attachments_in(chain(*after))
+        if isinstance(head, UserMessage):
+            # Roles must alternate. Run together with the new request, the old one would be acted on again.
+            if unanswered:
+                shown.append(AssistantMessage(wording.UNANSWERED[unanswered]))
+            elif left_to_others:
+                shown.append(_LEFT_TO_OTHERS)
+            unanswered = head.unanswered
         if isinstance(head, AssistantMessage) and _was_made_for_it(head):
             shown += [replace(head, calls=(), extra={})] if head.content.strip() else []
-            shown += (Note(line) for line in _calls_of("You", group, transfers))
-        elif report and (transfer := next((result for result in group[1:] if result.content in transfers), None)):
+            shown += (Note(line) for line in _calls_of("You", group))
+        elif report and (transfer := next((result for result in group[1:] if _made_a_transfer(result)), None)):
             shown += (replace(m, content=report, attachments=found) if m is transfer else m for m in group)
             report = ""
         else:
@@ -98,7 +102,7 @@ def _was_made_for_it(reply: AssistantMessage) -> bool:
     return any(call.implied or not reply.model for call in reply.calls)
 
 
-def _report(groups: list[Group], transfers: set[str]) -> str:
+def _report(groups: list[Group]) -> str:
     """The last thing said comes first: a small model passes on what it reads first, and compaction cuts the end."""
     lines: list[str] = []
     answer = None
@@ -108,7 +112,7 @@ def _report(groups: list[Group], transfers: set[str]) -> str:
         if reply.content.strip():
             lines.append(f"{reply.agent_name} said: {reply.content}")
             answer = lines[-1] if reply.calls else f"{reply.agent_name} answered: {reply.content}"
-        for line in _calls_of(reply.agent_name, group, transfers):
+        for line in _calls_of(reply.agent_name, group):
             lines.append(line)
             answer = None
     if answer:
@@ -116,13 +120,13 @@ def _report(groups: list[Group], transfers: set[str]) -> str:
     return "\n\n".join(lines)
 
 
-def _calls_of(who: str, group: Group, transfers: set[str]) -> Iterator[str]:
+def _calls_of(who: str, group: Group) -> Iterator[str]:
     for call, result in calls_in(group):
-        if not _is_about_a_transfer(result, transfers):
+        if result.transfer is None:
             yield told(who, call, result)
         elif call.arguments:  # Told of the transfer itself, a small model makes one too.
             yield f"{who} noted: {encode(call.arguments).decode()}"
 
 
-def _is_about_a_transfer(result: ToolMessage, transfers: set[str]) -> bool:
-    return result.content in transfers or result.content.startswith(wording.NOT_TRANSFERRED)
+def _made_a_transfer(message: Message) -> bool:
+    return isinstance(message, ToolMessage) and message.transfer == "made"

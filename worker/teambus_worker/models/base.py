@@ -28,7 +28,7 @@ from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.sent import FailedAttempt, Fit, Target
 from teambus_protocol.schema.spending import check_usage
 from teambus_protocol.schema.text import cut, encodable
-from teambus_protocol.schema.turns import Remit
+from teambus_protocol.schema.turns import RoutingHints
 from teambus_worker.models.arguments import parse_arguments
 from teambus_worker.models.prices import Price, Tariff, check_price, tariff_of
 
@@ -47,7 +47,7 @@ class Route(Struct, frozen=True):
     role: str
     tool: str
     arguments: Json
-    remit: Remit = Remit()
+    hints: RoutingHints = RoutingHints()
 
 
 async def _nothing() -> None:

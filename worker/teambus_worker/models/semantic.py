@@ -62,7 +62,7 @@ class SemanticRouter(Model):
             asked = current_request(request.transcript)
             route, score = await anyio.to_thread.run_sync(self._nearest, asked, request.routes)
             must_choose = "member_id" in (request.schema or {}).get("properties", ())  # Strict routing asks so.
-            usual = _THRESHOLD_WITH_EXAMPLES if route.remit.examples else _THRESHOLD
+            usual = _THRESHOLD_WITH_EXAMPLES if route.hints.examples else _THRESHOLD
             if score >= (usual if self.threshold is None else self.threshold) or must_choose:
                 return Completion(calls=[(route.tool, route.arguments)])._by(self)
             offers = [f"- {route.name}: {route.role}" if route.role else f"- {route.name}" for route in request.routes]
@@ -78,7 +78,7 @@ class SemanticRouter(Model):
     def _vectors_of(self, route: Route) -> "NDArray[np.float32]":
         import numpy as np
 
-        texts = (f"{route.name}: {route.role}" if route.role else route.name, *route.remit.tools, *route.remit.examples)
+        texts = (f"{route.name}: {route.role}" if route.role else route.name, *route.hints.tools, *route.hints.examples)
         with _embedding:  # A burst of requests waits for one thread to do this.
             if texts not in self._vectors:
                 if len(self._vectors) >= _MAX_CACHED_MEMBERS:

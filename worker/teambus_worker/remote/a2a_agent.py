@@ -1,10 +1,11 @@
 """An agent of any framework as a member, over A2A.
 
-A message is sent at most once. The turn's note is empty just before it is sent, and is the remote task's id from the
-first reply on. So a successor can go back to that task, or else knows that it cannot tell what became of the message.
+A message is sent at most once. From the first reply on, the turn's note is the remote task's id. So a successor can go
+back to that task, or else knows that it cannot tell what became of the message.
 """
 
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,29 +17,23 @@ import anyio
 from msgspec.structs import replace
 
 from teambus_protocol.schema.attachments import with_attachments
+from teambus_protocol.schema.calls import ANSWER, CodeCall, QuestionWait
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, MissingExtra
 from teambus_protocol.schema.ids import digest, new_call_id
 from teambus_protocol.schema.limits import MAX_BODY_BYTES
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage, unanswered
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.steps import ContextChange, FunctionStep, ToolStep
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.text import cut
-from teambus_protocol.schema.turns import (
-    Answered,
-    Awaited,
-    ContextChange,
-    Failed,
-    FunctionStep,
-    Outcome,
-    ToolStep,
-    Waiting,
-)
+from teambus_protocol.schema.turns import Answered, Failed, Outcome, Suspended
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
+from teambus_worker.agent.run_once import Finished, run_once
 from teambus_worker.models.endpoint import endpoint_at
 
 if TYPE_CHECKING:
-    from teambus_worker.remote.a2a_client import RemoteClient, Reply
+    from teambus_worker.remote.a2a_client import RemoteClient, RemoteReply
 
 CANCEL_SECONDS = 5
 
@@ -91,19 +86,33 @@ class A2AMember(LocalAgent):
         from teambus_worker.remote.a2a_client import Lost
 
         question = next((call for call in unanswered(active.history) if "task_id" in call.extra), None)
-        if question and question.id not in active.turn.verdicts:  # A retry asks again.
+        if question and not active.verdict(question.id):  # A retry asks again.
             return _waiting_for(question)
         if not (active.steps and isinstance(active.steps[-1], FunctionStep)):
-            try:
-                await active.record(await self._exchange(active, question))
-            except Lost as error:  # With no step, so that it stays unknown in a retry.
-                cause = f"{self.name}, at {self.url}, may have taken the message, so its outcome is unknown. {error}"
-                return Failed(Failure("interrupted", cause))
+            is_correction = bool(active.turn.messages)
+            if (earlier := active.earlier_answer()) and not is_correction:
+                active.add(earlier)
+            else:
+                try:
+                    await active.record(await self._exchange_once(active, question))
+                except Lost as error:  # With no step, so that it stays unknown in a retry.
+                    cause = f"{self.name}, at {self.url}, may have taken the message, so its outcome is unknown."
+                    return Failed(Failure("interrupted", f"{cause} {error}"))
         step = active.steps[-1]
         assert isinstance(step, FunctionStep)
         if step.error:
             return Failed(step.error)
         return _waiting_for(step.message.calls[0]) if step.message.calls else Answered(step.message.content)
+
+    async def _exchange_once(self, active: ActiveTurn, question: ToolCall | None) -> FunctionStep:
+        from teambus_worker.remote.a2a_client import Lost
+
+        knows_remote_task = bool(active.note or question)  # Then it can ask what became of the message.
+        call, exchange = CodeCall(call_id=ANSWER, name=self.name), functools.partial(self._exchange, active, question)
+        ending = await run_once(active, call, active.answer_context(), exchange, idempotent=knows_remote_task)
+        if not isinstance(ending, Finished):
+            raise Lost("The exchange was cut off, and the message was not sent again.")
+        return ending.value
 
     async def _exchange(self, active: ActiveTurn, question: ToolCall | None) -> FunctionStep:
         from teambus_worker.remote.a2a_client import NotSent
@@ -138,22 +147,21 @@ class A2AMember(LocalAgent):
             change,
         )
 
-    async def _reply(self, active: ActiveTurn, question: ToolCall | None) -> "Reply":
-        from teambus_worker.remote.a2a_client import Lost, Reply
+    async def _reply(self, active: ActiveTurn, question: ToolCall | None) -> "RemoteReply":
+        from teambus_worker.remote.a2a_client import RemoteReply
 
         turn, remote = active.turn, self._remote
         if question:
-            after, said = Reply(**question.extra), UserMessage(turn.verdicts[question.id].answer or "")
+            verdict = active.verdict(question.id)
+            after, said = RemoteReply(**question.extra), UserMessage((verdict and verdict.answer) or "")
             if not active.steps:
                 await active.record(ToolStep(ToolMessage(question.id, question.name, said.content)))
-            if active.note == "" and not await remote.is_still_asking(after):
+            if active.cut_off(ANSWER) and not active.note and not await remote.is_still_asking(after):
                 await active.keep_note(after.task_id)
-        elif active.note == "" or (turn.interrupted and not active.note):
-            raise Lost("The exchange was cut off, and the message was not sent again.")
         else:
             known = active.context.get(self._context_key)
             is_ours = isinstance(known, dict) and known.get("session") == turn.session_key
-            after = Reply("done", "", "", str(known["context_id"]) if is_ours and known else "")
+            after = RemoteReply("done", "", "", str(known["context_id"]) if is_ours and known else "")
             said = next(message for message in reversed(active.history) if isinstance(message, UserMessage))
 
         async def begun(task_id: str) -> None:
@@ -166,7 +174,6 @@ class A2AMember(LocalAgent):
                 return await remote.follow(active.note, after, active.progress)
             [whole] = await with_attachments([said], active.read)
             assert isinstance(whole, UserMessage)
-            await active.keep_note("")
             message_id = digest(turn.session_key, turn.task_id, str(turn.number))
             return await remote.send(message_id, whole, after, active.progress, begun)
 
@@ -175,5 +182,5 @@ class A2AMember(LocalAgent):
         return f"a2a:{self.name}"
 
 
-def _waiting_for(question: ToolCall) -> Waiting:
-    return Waiting((Awaited("question", question, question=question.arguments["question"]),))
+def _waiting_for(question: ToolCall) -> Suspended:
+    return Suspended((QuestionWait(call_id=question.id, name=question.name, text=question.arguments["question"]),))

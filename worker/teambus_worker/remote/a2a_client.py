@@ -46,7 +46,7 @@ class Lost(Exception):
 
 
 @dataclass(frozen=True)
-class Reply:
+class RemoteReply:
     """How a remote task stands."""
 
     state: State
@@ -67,8 +67,13 @@ class RemoteClient:
         self._client: Client = ClientFactory(config).create(card)
 
     async def send(
-        self, id: str, said: UserMessage, after: Reply, progress: TurnProgress, begun: Callable[[str], Awaitable[None]]
-    ) -> Reply:
+        self,
+        id: str,
+        said: UserMessage,
+        after: RemoteReply,
+        progress: TurnProgress,
+        begun: Callable[[str], Awaitable[None]],
+    ) -> RemoteReply:
         """`after` names the context, and the task if this answers its question. `begun` gets the task's id at once."""
         files = (a2a.Part(raw=each.data, media_type=each.media_type, filename=each.name) for each in said.attachments)
         message = a2a.Message(message_id=id, role=a2a.Role.ROLE_USER, parts=[a2a.Part(text=said.content), *files])
@@ -77,7 +82,7 @@ class RemoteClient:
             async with _closing(self._client.send_message(a2a.SendMessageRequest(message=message))) as events:
                 async for event in events:
                     if event.HasField("message") and not task_id:
-                        return Reply("done", _text(event.message.parts), "", event.message.context_id)
+                        return RemoteReply("done", _text(event.message.parts), "", event.message.context_id)
                     if not task_id:
                         await begun(
                             task_id := event.task.id or event.status_update.task_id or event.artifact_update.task_id
@@ -91,7 +96,7 @@ class RemoteClient:
             raise Lost("Its reply was empty.")
         return await self.follow(task_id, after, progress)
 
-    async def follow(self, task_id: str, after: Reply, progress: TurnProgress) -> Reply:
+    async def follow(self, task_id: str, after: RemoteReply, progress: TurnProgress) -> RemoteReply:
         """Until it has ended or has a new question. An agent that cannot be reached is waited for."""
         while True:
             with self._through_outages():
@@ -108,7 +113,7 @@ class RemoteClient:
                 except A2AError:  # It may just have ended, which the next look tells.
                     await anyio.sleep(POLL_SECONDS)
 
-    async def look_up(self, task_id: str) -> Reply:
+    async def look_up(self, task_id: str) -> RemoteReply:
         task = await self._client.get_task(a2a.GetTaskRequest(id=task_id))
         state, said = _STATES.get(task.status.state, "working"), _text(task.status.message.parts)
         if state == "done":
@@ -117,9 +122,9 @@ class RemoteClient:
         elif state == "failed":
             ending = a2a.TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
             said = f"Its task ended as {ending}: {self._endpoint.quote(said) or 'it gave no reason'}."
-        return Reply(state, said, task.id, task.context_id, _identity(task.status))
+        return RemoteReply(state, said, task.id, task.context_id, _identity(task.status))
 
-    async def is_still_asking(self, question: Reply) -> bool:
+    async def is_still_asking(self, question: RemoteReply) -> bool:
         while True:
             with self._through_outages():
                 return (await self.look_up(question.task_id)).status == question.status
@@ -177,7 +182,7 @@ def _closing(
     return contextlib.aclosing(cast(AsyncGenerator[a2a.StreamResponse, None], events))
 
 
-def _show(event: a2a.StreamResponse, progress: TurnProgress, after: Reply) -> bool:
+def _show(event: a2a.StreamResponse, progress: TurnProgress, after: RemoteReply) -> bool:
     """Passes on its text, and says whether the task has come to rest."""
     if event.HasField("artifact_update"):
         if not event.artifact_update.append:

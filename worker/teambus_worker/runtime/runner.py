@@ -14,23 +14,12 @@ import anyio
 from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.queue import Delivery
+from teambus_protocol.schema.calls import Delegation
 from teambus_protocol.schema.messages import Message, unanswered
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.steps import Step, in_call_order, messages_of
 from teambus_protocol.schema.text import encodable
-from teambus_protocol.schema.turns import (
-    Exhausted,
-    Failed,
-    FunctionStep,
-    Outcome,
-    Report,
-    Step,
-    Stopped,
-    Suspended,
-    Turn,
-    Waiting,
-    in_call_order,
-    messages_of,
-)
+from teambus_protocol.schema.turns import Exhausted, Failed, Outcome, Report, Stopped, Suspended, Turn
 from teambus_protocol.storage.content import pack
 from teambus_protocol.storage.journal import Concluded, Journal, Released
 from teambus_protocol.telemetry.logs import log
@@ -74,7 +63,7 @@ class TurnRunner:
     def __init__(self, runtime: Runtime, delivery: Delivery, key: str, turn: Turn, history: list[Message]) -> None:
         self._runtime, self._delivery, self._key, self._turn, self._history = runtime, delivery, key, turn, history
         self._bus = runtime.store.bus
-        self._journal = Journal(runtime.store, key, turn.number)
+        self._journal = Journal(runtime.store, key, turn.number, unanswered(history))
         self._steps: list[Step] | None = None
         """Set while our own run of the turn is the one that counts."""
         self._running = anyio.CancelScope()
@@ -95,9 +84,9 @@ class TurnRunner:
             if await self._report(outcome):
                 await self._delivery.ack()
                 return
-        if self.claimed and self._steps is not None:
+        if self.active and self._steps is not None:
             with contextlib.suppress(Conflict):
-                await self._journal.append(Released(self._bus.instance))
+                await self._journal.append(Released(self._bus.instance, self.active.begun))
         await self._delivery.give_back(delay=0 if self._runtime.stopping else 30)
 
     async def _outcome(self, take_turn: TakeTurn) -> Outcome | None:
@@ -148,9 +137,8 @@ class TurnRunner:
         progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
         active = ActiveTurn(self._turn, self._history, self._journal, progress, lambda: self._runtime.stopping)
         self.active, self._steps = active, active.steps
-        if active.interrupted:
-            log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
         if self._journal.interrupted:
+            log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
             progress.announce(active.events.of_recovery(self._journal.unreleased - 1, self._journal.recovered_at))
         try:
             outcome = await take_turn(active)
@@ -162,16 +150,13 @@ class TurnRunner:
             log().exception("the agent failed")
             cause = f"{self._turn.agent_name} failed: {type(error).__name__}: {error}"
             outcome = Failed(Failure("agent", encodable(cause)))
-        if isinstance(outcome, Failed | Exhausted | Waiting | Suspended):
+        if not _follows_from_steps(outcome):
             await self._journal.append(Concluded(outcome, tuple(active.steps[len(self._journal.steps) :])))
         return outcome
 
     async def _report(self, outcome: Outcome) -> bool:
         turn, runtime, journal = self._turn, self._runtime, self._journal
-        stored = in_call_order([*journal.steps, *journal.begun.values()], self._history) if self._steps is None else ()
-        steps = stored or tuple(self._steps or ())
-        was_held = bool(journal.holder or journal.outcome)
-        has_ended = bool(steps) and isinstance(steps[-1], FunctionStep) and steps[-1].error is not None
+        steps = in_call_order(journal.steps, self._history) if self._steps is None else tuple(self._steps)
         report = Report(
             key=self._key,
             number=turn.number,
@@ -179,9 +164,10 @@ class TurnRunner:
             outcome=outcome,
             steps=steps,
             brief=brief_in(turn, self._history, steps),
-            recoveries=max(self._journal.unreleased - self.claimed, 0),
+            recoveries=max(journal.unreleased - 1, 0) if self.claimed else journal.unreleased,
             recovered_at=journal.recovered_at,
-            interrupted=isinstance(outcome, Failed | Stopped) and was_held and not has_ended,
+            cut_off=journal.unended_calls(),
+            has_lost_steps=journal.has_lost_steps,
         )
         await runtime.progress.flush()
         return await runtime.report(report, turn.coordinator, turn.deadline)
@@ -192,3 +178,10 @@ class TurnRunner:
             return f"a worker of {name}"
         calls = unanswered([*self._history, *messages_of(self._journal.steps)])
         return f"the tool {calls[0].name} of {name}" if calls else f"a reply from {name}"
+
+
+def _follows_from_steps(outcome: Outcome) -> bool:
+    """Whether a successor would come to the same outcome from the stored steps alone, and do nothing on the way."""
+    if isinstance(outcome, Suspended):
+        return bool(outcome.calls) and all(isinstance(call, Delegation) and not call.is_step for call in outcome.calls)
+    return not isinstance(outcome, Failed | Exhausted)

@@ -18,6 +18,7 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.steps import in_call_order
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.turns import Failed, Report, Stopped, Turn
 from teambus_protocol.storage.content import set_aside, unpack
@@ -25,7 +26,7 @@ from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.model_facts import ModelFacts
 from teambus_protocol.storage.registry import Registry
-from teambus_protocol.storage.upgrade import delete_consumers, old_consumers
+from teambus_protocol.storage.upgrade import take_over
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
 from teambus_worker.models.sender import WorkersModels, workers_models
@@ -66,7 +67,7 @@ class Worker:
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         store, bus, names = self._store, self._bus, self._names
         await ensure_streams(store)
-        await delete_consumers(store, names.turns, await old_consumers(store, names.turns))
+        await take_over(store, names.turns)
         bus.on_reconnect.add(self._history.clear)  # The server may have been restored from a backup.
         workers_models.set(self._models)
         async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as chores:
@@ -91,7 +92,7 @@ class Worker:
         except Damaged as error:
             await set_aside(self._store, self._names.turns, key, delivery.message, error)
             failure = Failure("agent", f"The worker of {self._agent.name} cannot read its turn. {error}")
-            return await self._give_up(delivery, Report(key=key, number=number, outcome=Failed(failure)))
+            return await self._give_up(delivery, key, number, Failed(failure))
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
         in_a_turn.set(True)
         log().debug("turn received", turn=number)
@@ -101,7 +102,7 @@ class Worker:
             await (journal := Journal(self._store, key, number)).read()
             if not journal.closed:  # So the session was not deleted, and a stream's old leader may have answered.
                 raise
-            return await self._give_up(delivery, Report(key=key, number=number, outcome=Stopped()))
+            return await self._give_up(delivery, key, number, Stopped())
         runner = TurnRunner(self._runtime, delivery, key, turn, history)
         self._runners.add(runner)
         try:
@@ -109,10 +110,22 @@ class Worker:
         finally:
             self._runners.remove(runner)
 
-    async def _give_up(self, delivery: Delivery, report: Report) -> None:
+    async def _give_up(self, delivery: Delivery, key: str, number: int, outcome: Failed | Stopped) -> None:
+        """Ends a turn that cannot be run, and reports what other workers had done of it."""
         delivery.free_slot()
-        await self._runtime.report(report)
-        await delivery.ack()
+        await (journal := Journal(self._store, key, number)).close()
+        report = Report(
+            key=key,
+            number=number,
+            outcome=outcome,
+            steps=in_call_order(journal.steps, ()),
+            cut_off=journal.unended_calls(),
+            has_lost_steps=journal.has_lost_steps,
+        )
+        if await self._runtime.report(report):
+            await delivery.ack()
+        else:
+            await delivery.give_back(delay=self._bus.settings.lease)
 
     async def _answer(self, ask: Msg) -> None:
         runners = [runner for runner in self._runners if runner.name.encode() == ask.data]

@@ -1,13 +1,15 @@
 """What a call changed in its copy of the session's context."""
 
+import contextlib
 import copy
 from typing import Any
 
 import msgspec
 
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import check_json
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.turns import ContextChange
+from teambus_protocol.schema.steps import ContextChange
 
 
 class Tracked(dict[str, Any]):
@@ -50,6 +52,23 @@ class Tracked(dict[str, Any]):
             elif key in self._found:
                 before[key] = held
         return before
+
+
+def storable_changes(before: Json, context: Json) -> tuple[ContextChange | None, str]:
+    """Returns the changes without those that cannot be stored, and why they cannot."""
+    try:
+        return changes_to(before, context), ""
+    except InvalidInput as error:
+        problem = str(error)
+    for key in list(context) if isinstance(context, dict) else ():
+        try:
+            check_json("context", {key: context[key]})
+        except InvalidInput:
+            del context[key]
+            context.update({key: before[key]} if key in before else {})
+    with contextlib.suppress(InvalidInput):  # It may be too large as a whole.
+        return changes_to(before, context), problem
+    return None, problem
 
 
 def changes_to(before: Json, context: Json) -> ContextChange | None:

@@ -21,7 +21,7 @@ users_loop: ContextVar[Callable[[], asyncio.AbstractEventLoop | None]] = Context
 _threads: RunVar[anyio.CapacityLimiter] = RunVar("threads")
 
 
-class Raised(ToolError):
+class UsersError(ToolError):
     """Stands for any other exception of a user's function."""
 
     def __init__(self, type_name: str, message: str) -> None:
@@ -53,7 +53,7 @@ async def invoke(call: Callable[[], Any], *, users_own: bool) -> Any:
         raise _explained(error) from None
 
 
-def guarded(call: Callable[[], Any]) -> Any:
+def with_errors_explained(call: Callable[[], Any]) -> Any:
     try:
         return call()
     except BaseException as error:  # argparse and click raise SystemExit.
@@ -63,7 +63,9 @@ def guarded(call: Callable[[], Any]) -> Any:
 async def _in_thread(call: Callable[[], Any]) -> Any:
     if (threads := _threads.get(None)) is None:  # The agent's concurrency is the only cap.
         _threads.set(threads := anyio.CapacityLimiter(math.inf))
-    return await anyio.to_thread.run_sync(guarded, lambda: drained(call()), abandon_on_cancel=True, limiter=threads)
+    return await anyio.to_thread.run_sync(
+        with_errors_explained, lambda: drained(call()), abandon_on_cancel=True, limiter=threads
+    )
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:
@@ -83,4 +85,4 @@ def _explained(error: BaseException) -> ToolError:
         log().warning("a function raised", exc_info=error)
     while isinstance(error, BaseExceptionGroup):  # Its own text says only how many there are.
         error = error.exceptions[0]
-    return Raised(type(error).__name__, encodable(str(error)))
+    return UsersError(type(error).__name__, encodable(str(error)))

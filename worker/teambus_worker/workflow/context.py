@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from teambus_protocol.schema.calls import Delegation, QuestionWait, TimerWait
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.limits import check_flag, check_id, check_message, check_seconds
-from teambus_protocol.schema.messages import Json, ToolCall
-from teambus_protocol.schema.turns import Awaited, Delegation, Turn
+from teambus_protocol.schema.messages import Json
+from teambus_protocol.schema.turns import Turn
 from teambus_worker.agent.colleagues import named
 from teambus_worker.agent.output import OutputType
 from teambus_worker.tools.options import needs_approval
@@ -57,7 +58,10 @@ class WorkflowContext:
         def work(call_id: str) -> Delegation:
             if not (members := self._turn.team_tools[0].members):
                 raise InvalidInput(f"The workflow has no members. Add {label!r}: Workflow(fn, members=[...]).")
-            return Delegation(call_id, (named(label, members, self._turn.former),), check_message(message))
+            called = named(label, members, self._turn.former)
+            return Delegation(
+                call_id=call_id, name=name, is_step=True, members=(called,), request=check_message(message)
+            )
 
         reply = Reply(**await self._take(name, "call", (agent_id(label), message), work))
         if output_type := self._output_types.get(agent_id(label)):
@@ -68,16 +72,16 @@ class WorkflowContext:
     async def ask(self, name: str, question: str) -> str:
         """Waits for the user's answer."""
 
-        def work(call_id: str) -> Awaited:
-            return Awaited("question", ToolCall(call_id, name), question=check_message(question))
+        def work(call_id: str) -> QuestionWait:
+            return QuestionWait(call_id=call_id, name=name, is_step=True, text=check_message(question))
 
         return str(await self._take(name, "ask", (question,), work))
 
     async def sleep(self, name: str, seconds: float) -> None:
-        def work(call_id: str) -> Awaited:
+        def work(call_id: str) -> TimerWait:
             if seconds != 0:
                 check_seconds("Its time", seconds)
-            return Awaited("sleep", ToolCall(call_id, name), seconds)
+            return TimerWait(call_id=call_id, name=name, is_step=True, seconds=seconds)
 
         await self._take(name, "sleep", (float(seconds) if isinstance(seconds, int) else seconds,), work)
 

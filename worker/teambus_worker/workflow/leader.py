@@ -12,9 +12,10 @@ from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUn
 from teambus_protocol.schema.limits import check_size
 from teambus_protocol.schema.messages import AssistantMessage, current_request
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.steps import FunctionStep, WorkflowStep
 from teambus_protocol.schema.teams import LEADER, AgentInfo
 from teambus_protocol.schema.text import encodable
-from teambus_protocol.schema.turns import Answered, Failed, FunctionStep, Outcome, Suspended, WorkflowStep
+from teambus_protocol.schema.turns import Answered, Failed, Outcome, Suspended
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn

@@ -13,13 +13,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from teambus_protocol.schema import step_results
+from teambus_protocol.schema.calls import AnyWait, CodeCall, Delegation
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.messages import ToolMessage
-from teambus_protocol.schema.turns import Awaited, Delegation, Suspended, ToolStep
+from teambus_protocol.schema.steps import ToolStep
+from teambus_protocol.schema.turns import Suspended
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.workflow.steps import Code, run_step, running_step
 
-Work = Code | Delegation | Awaited
+Work = Code | Delegation | AnyWait
 
 QUIET_LOOPS = 16
 """A branch that has asked for nothing in this many rounds of the event loop is taken to be waiting."""
@@ -41,7 +43,11 @@ class Run:
         for result in stored:
             if isinstance(result, ToolMessage):
                 self._keep(result)
-        self._under_way = {name: call_id for call_id, name in active.turn.under_way.items()}
+        self._under_way = {
+            call.name: call.call_id for call in active.turn.calls.values() if not isinstance(call, CodeCall)
+        }
+        """The ids of the steps that are with members or in waits, by name."""
+        self._cut_off = {call.name: call.call_id for call in active.cut_off_calls().values() if call.is_step}
         self._used: set[str] = set()
         self._awaited: dict[str, asyncio.Future[ToolMessage]] = {}
         self._new: dict[str, tuple[str, Work]] = {}
@@ -86,7 +92,7 @@ class Run:
         return [
             result
             for name, (_, result) in self._results.items()
-            if result.error and step_results.error_in(result).kind != "unknown"
+            if result.error and step_results.error_in(result).kind in ("raised", "member")
             if name in blamed or name in self._not_built_on or name in self._awaited
         ]
 
@@ -115,7 +121,7 @@ class Run:
         is_overdue = self._has_run_code and time.monotonic() > self._began + LOOK_UP_AFTER
         if len(new) > len(code) or (has_others_out and (is_overdue or not code)) or (code and is_stopping):
             if not self._running:
-                return self._suspended(new, blocked=not code)
+                return self._suspended(new, has_code_to_run=bool(code))
         else:
             for name, (call_id, work) in code.items():
                 del self._new[name]
@@ -135,19 +141,19 @@ class Run:
         self._keep(result := await run_step(self._active, call_id, name, code))
         return result
 
-    def _suspended(self, new: dict[str, tuple[str, Work]], *, blocked: bool) -> Suspended:
+    def _suspended(self, new: dict[str, tuple[str, Work]], *, has_code_to_run: bool) -> Suspended:
         cancelled = {name for name, future in self._awaited.items() if future.cancelled()}
-        works = [work for _, work in new.values()]
         return Suspended(
-            begun={call_id: name for name, (call_id, work) in new.items() if not isinstance(work, Code)},
-            delegations=tuple(work for work in works if isinstance(work, Delegation)),
-            waits=tuple(work for work in works if isinstance(work, Awaited)),
+            calls=tuple(work for _, work in new.values() if not isinstance(work, Code)),
             withdrawn=tuple(call_id for name, call_id in self._under_way.items() if name in cancelled),
-            blocked=blocked,
+            has_code_to_run=has_code_to_run,
         )
 
     def _check(self, name: str, call_id: str) -> None:
-        earlier = self._results[name][1].call_id if name in self._results else self._under_way.get(name, call_id)
+        if name in self._results:
+            earlier = self._results[name][1].call_id
+        else:
+            earlier = self._under_way.get(name) or self._cut_off.get(name, call_id)
         if outer := running_step.get():
             problem = f"is inside the step {outer!r}, which will not run again. Move it out."
         elif name in self._used:
@@ -172,6 +178,9 @@ class Run:
         self._handed_over = max(self._handed_over, place)
         if result.error:
             self._not_built_on.add(name)
+            if (error := step_results.error_in(result)).kind == "not_stored":  # Code must not take it for a failure.
+                problem = f"The step {name!r} ran, and will not run again, but its value is lost. {error.message}"
+                self._misuse = self._misuse or Misuse(problem)
         return result
 
     def _keep(self, result: ToolMessage) -> None:

@@ -8,18 +8,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from teambus_protocol.schema import step_results
-from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed, ToolError
+from teambus_protocol.schema.calls import CodeCall
+from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import check_json
 from teambus_protocol.schema.messages import ToolCall, ToolMessage
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.step_results import StepError
-from teambus_protocol.schema.turns import WorkflowStep
+from teambus_protocol.schema.steps import WorkflowStep
 from teambus_worker.agent.active_turn import ActiveTurn
-from teambus_worker.tools.context import changes_to
-from teambus_worker.tools.invoke import Raised, invoke
+from teambus_worker.agent.run_once import Finished, Raised, run_once
+from teambus_worker.tools.invoke import UsersError, invoke
 from teambus_worker.tools.layers import signature
 
 running_step = ContextVar("running_step", default="")
@@ -48,38 +50,50 @@ def call_id_of(name: str, kind: str, arguments: tuple[Any, ...]) -> str:
 
 
 async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code) -> ToolMessage:
-    """Returns once the result is stored."""
+    """Runs plain code as a step, and returns its result once that is stored."""
     running_step.set(name)
-    started, before, change = time.time(), active.context, None
-    if not code.idempotent:
-        unknown = step_results.failed(call_id, name, StepError("unknown", str(OutcomeUnknown(name))))
-        await active.begin([WorkflowStep(unknown, interrupted=True, started=started)])
-    active.progress.tool_started(call := ToolCall(call_id, name))
-    contexts = {key: active.tool_context(f"{active.turn.place} {call_id}", call) for key in _context_parameter(code.fn)}
+    started, context = time.time(), active.tool_context(f"{active.turn.place} {call_id}", ToolCall(call_id, name))
+    bound = functools.partial(code.fn, *code.args, **dict.fromkeys(_context_parameter(code.fn), context))
+    call = CodeCall(call_id=call_id, name=name, is_step=True)
+    was_cut_off = active.cut_off(call_id) is not None
+    ending = await run_once(
+        active, call, context, functools.partial(invoke, bound, users_own=True), idempotent=code.idempotent
+    )
+    if isinstance(ending, Finished):
+        step = _finished(call, ending)
+    elif isinstance(ending, Raised):
+        source = ending.error.type_name if isinstance(ending.error, UsersError) else type(ending.error).__name__
+        step = WorkflowStep(step_results.failed(call_id, name, StepError("raised", str(ending.error), source)))
+        step = replace(step, interrupted=was_cut_off)
+    else:
+        unknown = StepError("unknown", str(OutcomeUnknown(name)))
+        step = WorkflowStep(step_results.failed(call_id, name, unknown), interrupted=True)
+    await active.record(replace(step, started=started, seconds=time.time() - started, usage=context.added_usage()))
+    return step.message
+
+
+def _finished(call: CodeCall, ending: Finished[Any]) -> WorkflowStep:
     try:
-        with active.in_span(call):
-            value = await invoke(functools.partial(code.fn, *code.args, **contexts), users_own=True)
-        result = step_results.done(call_id, name, check_json("step's value", {"value": value})["value"])
-        for context in contexts.values():
-            change = changes_to(before, context.context)
-    except (ToolError, InvalidInput) as error:
-        source = error.type_name if isinstance(error, Raised) else type(error).__name__
-        result = step_results.failed(call_id, name, StepError("raised", str(error), source))
-    usage = next((context.added_usage() for context in contexts.values()), None)
-    await active.record(WorkflowStep(result, change, started=started, seconds=time.time() - started, usage=usage))
-    return result
+        value = check_json("step's value", {"value": ending.value})["value"]
+    except InvalidInput as problem:
+        result = step_results.failed(call.call_id, call.name, StepError("not_stored", str(problem)))
+        return WorkflowStep(result, ending.context, not_stored=str(problem))
+    return WorkflowStep(step_results.done(call.call_id, call.name, value), ending.context, not_stored=ending.not_stored)
 
 
 def value_of(result: ToolMessage) -> Any:
-    """Or raises. The first run gets it from the stored form too, so that it cannot differ from a later one."""
+    """Returns a step's value, or raises its failure.
+
+    The first run gets it from the stored form too, so that it cannot differ from a later one.
+    """
     if not result.error:
         return msgspec.json.decode(result.content)
     error = step_results.error_in(result)
     if error.kind == "member":
         raise MemberFailed(result.name, error.source, Failure(error.code, error.message))
-    raise (
-        OutcomeUnknown(result.name) if error.kind == "unknown" else StepFailed(result.name, error.source, error.message)
-    )
+    if error.kind == "raised":
+        raise StepFailed(result.name, error.source, error.message)
+    raise OutcomeUnknown(result.name)
 
 
 def _context_parameter(fn: Callable[..., Any]) -> list[str]:

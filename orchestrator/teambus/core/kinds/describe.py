@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from teambus_protocol.schema.messages import Json, ToolSpec
-from teambus_protocol.schema.teams import Member
+from teambus_protocol.schema.teams import Colleague, Member
 from teambus_protocol.schema.text import one_line
-from teambus_protocol.schema.turns import Colleague, TeamTool
+from teambus_protocol.schema.turns import TeamTool
 
 EXAMPLES_SHOWN = 3
 

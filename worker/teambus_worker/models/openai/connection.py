@@ -21,7 +21,7 @@ from teambus_worker.models.lenient_json import encode
 from teambus_worker.models.openai.dialect import Dialect
 from teambus_worker.models.openai.events import EventReader
 from teambus_worker.models.openai.prompt import chat_file
-from teambus_worker.models.openai.reply import Reply
+from teambus_worker.models.openai.reply import ReplyBuilder
 
 _LINGER_SECONDS = 0.25
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
@@ -56,7 +56,7 @@ class Connection:
         files = {each: chat_file(await request.read(each)) for each in attachments_in(chain(*history))}
         body, refused = self._dialect.body(request, history, files), []
         while True:
-            reply = Reply(request, text)
+            reply = ReplyBuilder(request, text)
             try:
                 await self._post(encode(body), reply)
                 return reply.completion(self._dialect.model)
@@ -69,7 +69,7 @@ class Connection:
                 if (body := self._dialect.body(request, history, files)) in refused:
                     raise
 
-    async def _post(self, body: bytes, reply: Reply) -> None:
+    async def _post(self, body: bytes, reply: ReplyBuilder) -> None:
         """Fills in `reply` to its end, or raises `Failed`. Cancelling this closes the stream."""
         try:
             async with await self._response(body) as response:
@@ -137,7 +137,7 @@ async def _note_reuse(_session: aiohttp.ClientSession, trace: SimpleNamespace, _
     trace.trace_request_ctx["reused"] = True
 
 
-async def _read_reply(response: aiohttp.ClientResponse, reply: Reply) -> None:
+async def _read_reply(response: aiohttp.ClientResponse, reply: ReplyBuilder) -> None:
     events = EventReader(reply)
     while not events.done and (data := await response.content.readany()):
         events.feed(data)

@@ -7,7 +7,7 @@ import msgspec
 
 from teambus_worker.models.failures import STOPPED_EARLY, Failed, Transient, reported
 from teambus_worker.models.lenient_json import decode
-from teambus_worker.models.openai.reply import Chunk, Reply
+from teambus_worker.models.openai.reply import Chunk, ReplyBuilder
 
 _MAX_BYTES = 256 * 1024 * 1024  # Far more than any real reply, envelopes included; it ends an endless one.
 _NOT_CHAT = "Check the base URL, which usually ends in /v1."
@@ -17,7 +17,7 @@ _decode_chunk = msgspec.json.Decoder(Chunk).decode
 class EventReader:
     """The first byte tells the two forms apart, since servers get Content-Type wrong."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: ReplyBuilder) -> None:
         self.done = False
         self._reply = reply
         self._first = b""

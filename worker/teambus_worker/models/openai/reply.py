@@ -39,7 +39,7 @@ class Chunk(Struct, gc=False):
     """Holds Groq's `usage`, and sometimes its `error`."""
 
 
-class Reply:
+class ReplyBuilder:
     """What one attempt has received so far."""
 
     def __init__(self, request: ModelRequest, text: TextSink) -> None:
@@ -99,8 +99,6 @@ class Reply:
             extra |= storable(self._extra) or {}
         tagged, content = split_reasoning(encodable("".join(self._text)), may_be_open=not reasoning)
         calls = self._calls.finish(cut_off=self.finish_reason == "length")
-        content, calls = usable(self._request, model, content, calls, self.finish_reason)
-        self._live.settle(content)
         read = self._tokens("prompt_tokens") or self._tokens("input_tokens")
         written = self._tokens("completion_tokens") or self._tokens("output_tokens")
         # Gemini counts thinking, which is paid for as output, only in the total.
@@ -108,7 +106,10 @@ class Reply:
         # The second is DeepSeek's name for it, and the third is Kimi's.
         names = ("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",)
         usage = Usage(read, written, min(max(self._tokens(*path) for path in names), read))
-        return Completion(content, calls, usage=usage, reasoning=reasoning or tagged, extra=extra)
+        known = {"usage": usage, "reasoning": reasoning or tagged, "extra": extra}
+        completion = usable(self._request, model, content, calls, self.finish_reason, **known)
+        self._live.settle(completion.message.content)
+        return completion
 
     def _add_field(self, name: str, value: Any, whole: bool) -> None:
         match name, value:

@@ -83,13 +83,13 @@ class Connection:
                 why = (response.provider_details or {}).get("finish_reason")
                 raise failures.Transient(f"its reply ended with {why!r}" if why else failures.STOPPED_EARLY)
             calls = tuple(calls_of(response, request.tools))
-            content, calls = usable(request, self._id, text_of(response), calls, response.finish_reason or "")
+            usage = Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
+            known = {"usage": usage, "reasoning": response.thinking or "", "extra": kept_of(response)}
+            completion = usable(request, self._id, text_of(response), calls, response.finish_reason or "", **known)
         except Exception as error:  # The SDKs let some errors of their own through.
             live.settle("")
             raise self._explained(error) from None
-        live.settle(content)
-        usage = Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
-        completion = Completion(content, calls, usage=usage, reasoning=response.thinking or "", extra=kept_of(response))
+        live.settle(completion.message.content)
         completion._written_to_cache = response.usage.cache_write_tokens
         return completion
 

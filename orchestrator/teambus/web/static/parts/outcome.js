@@ -7,7 +7,13 @@ import { files } from "./files.js";
 import { markdown } from "./markdown.js";
 import { named, taskLink, withCode } from "./pieces.js";
 
-const WARNINGS = { tool_failed: "Something failed. ", outcome_unknown: "Outcome unknown. ", cut_off: "Cut off. " };
+const WARNINGS = {
+  tool_failed: "Something failed. ",
+  outcome_unknown: "Outcome unknown. ",
+  cut_off: "Cut off. ",
+  not_run: "Not run. ",
+  not_stored: "Not stored. ",
+};
 
 /** A user's own text stays as it was typed. */
 export function request(text, attachments, source) {

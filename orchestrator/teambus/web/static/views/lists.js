@@ -24,6 +24,8 @@ const WARNINGS = {
   any: "Any warning",
   tool_failed: "A tool failed",
   outcome_unknown: "Outcome unknown",
+  not_run: "Not run",
+  not_stored: "Not stored",
   cut_off: "Reply cut off",
 };
 

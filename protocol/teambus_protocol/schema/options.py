@@ -1,0 +1,28 @@
+"""A task's options: one value, carried whole from the client that submits the task to each of its turns."""
+
+from typing import Literal
+
+from msgspec.structs import replace
+
+from teambus_protocol.schema.messages import Json, Wire
+
+Priority = Literal["normal", "low"]
+PRIORITIES: tuple[Priority, ...] = ("normal", "low")
+
+
+class TaskOptions(Wire, frozen=True, kw_only=True):
+    context: Json = {}
+    labels: dict[str, str] = {}
+    params: Json = {}
+    """For models: `temperature` and the like."""
+    priority: Priority = "normal"
+    nested: bool = False
+    """A tool or a function of a running task submitted it, and may be waiting for it."""
+    trace: str = ""
+
+    def once_started(self) -> "TaskOptions":
+        """Leaves out what has gone into the session's memory, of which a member may be shown only a part."""
+        return replace(self, context={}, labels={})
+
+
+NO_OPTIONS = TaskOptions()

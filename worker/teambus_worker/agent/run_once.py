@@ -1,0 +1,78 @@
+"""Running a call at most once. Tools, workflows' steps, function agents and remote agents all run here.
+
+That a call begins is stored before it does. So whoever meets the call again, in this turn after a crash or in a later
+turn or a retry, finds either its result or that it was cut off.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+import anyio
+
+from teambus_protocol.schema.calls import ANSWER, CodeCall
+from teambus_protocol.schema.errors import ToolError
+from teambus_protocol.schema.messages import ToolCall
+from teambus_protocol.schema.nesting import report_progress
+from teambus_protocol.schema.steps import ContextChange
+from teambus_worker.agent.active_turn import ActiveTurn
+from teambus_worker.agent.turn_context import TurnContext
+from teambus_worker.tools.context import storable_changes
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Finished(Generic[T]):
+    """The code ran to its end. That stays true whatever becomes of its value."""
+
+    value: T
+    context: ContextChange | None
+    not_stored: str
+    """Why a part of its change to the context is left out, if one is."""
+
+
+@dataclass(frozen=True)
+class Raised:
+    error: ToolError
+
+
+@dataclass(frozen=True)
+class TimedOut:
+    """It may yet take effect."""
+
+
+@dataclass(frozen=True)
+class CutOff:
+    """It began earlier and never ended, and was not run again."""
+
+
+async def run_once(
+    active: ActiveTurn,
+    call: CodeCall,
+    context: TurnContext,
+    fn: Callable[[], Awaitable[T]],
+    *,
+    idempotent: bool,
+    timeout: float | None = None,
+) -> Finished[T] | Raised | TimedOut | CutOff:
+    """Runs `fn`, unless the call has begun before and is not idempotent. `context` is the one that `fn` was given.
+
+    The caller ends the call by recording a step for it.
+    """
+    if active.cut_off(call.call_id) and not idempotent:
+        return CutOff()
+    await active.record_call_started(call)
+    tool_call = None if call.call_id == ANSWER else ToolCall(call.call_id, call.name, call.arguments or {})
+    if tool_call:
+        active.progress.tool_started(tool_call)
+    outer_reporter = report_progress.set(context.progress)
+    try:
+        with anyio.move_on_after(timeout), active.in_span(tool_call):
+            value = await fn()
+            return Finished(value, *storable_changes(context.context_at_start, context.context))
+    except ToolError as error:
+        return Raised(error)
+    finally:
+        report_progress.reset(outer_reporter)
+    return TimedOut()
