@@ -7,11 +7,11 @@ import pytest
 
 from teambus_protocol.storage.index import Index
 from tests.support.commands import ROOT, until
-from tests.support.desk import APP
+from tests.support.desk import APP, desk
 from tests.support.nats_server import NatsServer
 from tests.support.nats_versions import nats_2_10
 
-RELEASE = "b84c2b3"
+RELEASE = "0f52e69"
 
 
 @pytest.fixture(scope="session")
@@ -37,23 +37,24 @@ async def nothing_is_set_aside(client):
     return (await store.info(store.names.set_aside)).state["messages"] == 0
 
 
-async def test_an_upgrade_by_the_manual_loses_and_repeats_nothing(bus, cli, ledger, client, released):
+async def test_an_upgrade_by_the_changelog_loses_and_repeats_nothing(bus, cli, ledger, client, released):
+    def submit(message, task_id, *options):
+        cli("submit", "desk", message, "--id", task_id, *options, env=released)
+
     old = cli.start("up", APP, env=released)
-    large = "large " * 200_000
-    assert (await client.run("desk", large)).content == f"triage heard {large}"  # Clients are upgraded first.
-    await client.run("desk", "orders lookup:a", session_id="s", task_id="finished")
-    await client.submit("desk", "orders lookup:p refund:p", task_id="parked")
+    submit("orders lookup:a", "finished", "--session", "s")
+    submit("orders lookup:p refund:p", "parked", "--detach")
     [approval] = await until(client.approvals)
-    await client.submit("desk", "orders lookup:r think:r", task_id="running")
+    submit("orders lookup:r think:r", "running", "--detach")
     await ledger.sees("think", "r")
 
     for command in (("coordinator", APP), ("worker", APP, "--agent", "orders")):
         said = cli(*command, status=3).stderr
         assert "An older teambus is running" in said and "a coordinator of desk" in said and "the worker orders" in said
-    assert (await client.run("desk", "hello")).status == "done"
+    submit("hello", "meanwhile")
 
     old.kill()
-    await client.submit("desk", "orders lookup:q", session_id="s", task_id="queued")
+    submit("orders lookup:q", "queued", "--session", "s", "--detach")
     await until(lambda: not cli("agents", "--json").stdout)
     ledger.release("r")
     cli.start("up", APP)
@@ -61,37 +62,18 @@ async def test_an_upgrade_by_the_manual_loses_and_repeats_nothing(bus, cli, ledg
     answers = [(await client.task(id).result()).content for id in ("parked", "running", "queued")]
     assert answers == ["orders: found p | refunded p", "orders: found r", "orders: found q"]
     assert sorted(row["tag"] for row in ledger.find("lookup")) == ["a", "p", "q", "r"]
-    assert len([row async for row in client.sessions()]) == 5 and await nothing_is_set_aside(client)
+    assert len([row async for row in client.sessions()]) == 4 and await nothing_is_set_aside(client)
+
+    for command in (("coordinator", APP), ("worker", APP, "--agent", "orders")):  # The old release cannot come back.
+        assert "Upgrade teambus" in cli(*command, env=released, status=1).stderr
 
 
-async def test_a_released_process_that_comes_back_takes_none_of_the_new_work(bus, cli, ledger, client, released):
-    cli.start("coordinator", APP)
-    cli.start("worker", APP, "--agent", "triage")
-    for command in (("coordinator", APP), ("worker", APP, "--agent", "triage")):
-        assert "not unique" in cli(*command, env=released, status=3).stderr
-
-    # No new worker has served this agent yet, so the server lets an old one start.
-    old = cli.start("worker", APP, "--agent", "orders", env=released)
-    task_id = cli("submit", "desk", "orders lookup:a", "--detach", env=released).stdout.strip()
+async def test_a_kill_while_the_index_is_built_costs_nothing(bus, cli, ledger, client):
+    async with desk(processes=False) as team:
+        for number in range(300):
+            await team.run("hello", session_id=f"s{number}")
     store = await client._link.store()
-    await until(lambda: store.next(store.names.turns, store.names.turns_of("desk=orders"), 0))
-    assert "the worker orders" in cli("worker", APP, "--agent", "orders", status=3).stderr
-    assert not ledger.find("lookup")
-
-    old.kill()
-    cli.start("worker", APP, "--agent", "orders")
-    assert (await client.task(task_id).result()).content == "orders: found a"
-    assert "Upgrade teambus" in cli("result", task_id, env=released, status=1).stderr
-    assert len(ledger.find("lookup")) == 1 and await nothing_is_set_aside(client)
-
-
-async def test_a_kill_while_the_index_is_built_costs_nothing(bus, cli, ledger, client, released):
-    old = cli.start("up", APP, env=released)
-    for number in range(300):
-        await client.run("desk", "hello", session_id=f"s{number}")
-    old.terminate()
-    old.wait()
-    store = await client._link.store()
+    await store.api(f"STREAM.DELETE.{store.names.index}")
 
     new = cli.start("coordinator", APP, ready="building the index")
     with anyio.fail_after(60):
