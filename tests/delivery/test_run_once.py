@@ -113,7 +113,7 @@ async def test_a_function_whose_answer_was_of_no_use_is_not_run_again(client, an
 @pytest.mark.system
 async def test_a_retry_after_a_long_stop_does_not_charge_again(cli, client, ledger):
     deadline = {"DESK_DEADLINE": "8"}
-    team = cli.start("up", desk.APP, "--grace", "0", env=deadline)
+    team = cli.start("up", desk.APP, env=deadline)
     task = await client.submit("desk", "orders lookup:a hold:charge")
     await ledger.sees("hold", "charge")
     team.send_signal(signal.SIGTERM)
@@ -272,5 +272,5 @@ async def test_a_result_that_reads_like_a_transfer_is_shown_to_colleagues(bus):
     script = [call("move_money"), call("transfer_to_savings")]
     triage = Agent("triage", model=ScriptedModel(script), tools=[move_money])
     savings = Agent("savings", model=ScriptedModel(lambda request: request.messages[-1].content))
-    async with SwarmCenterTeam(triage, [savings], workers_stay=True, processes=False) as team:
+    async with SwarmCenterTeam(triage, [savings], after_worker="stay", processes=False) as team:
         assert "triage used move_money and got: Transferred to savings." in (await team.run("Go.")).content
