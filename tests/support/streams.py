@@ -11,11 +11,23 @@ async def everything_stored(client):
     store = await client._link.store()
     prefix = store.names.sessions.removesuffix("sessions")
     async with await nats.connect(store.bus.settings.url) as plain:
-        streams = json.loads((await plain.request("$JS.API.STREAM.NAMES", b"", 30)).data)["streams"]
+        streams = [name async for name in _stream_names(plain) if name.startswith(prefix)]
+    assert streams, f"the server has no stream named {prefix}*"
     return [
         (stream.removeprefix(prefix), f"{stored.subject} {stored.data.decode(errors='replace')}")
-        async for stream, stored in _messages(store, [name for name in streams if name.startswith(prefix)])
+        async for stream, stored in _messages(store, streams)
     ]
+
+
+async def _stream_names(plain):
+    """They come in pages of 1,024, and the shared server has eight for each test so far."""
+    offset = 0
+    while True:
+        page = json.loads((await plain.request("$JS.API.STREAM.NAMES", b'{"offset":%d}' % offset, 30)).data)
+        for name in page["streams"]:
+            yield name
+        if (offset := offset + len(page["streams"])) >= page["total"]:
+            return
 
 
 async def _messages(store, streams):
