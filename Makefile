@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# A test waits for about half of its time, so four at once fill two cores.
+PYTEST := $(BIN)/pytest --numprocesses 4 --dist worksteal
 STARTER := orchestrator/teambus/starter
 
 # The question reaches the command through the environment, so neither make nor the shell reads it.
@@ -12,7 +14,7 @@ export Q
 # Tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ask test lint llm test-llm chaos conformance bench bench-resilience
+.PHONY: run ask test test-system lint llm test-llm chaos conformance bench bench-resilience
 
 run: .venv/for-run
 	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
@@ -21,7 +23,10 @@ ask: .venv/for-ask
 	@$(BIN)/teambus run $(STARTER)/assistant.py -- "$$Q"
 
 test: .venv/for-dev
-	$(BIN)/pytest --numprocesses 2 $(ARGS)
+	$(PYTEST) $(ARGS)
+
+test-system: .venv/for-dev
+	$(PYTEST) -m system $(ARGS)
 
 lint: .venv/for-dev
 	$(BIN)/ruff check .

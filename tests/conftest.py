@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import uuid
@@ -5,7 +6,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from tests.support import nats_server
+from tests.support import certificates, nats_server
 from tests.support.commands import Commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -13,6 +14,21 @@ settings.load_profile("seeded")
 
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+certificates.read_on_demand()
+gc.set_threshold(20_000, 20, 20)
+
+
+def pytest_configure(config):
+    """The tests marked `system` run only when they are asked for: by a path, by -k, or by -m."""
+    marks = config.option.markexpr
+    is_named = config.args_source is pytest.Config.ArgsSource.ARGS or config.option.keyword
+    if marks and "system" not in marks and not is_named:
+        config.option.markexpr = f"({marks}) and not system"
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that the tests imported, and teams in this process stand still.
 
 
 def pytest_report_header():

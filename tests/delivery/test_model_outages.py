@@ -17,7 +17,9 @@ async def submit(client, count):
     return [await client.submit("shop", f"t{number}") for number in range(count)]
 
 
-@pytest.mark.parametrize("status", [429, 500, 503])
+@pytest.mark.parametrize(
+    "status", [pytest.param(429, marks=pytest.mark.system), pytest.param(500, marks=pytest.mark.system), 503]
+)
 async def test_work_waits_for_a_model_that_is_down_and_only_probes_reach_it(shop, client, model, cli, status):
     shop.start()
     await client.run("shop", "before")

@@ -20,6 +20,7 @@ def own_server(tmp_path, monkeypatch):
     server.kill()
 
 
+@pytest.mark.system
 async def test_work_goes_on_after_an_outage_longer_than_the_lease_and_the_deduplication_window(own_server, cli, ledger):
     own_server.start()
     team = cli.start("up", APP)

@@ -83,6 +83,7 @@ def cluster(cli, request):
     cluster.stop()
 
 
+@pytest.mark.system
 def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path):
     cluster.add_nodes(3)
     cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3").wait_for("ready")
@@ -100,6 +101,7 @@ def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path)
     assert [tool for tool, _ in shop.runs(tmp_path, "t")] == ["charge", "ship"]
 
 
+@pytest.mark.system
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("cluster", [nats_2_15], indirect=True)
 async def test_a_rolling_restart_through_lame_duck_mode_interrupts_no_task(cluster, tmp_path, monkeypatch):

@@ -17,6 +17,7 @@ def network(tmp_path):
         yield network
 
 
+@pytest.mark.system
 def test_a_team_on_separate_hosts_survives_partitions_and_runs_no_tool_twice(network, tmp_path):
     address = network.add("bus")
     network.start("bus", nats_server(), "-js", "-sd", tmp_path, "-a", address).wait_for("Server is ready")

@@ -17,7 +17,7 @@ MB = 2**20
 pytestmark = pytest.mark.usefixtures("ledger")
 
 
-@pytest.fixture(params=["installed", "2.15"])
+@pytest.fixture(params=["installed", pytest.param("2.15", marks=pytest.mark.system)])
 def binary(request):
     return nats_2_15() if request.param == "2.15" else None
 

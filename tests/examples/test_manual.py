@@ -18,6 +18,8 @@ from tests.support.streams import copies_of
 DOCS = ROOT / "docs"
 GUIDES = [ROOT / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
 REFERENCE = [DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "models", "toolsets")]
+SLOW = ("tutorial", "wrap-another-frameworks-agent")
+PAGES = [pytest.param(page, marks=[pytest.mark.system] * (page.stem in SLOW)) for page in GUIDES + REFERENCE]
 SAID = {
     "README": ["Order 1042 left the depot this morning."],
     "tutorial": ["orders went on after a crash", "Order 2077 left the depot this morning.", "Call 4: triage asked"],
@@ -45,13 +47,17 @@ def model():
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("page", GUIDES + REFERENCE, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_every_block_of_a_page_runs(page, cli, model):
     said = Reader(cli, model).follow(page)
     assert [line for line in SAID.get(page.stem, ()) if line not in said] == [], said
 
 
-@pytest.mark.parametrize("framework", range(3), ids=["pydantic-ai", "openai-agents", "langgraph"])
+@pytest.mark.parametrize(
+    "framework",
+    [0, pytest.param(1, marks=pytest.mark.system), pytest.param(2, marks=pytest.mark.system)],
+    ids=["pydantic-ai", "openai-agents", "langgraph"],
+)
 def test_a_wrapped_agent_sees_the_conversation_and_reports_its_tokens(framework, cli):
     script = cli.write("poet.py", blocks_of(DOCS / "how-to/wrap-another-frameworks-agent.md")[framework][1])
     with ModelServer(lambda _: "Drip.") as server:

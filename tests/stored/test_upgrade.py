@@ -24,7 +24,7 @@ def released(tmp_path_factory):
     return {"PYTHONPATH": f"{folder}/orchestrator:{folder}/worker:{folder}/protocol:{ROOT}"}
 
 
-@pytest.fixture(params=["installed", "2.10"])
+@pytest.fixture(params=["installed", pytest.param("2.10", marks=pytest.mark.system)])
 def bus(request, tmp_path, monkeypatch):
     with NatsServer(tmp_path / "nats", binary=nats_2_10() if request.param == "2.10" else None) as server:
         monkeypatch.setenv("NATS_URL", server.url)

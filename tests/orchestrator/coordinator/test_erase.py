@@ -12,7 +12,7 @@ from tests.support.streams import copies_of
 LARGE = "secret " * 5000
 
 
-@pytest.fixture(params=["installed", "2.10"])
+@pytest.fixture(params=["installed", pytest.param("2.10", marks=pytest.mark.system)])
 async def client(request, tmp_path, monkeypatch):
     """On a server with small messages, so that content is stored apart too."""
     binary = nats_2_10() if request.param == "2.10" else None

@@ -154,7 +154,15 @@ def test_back_returns_to_the_same_page_and_row(page, site):
     expect(page.locator("td.main").first).to_have_text("say back 51")
 
 
-@pytest.mark.parametrize(("width", "scheme"), [(1280, "light"), (1280, "dark"), (390, "light"), (390, "dark")])
+@pytest.mark.parametrize(
+    ("width", "scheme"),
+    [
+        (1280, "light"),
+        pytest.param(1280, "dark", marks=pytest.mark.system),
+        pytest.param(390, "light", marks=pytest.mark.system),
+        (390, "dark"),
+    ],
+)
 def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, width, scheme):
     session = f"{width}{scheme}" + "w" * 200
     for number, message in enumerate([RICH, "charge declined", "receipt", "pay rent"]):
@@ -185,6 +193,7 @@ def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, wi
             assert page.locator(".thread").bounding_box()["y"] < 120
 
 
+@pytest.mark.system
 def test_a_customer_is_served_in_firefox_too(site, tmp_path):
     if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No Firefox is installed: apt-get install firefox-esr")
