@@ -19,6 +19,7 @@ from teambus import (
     StepFailed,
     SwarmCenterTeam,
     SwarmTeam,
+    TaskCancelled,
     TaskFailed,
     ToolContext,
     Workflow,
@@ -36,6 +37,10 @@ CARD = "4111111111111111"
 
 def alone(agent, **options):
     return SwarmTeam([agent], name="t", processes=False, **options)
+
+
+def calls_and_echoes(first):
+    return ScriptedModel(lambda request: first if request.first else request.messages[-1].content)
 
 
 def codes(result):
@@ -79,9 +84,8 @@ async def test_a_cancel_while_the_task_is_still_being_uploaded_counts(client, le
         tasks.start_soon(cancel)
         file = Attachment(b"x" * 19 * 2**20, "text/plain")
         await client.submit("desk", "orders think:a", task_id="big", attachments=[file])
-        with pytest.raises(TaskFailed):
+        with pytest.raises(TaskCancelled):
             await client.task("big").result(timeout=30)
-    assert await client.task("big").status() == "cancelled"
 
 
 async def test_a_function_keeps_its_key_after_it_has_raised(client):
@@ -148,7 +152,7 @@ PAYERS = {
     "tool": lambda: alone(
         Agent(
             "a",
-            model=ScriptedModel([call("pay_and_keep_a_decimal"), lambda request: request.messages[-1].content]),
+            model=calls_and_echoes(call("pay_and_keep_a_decimal")),
             tools=[pay_and_keep_a_decimal],
         )
     ),
@@ -210,8 +214,7 @@ async def test_a_task_whose_agent_was_renamed_in_mid_turn_goes_on(cli, client, l
 
 
 async def test_an_agent_that_is_removed_while_its_question_is_open_gets_its_answer(client):
-    script = [call("ask_user", question="Which?"), lambda request: request.messages[-1].content]
-    asker = Agent("orders", model=ScriptedModel(script), ask_user=True)
+    asker = Agent("orders", model=calls_and_echoes(call("ask_user", question="Which?")), ask_user=True)
     triage = Agent("triage", model=ScriptedModel(desk.route))
     async with SwarmCenterTeam(triage, [asker, desk.worker("b")], name="desk", processes=False) as team:
         task = await client.submit("desk", "orders")
@@ -226,8 +229,7 @@ async def test_the_stream_says_what_a_team_inside_a_tool_waits_for(client, ledge
     async def ask_the_desk():
         return (await client.run("desk", "orders refund:a")).content
 
-    script = [call("ask_the_desk"), lambda request: request.messages[-1].content]
-    outer = alone(Agent("a", model=ScriptedModel(script), tools=[ask_the_desk]))
+    outer = alone(Agent("a", model=calls_and_echoes(call("ask_the_desk")), tools=[ask_the_desk]))
     async with desk.desk(processes=False), outer:
         async for event in outer.stream("Refund it."):
             if event.type == "tool_progress":
@@ -271,6 +273,9 @@ async def test_a_result_that_reads_like_a_transfer_is_shown_to_colleagues(bus):
 
     script = [call("move_money"), call("transfer_to_savings")]
     triage = Agent("triage", model=ScriptedModel(script), tools=[move_money])
-    savings = Agent("savings", model=ScriptedModel(lambda request: request.messages[-1].content))
-    async with SwarmCenterTeam(triage, [savings], after_worker="stay", processes=False) as team:
-        assert "triage used move_money and got: Transferred to savings." in (await team.run("Go.")).content
+    with ModelServer(lambda _: "Moved.") as server:
+        savings = Agent("savings", model=OpenAIChat("m", base_url=server.url))
+        async with SwarmCenterTeam(triage, [savings], after_worker="stay", processes=False) as team:
+            await team.run("Go.")
+    shown = server.requests[-1]["messages"][-1]["content"]
+    assert "triage used move_money and got: Transferred to savings." in shown and "transfer_to_savings" not in shown
