@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from teambus.client.client import Client as Client
     from teambus.client.handle import TaskHandle as TaskHandle
+    from teambus.client.listing import Page as Page
+    from teambus.client.model_calls import ModelCall as ModelCall
+    from teambus.client.repeats import OpenRequest as OpenRequest, UnclearRepeat as UnclearRepeat
     from teambus.client.session import Session as Session
+    from teambus.client.submit import SubmitOptions as SubmitOptions
+    from teambus.client.teams import MemberView as MemberView, TeamView as TeamView
+    from teambus.client.view import TaskView as TaskView, WaitView as WaitView
     from teambus.serve.agents import (
         A2AAgent as A2AAgent,
         Agent as Agent,
@@ -71,6 +77,12 @@ _HOMES = {
     "teambus.serve.agents": ("A2AAgent", "Agent", "FunctionAgent", "RemoteAgent"),
     "teambus.client.client": ("Client",),
     "teambus.client.handle": ("TaskHandle",),
+    "teambus.client.listing": ("Page",),
+    "teambus.client.model_calls": ("ModelCall",),
+    "teambus.client.repeats": ("OpenRequest", "UnclearRepeat"),
+    "teambus.client.submit": ("SubmitOptions",),
+    "teambus.client.teams": ("MemberView", "TeamView"),
+    "teambus.client.view": ("TaskView", "WaitView"),
     "teambus.client.session": ("Session",),
     "teambus.teams.policy": ("Policy",),
     "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team", "Workflow"),

@@ -28,9 +28,7 @@ async def test_a_task_id_names_one_task(team, client, ledger):
     assert all(result == results[0] for result in results)
 
     # A client that was frozen between its two writes enqueues a copy long after the task has ended.
-    await Submission("desk", "orders lookup:a", None, "t", None, "normal", {})._enqueue(
-        client._link, client.task("t"), True
-    )
+    await Submission("desk", "orders lookup:a", {"task_id": "t"})._enqueue(client._link, client.task("t"), True)
     await client.run("desk", "hello", session_id=results[0].session_id)
     assert len(ledger.find("lookup")) == 1
 
@@ -44,7 +42,7 @@ async def test_a_task_id_names_one_task(team, client, ledger):
 
 
 async def test_a_retry_adopts_an_id_whose_first_submitter_died_before_the_enqueue(team, client):
-    handle, _ = await Submission("desk", "hello", None, "t", None, "normal", {})._claim(client._link)
+    handle, _ = await Submission("desk", "hello", {"task_id": "t"})._claim(client._link)
     result = await client.run("desk", "hello", task_id="t")
     assert (result.content, result.session_id) == ("triage heard hello", handle.session_id)
 

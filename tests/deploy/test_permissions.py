@@ -6,12 +6,12 @@ import anyio
 import pytest
 
 from teambus import Agent, Client, FunctionAgent, Limits, NotFound, RemoteAgent, SwarmTeam, TaskFailed
+from teambus.client.teams import survey
 from teambus.coordinator.define import define
 from teambus.coordinator.erase import erase_team
 from teambus.local import jobs
 from teambus.serve.plan import Plan
 from teambus.testing import ScriptedModel
-from teambus.web.survey import survey
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import Names

@@ -50,10 +50,9 @@ async def test_a_released_store_opens_and_goes_on(store, monkeypatch, ledger):
     with NatsServer(store) as server:
         monkeypatch.setenv("NATS_URL", server.url)
         async with Client() as client:
-            statuses = {task.task_id: task.status async for task in client.tasks()}
-            assert [statuses[id] for id in ("long-7", "parked", "behind", "running", "queued")] == [
-                "done", "awaiting_approval", "queued", "running", "queued",
-            ]  # fmt: skip
+            ids = ("long-7", "parked", "behind", "running", "queued")
+            statuses = [await client.task(id).status() for id in ids]
+            assert statuses == ["done", "awaiting_approval", "queued", "running", "queued"]
             long = client.session("desk", "long")
             assert (await long.get_agent_name(), await long.get_context(), len(await long.history())) == (
                 "billing",
@@ -77,6 +76,7 @@ async def test_a_released_store_opens_and_goes_on(store, monkeypatch, ledger):
                     "orders: found q",
                 ]
                 assert (await team.run("who", session_id="long")).content == "billing: who"
+                assert {task.task_id async for task in client.tasks(status="done")} >= set(ids)
     assert [row["tag"] for row in ledger.find("lookup")] == ["q"]
 
 

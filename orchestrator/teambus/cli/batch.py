@@ -11,10 +11,9 @@ import anyio
 import typer
 from anyio.streams.memory import MemoryObjectSendStream
 
+from teambus import Client, TaskHandle
 from teambus.cli.console import print_json, say
 from teambus.cli.task_file import Row, check_file, read_rows
-from teambus.client.client import Client
-from teambus.client.handle import TaskHandle
 from teambus.local.loop import first_error
 from teambus_protocol.schema.errors import TaskConflict, TaskError, WaitTimeout
 from teambus_protocol.schema.ids import digest, new_id
@@ -46,7 +45,7 @@ class Batch:
         name = new_id()[:8] if self.name is None else check_id("batch's name", self.name)
         counts = Counter[str]()
         async with client:
-            await client._link.check_team(self.team)
+            await client.team(self.team)
             if self.name is None:
                 say(f"{total} tasks. If this is cut short, go on with --batch {name}.")
             send, receive = anyio.create_memory_object_stream[anyio.Future[Json]](RESULTS_HELD_BACK + self.concurrency)
@@ -89,8 +88,8 @@ class Batch:
                         self.team, row.message, session_id=session, task_id=about["task_id"], **self.options
                     )
                     if self.name is not None:
-                        handle, tracker = await handle._latest()
-                        if self.retry_failed and tracker.status == "failed":
+                        handle = await handle.latest()
+                        if self.retry_failed and await handle.status() == "failed":
                             handle = await handle.retry()
                 except TaskConflict:
                     slots.release()

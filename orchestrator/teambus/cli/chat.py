@@ -6,12 +6,11 @@ It is synchronous, with the client in the background thread, so that Ctrl-C and 
 import contextlib
 import sys
 
+from teambus import Client, Session
 from teambus.cli.console import Nats, TeamName, say
 from teambus.cli.tasks import SessionId
-from teambus.client.client import Client
-from teambus.client.session import Session
-from teambus.client.terminal import new_view, print_warnings
 from teambus.local.background import run_blocking
+from teambus.terminal import new_view, print_warnings
 from teambus_protocol.schema.errors import InvalidInput, TaskError, TeambusError
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id

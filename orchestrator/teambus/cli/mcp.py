@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
+from teambus import Client
 from teambus.cli.console import Nats, TeamName, command
-from teambus.client.client import Client
 from teambus_protocol.schema.errors import MissingExtra
 
 
@@ -17,7 +17,7 @@ async def mcp(team: TeamName, nats: Nats = None) -> None:
     from teambus.gateways.mcp_server import mcp_server
 
     async with Client(nats) as client:
-        await client._link.check_team(team)
+        await client.team(team)
         server = mcp_server(client, lambda _: team)
         async with stdio_server() as (received, sent):
             await server.run(received, sent, server.create_initialization_options())

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
+from teambus import Client, ModelCall
 from teambus.cli.console import AsJson, Nats, command, print_json, say
 from teambus.cli.tasks import Task
-from teambus.client.client import Client
-from teambus.client.model_calls import ModelCall
-from teambus.client.terminal import dollars
+from teambus.terminal import dollars
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import json_text, printable
 

@@ -1,7 +1,6 @@
 """Commands that run a team's processes."""
 
 import contextlib
-import math
 import os
 import shutil
 from pathlib import Path
@@ -10,26 +9,18 @@ from typing import Annotated
 import anyio
 import typer
 
+from teambus import Client
 from teambus.cli.console import AppName, AsJson, Labels, Nats, Timeout, command, labels_from, message_from, say
 from teambus.cli.tasks import Attach, SessionId, TaskId, report
-from teambus.client import locate
-from teambus.client.handle import TaskHandle
-from teambus.client.link import Link
-from teambus.client.locate import DEFAULT_FOLDER, find_bus, require_bus
-from teambus.client.submit import Submission
-from teambus.coordinator.define import define, meet_remote_agents
-from teambus.local import jobs
 from teambus.local.forks import early_forks
-from teambus.local.jobs import Job
-from teambus.local.loop import first_error
 from teambus.local.signals import stop_on_signals
+from teambus.serve import processes
 from teambus.serve.app import App
-from teambus.serve.callbacks import calling_back
 from teambus.serve.launch import Launch, Options
 from teambus.serve.plan import Plan
-from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema.attachments import check_attachments
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import new_id
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.text import without_credentials
 from teambus_protocol.telemetry.logs import LEVEL_VARIABLE
@@ -76,17 +67,24 @@ async def run(
     if not attachments:
         check_message(message)
     team = App(app).team()
-    task = Submission(team.name, message, session, id, labels=labels, attachments=attachments)
+    task_id = new_id() if id is None else id
+    client = Client(nats)  # It checks the task now, and finds the bus once the team is up.
+    events = client.stream(
+        team.name, message, session_id=session, task_id=task_id, labels=labels, attachments=attachments, timeout=timeout
+    )
     launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), early_forks())
     await launch.start()
     try:
-        await report(task.follow(launch.link, detailed=True, timeout=timeout), as_json, stops_team=True)
+        await report(events, as_json, stops_team=True)
     except anyio.get_cancelled_exc_class():  # Ctrl-C. On a shared bus the task would otherwise go on unseen.
         with anyio.move_on_after(2, shield=True), contextlib.suppress(InvalidInput):
-            await TaskHandle(launch.link, task.task_id).cancel()
+            await client.task(task_id).cancel()
         raise
     finally:
-        await launch.stop()
+        try:
+            await client.close()
+        finally:
+            await launch.stop()
 
 
 @command
@@ -100,12 +98,11 @@ async def up(
     """Start the coordinator and a process for each local agent, and restart any that die."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     plan = App(app).plan()
-    options = Options(nats, app, serve or (), replicas, DEFAULT_FOLDER, reset_team, patient=True, grace=math.inf)
-    launch = Launch(plan, options, early_forks())
+    launch = Launch(plan, Options.for_serving(nats, app, serve or (), replicas, reset_team), early_forks())
     await launch.start()
     try:
         stop = stop_on_signals()
-        _ready(f"team {plan.spec.name}", launch.settings)
+        _ready(f"team {plan.spec.name}", launch.settings.url)
         await stop.wait()
     finally:
         await launch.stop()
@@ -115,19 +112,7 @@ async def up(
 async def coordinator(app: AppName, reset_team: Reset = False, nats: Nats = None) -> None:
     """Run one coordinator of a team."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    plan = App(app).plan()
-    settings = await _wait_for_bus(nats)
-    async with contextlib.AsyncExitStack() as stack:
-        stack.push_async_callback((link := Link(settings)).aclose)
-        store = await link.store()
-        await define(store, plan.spec, reset=reset_team)
-        with first_error():
-            await meet_remote_agents(store, await link.team(plan.spec.name), insist=False)
-        if plan.on_agent_changed:
-            await stack.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
-        else:
-            await link.aclose()
-        await _serve(plan.coordinator, settings)
+    await processes.run_coordinator(App(app).plan(), nats, reset=reset_team, ready=_ready)
 
 
 @command
@@ -138,28 +123,9 @@ async def worker(
 ) -> None:
     """Run one worker of an agent."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    job = App(app).worker_job(agent)
-    job.check()
-    await _serve(job, await _wait_for_bus(nats))
+    await processes.run_worker(App(app).worker_job(agent), nats, ready=_ready)
 
 
-async def _serve(job: Job, settings: Settings) -> None:
-    def ready() -> None:
-        jobs.settle_memory()
-        _ready(job.label, settings)
-
-    locate.in_use.append(settings)
-    await jobs.serve(job, settings, stop_on_signals(), ready)
-
-
-async def _wait_for_bus(url: str | None) -> Settings:
-    """`teambus up` may have been started just before us."""
-    with anyio.move_on_after(2):
-        while find_bus(url) is None:
-            await anyio.sleep(0.1)
-    return require_bus(url)
-
-
-def _ready(what: str, settings: Settings) -> None:
-    bus = ",".join(without_credentials(url if "://" in url else f"nats://{url}") for url in settings.url.split(","))
+def _ready(what: str, urls: str) -> None:
+    bus = ",".join(without_credentials(url if "://" in url else f"nats://{url}") for url in urls.split(","))
     say(f"teambus: {what} is ready on {bus}")

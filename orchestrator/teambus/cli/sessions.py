@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from teambus import Client
 from teambus.cli.console import AsJson, Labels, Nats, TeamName, command, labels_from, message_from, print_json, say
 from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
-from teambus.client.client import Client
 from teambus_protocol.schema.attachments import mention
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
@@ -44,7 +44,8 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
     async with Client(nats) as client:
         found = client.session(team, session)
         name, stack = await found.get_agent_name(), await found.get_navigation_stack()
-        context, banned, history = await found.get_context(), await found.is_banned(), await found._history()
+        context, banned = await found.get_context(), await found.is_banned()
+        history = await found.history(attachment_data=False)
         labels = await found.get_labels()
     if as_json:
         about = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}

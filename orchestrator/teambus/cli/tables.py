@@ -7,8 +7,8 @@ from typing import Annotated, TypeVar
 
 import typer
 
+from teambus import Client
 from teambus.cli.console import print_json, say
-from teambus.client.client import Client
 from teambus_protocol.schema.text import one_line
 
 T = TypeVar("T")
@@ -20,7 +20,7 @@ Search = Annotated[str, typer.Option(help="Only those that hold this text.")]
 async def first(client: Client, team: str | None, limit: int, items: AsyncGenerator[T, None]) -> list[T]:
     """The start of a listing of `team`, or of all teams."""
     if team is not None:
-        await client._link.check_team(team)
+        await client.team(team)
     found: list[T] = []
     async with contextlib.aclosing(items):
         async for item in items:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from teambus import Client, TaskHandle
 from teambus.cli.batch import Batch
 from teambus.cli.console import (
     AsJson,
@@ -21,11 +22,9 @@ from teambus.cli.console import (
     say,
 )
 from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
-from teambus.client.client import Client
-from teambus.client.handle import TaskHandle, answer_in
-from teambus.client.terminal import describe, dollars, print_answer, print_warnings, show
+from teambus.terminal import describe, dollars, print_answer, print_warnings, show
 from teambus_protocol.schema.attachments import check_attachments
-from teambus_protocol.schema.errors import InvalidInput, TaskError, WaitTimeout
+from teambus_protocol.schema.errors import InvalidInput, TaskCancelled, TaskError, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.messages import Json
@@ -112,15 +111,15 @@ async def result(
     """Print a task's result. If it has none yet, and without --wait, the exit status is 4."""
     async with Client(nats) as client:
         handle = client.task(id)
-        tracker = await handle._tracked()
-        if tracker.result:
-            conclude(tracker.result, as_json)
+        view = await handle.view()
+        if view.result:
+            conclude(view.result, as_json)
         elif wait or timeout is not None:
             await report(handle.events(timeout), as_json)
         else:
             if as_json:
-                print_json({"status": tracker.status, "task_id": id, "session_id": handle.session_id})
-            say(f"The task is {tracker.status.replace('_', ' ')}. Add --wait to wait for its result.")
+                print_json({"status": view.status, "task_id": id, "session_id": handle.session_id})
+            say(f"The task is {view.status.replace('_', ' ')}. Add --wait to wait for its result.")
             raise typer.Exit(4)
 
 
@@ -209,8 +208,6 @@ def conclude(result: Result, as_json: bool) -> None:
         print_warnings(result)
         if result.usage.cost:
             say(f"Cost: {dollars(result.usage.cost)}")
-    try:
-        answer_in(result)
-    except TaskError as error:
-        say(f"teambus: {error}")
-        raise typer.Exit(1) from None
+    if result.status != "done":
+        say(f"teambus: {TaskCancelled(result) if result.status == 'cancelled' else TaskFailed(result)}")
+        raise typer.Exit(1)

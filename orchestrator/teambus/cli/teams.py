@@ -2,21 +2,21 @@
 
 from collections.abc import Callable
 
+import anyio
+
+from teambus import Client, TeamView
 from teambus.cli.console import AsJson, Nats, TeamName, command, say
 from teambus.cli.tables import print_rows
-from teambus.client.client import Client
-from teambus.client.membership import add_service, remove_member
-from teambus_protocol.bus.backlog import backlog_of_agent, held_back
-from teambus_protocol.bus.jetstream import Store
+from teambus.local.loop import first_error
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.storage.registry import Registry
 
 
 @command
 async def agents(as_json: AsJson = False, nats: Nats = None) -> None:
     """List the live worker processes, with their load, their backlog and their models' state."""
     async with Client(nats) as client:
-        rows, store = await client.agents(), await client._link.store()
+        with first_error():
+            rows, teams = await anyio.gather(client.agents(), client.overview())
         table = [
             (
                 *(r.name, r.service_id, _listed(r.teams), r.host, r.pid, f"{r.slots_in_use}/{r.concurrency}"),
@@ -28,24 +28,25 @@ async def agents(as_json: AsJson = False, nats: Nats = None) -> None:
         ]
         heads = "NAME, SERVICE, TEAMS, HOST, PID, LOAD, BACKLOG, OLDEST, MODELS, TOOLS"
         print_rows(rows, as_json, heads, table, "No worker is up.")
-        await _say_what_else_waits(store, served={queue for row in rows for queue in row.queues})
+    for team in teams:
+        if not team.private:
+            _say_what_else_waits(team)
 
 
-async def _say_what_else_waits(store: Store, served: set[str]) -> None:
-    for team in await Registry(store).named_teams():
-        if any((held := await held_back(store, team.name)).values()):
-            say(f"{team.name} holds back {held['normal']} normal and {held['low']} low tasks.")
-        for agent in team.agents():
-            if agent.queue not in served and (queue := await backlog_of_agent(store, agent.queue)).waiting:
-                waits = f"a backlog of {queue.waiting}, the oldest for {queue.oldest_wait:.0f} s"
-                say(f"{agent.name} of {team.name} has no worker, and {waits}.")
+def _say_what_else_waits(team: TeamView) -> None:
+    if any(team.held_back.values()):
+        say(f"{team.name} holds back {team.held_back['normal']} normal and {team.held_back['low']} low tasks.")
+    for _, agent in team.agents():
+        if not agent.replicas and agent.queue.waiting:
+            waits = f"a backlog of {agent.queue.waiting}, the oldest for {agent.queue.oldest_wait:.0f} s"
+            say(f"{agent.name} of {team.name} has no worker, and {waits}.")
 
 
 @command
 async def add(team: TeamName, service_id: str, nats: Nats = None) -> None:
     """Add an agent that a worker serves, or bring back a member that was removed."""
     async with Client(nats) as client:
-        member = await add_service(await client._link.store(), team, service_id)
+        member = await client.add_member(team, service_id)
     say(f"{member.name} is a member of {team}.")
 
 
@@ -53,7 +54,7 @@ async def add(team: TeamName, service_id: str, nats: Nats = None) -> None:
 async def remove(team: TeamName, name: str, nats: Nats = None) -> None:
     """Remove a member. The work that it was given finishes."""
     async with Client(nats) as client:
-        member = await remove_member(await client._link.store(), team, name)
+        member = await client.remove_member(team, name)
     say(f"{member.name} is no longer a member of {team}.")
 
 
@@ -61,8 +62,8 @@ async def remove(team: TeamName, name: str, nats: Nats = None) -> None:
 async def show(team: TeamName, as_json: AsJson = False, nats: Nats = None) -> None:
     """List a team's members."""
     async with Client(nats) as client:
-        spec, workers = await client._link.team(team), await client.agents()
-        served = await client._link.has_coordinator(team)
+        spec, workers = await client.team(team), await client.agents()
+        served = await client.is_served(team)
     say(f"{spec.name}: {spec.kind}, {'up' if served else 'with no coordinator'}")
     rows: list[Json] = [
         {

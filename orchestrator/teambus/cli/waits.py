@@ -5,9 +5,9 @@ from typing import Annotated
 import msgspec
 import typer
 
+from teambus import Client
 from teambus.cli.console import AsJson, Nats, command, message_from, say
 from teambus.cli.tables import AnyTeam, print_rows
-from teambus.client.client import Client
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import json_text
@@ -25,7 +25,7 @@ async def approvals(
     """List the tool calls that wait for approval. --json shows long arguments whole."""
     async with Client(nats) as client:
         if team is not None:
-            await client._link.check_team(team)
+            await client.team(team)
         rows = await client.approvals(team)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.tool, json_text(row.arguments)) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, TOOL, ARGUMENTS", table, "Nothing waits for approval.")
@@ -66,7 +66,7 @@ async def questions(team: AnyTeam = None, as_json: AsJson = False, nats: Nats = 
     """List the questions that wait for an answer. --json shows long ones whole."""
     async with Client(nats) as client:
         if team is not None:
-            await client._link.check_team(team)
+            await client.team(team)
         rows = await client.questions(team)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.text) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, QUESTION", table, "No question waits for an answer.")

@@ -8,6 +8,7 @@ import typer
 
 from teambus.cli.console import Nats, command, say
 from teambus.local.signals import stop_on_signals
+from teambus.web.openai_api import GRACE_SECONDS
 from teambus.web.server import serve
 from teambus_protocol.schema.errors import InvalidInput
 
@@ -18,6 +19,9 @@ async def web(
     host: Annotated[str, typer.Option(help="Any address but loopback needs TEAMBUS_WEB_TOKEN.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it is reached by.")] = None,
     a2a_approvals: Annotated[bool, typer.Option("--a2a-approvals", help="Let A2A callers decide approvals.")] = False,
+    grace: Annotated[
+        float, typer.Option(min=0, max=600, metavar="S", help="How long an OpenAI caller who left has to come back.")
+    ] = GRACE_SECONDS,
     nats: Nats = None,
 ) -> None:
     """Serve the web page, the OpenAI-compatible API, A2A, MCP, /healthz and /metrics."""
@@ -27,6 +31,7 @@ async def web(
         token=_token(),
         allowed_hosts=allow_host or [],
         a2a_approvals=a2a_approvals,
+        grace=grace,
         url=nats,
         stop=stop_on_signals(),
         ready=lambda address: say(f"teambus: the web server is ready on {address}"),

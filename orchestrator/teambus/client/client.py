@@ -1,24 +1,33 @@
 """`Client`: a running team, from any process."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Any, Literal, Self
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from typing import Literal, Self, Unpack
+
+import msgspec
+from nats.aio.msg import Msg
 
 from teambus.client import listing, task_listing, waits
-from teambus.client.handle import TaskHandle, answer_in, result_of
+from teambus.client.follow import log_events
+from teambus.client.handle import TaskHandle, raising, result_of
 from teambus.client.link import Link
-from teambus.client.search import Search
+from teambus.client.listing import Page, Search, SessionSummary
+from teambus.client.repeats import OpenRequests
 from teambus.client.session import Session, SessionBackend
-from teambus.client.submit import Submission
+from teambus.client.submit import Submission, SubmitOptions
+from teambus.client.task_listing import TaskFilter, TaskSummary
+from teambus.client.teams import TeamView, add_service, remove_member, survey
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
-from teambus_protocol.schema.attachments import Attachable
-from teambus_protocol.schema.calls import Approval, Question
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.limits import check_id, check_labels
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
+from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.storage.registry import Registry
 
 
 class Client:
@@ -37,88 +46,92 @@ class Client:
     async def close(self) -> None:
         await self._link.aclose()
 
-    async def submit(
-        self,
-        team_name: str,
-        msg: str,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        **model_params: Any,
-    ) -> TaskHandle:
+    async def submit(self, team_name: str, msg: str, **options: Unpack[SubmitOptions]) -> TaskHandle:
         """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
-        return await Submission(
-            team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params
-        ).store(self._link)
+        return await Submission(team_name, msg, options).store(self._link)
 
     async def run(
-        self,
-        team_name: str,
-        msg: str,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        timeout: float | None = None,
-        **model_params: Any,
+        self, team_name: str, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> Result:
         """Submits a task and waits for its result."""
-        task = Submission(team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
-        return await result_of(task.follow(self._link, detailed=False, timeout=timeout), task.task_id)
+        task = Submission(team_name, msg, options)
+        return await result_of(task.events(self._link, detailed=False, timeout=timeout), task.task_id)
 
     def stream(
-        self,
-        team_name: str,
-        msg: str,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        timeout: float | None = None,
-        **model_params: Any,
+        self, team_name: str, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> AsyncGenerator[Event, None]:
         """Submits a task and yields its events and text. After `task_finished` it raises as `run` would."""
-        task = Submission(team_name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
-        return raising(task.follow(self._link, detailed=True, timeout=timeout))
+        return raising(Submission(team_name, msg, options).events(self._link, detailed=True, timeout=timeout))
 
     def task(self, task_id: str) -> TaskHandle:
         return TaskHandle(self._link, check_id("task id", task_id))
 
     def session(self, team_name: str, session_id: str, *, create: bool = False) -> Session:
-        """An id that no task has used is an error, unless `create` makes it a new, empty session."""
+        """Returns a session. An id that no task has used is an error, unless `create` makes it a new, empty one."""
         return Session(SessionBackend(self._link), team_name, session_id, create=create)
 
     async def approvals(self, team_name: str | None = None) -> list[Approval]:
-        """The tool calls that wait for a decision, oldest first."""
+        """Returns the tool calls that wait for a decision, oldest first."""
         return await listing.approvals(await self._link.store(), team_name)
 
-    async def approve(self, approval_id: str, *, by: str | None = None, arguments: Json | None = None) -> None:
-        """`arguments` replace the model's. `by` is recorded, and the tool sees it."""
-        await waits.end_wait(self._link, approval_id, waits.approval(by, arguments))
+    async def approve(
+        self, approval_id: str, *, by: str | None = None, arguments: Json | None = None, key: str | None = None
+    ) -> None:
+        """Lets a call run. `arguments` replace the model's. `by` is recorded, and the tool sees it.
 
-    async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None) -> None:
-        """The model is shown the reason."""
-        await waits.end_wait(self._link, approval_id, waits.denial(reason, by))
+        Here and in `deny` and `answer`, a repeat with the same `key` does nothing, and is no error.
+        """
+        await waits.end_wait(self._link, approval_id, waits.approval(by, arguments, key))
+
+    async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None, key: str | None = None) -> None:
+        """Refuses a call. The model is shown the reason."""
+        await waits.end_wait(self._link, approval_id, waits.denial(reason, by, key))
 
     async def questions(self, team_name: str | None = None) -> list[Question]:
-        """Those that wait for an answer, oldest first."""
+        """Returns the questions that wait for an answer, oldest first."""
         return await listing.questions(await self._link.store(), team_name)
 
-    async def answer(self, question_id: str, text: str) -> None:
-        await waits.end_wait(self._link, question_id, waits.answer(text))
+    async def answer(self, question_id: str, text: str, *, key: str | None = None) -> None:
+        await waits.end_wait(self._link, question_id, waits.answer(text, key))
+
+    async def verdict(self, wait_id: str) -> Verdict | None:
+        """Returns the decision or the answer that ended a wait, or None if it is open or has ended with its task."""
+        return await waits.verdict_of(await self._link.store(), wait_id)
+
+    async def wait_context(self, wait: Approval | Question) -> waits.WaitContext | None:
+        """Returns what led up to a wait, or None if it has ended."""
+        return await waits.context_of(await self._link.store(), wait)
+
+    async def team(self, team_name: str) -> TeamSpec:
+        """Returns a team's definition, with its present members. Raises `TeamUnavailable` if there is none."""
+        return await self._link.team(team_name)
+
+    async def teams(self) -> list[TeamSpec]:
+        """Returns the definitions of the named teams, by name."""
+        return sorted(await Registry(await self._link.store()).named_teams(), key=lambda team: team.name)
+
+    async def started_at(self, team_name: str) -> float:
+        """Returns when the team was last started, in Unix seconds."""
+        return (await self._link.roster(team_name)).started
+
+    async def is_served(self, team_name: str) -> bool:
+        """Returns whether a coordinator of the team is up."""
+        return await self._link.has_coordinator(team_name)
+
+    async def add_member(self, team_name: str, service_id: str) -> Member:
+        """Adds an agent that a worker serves, or brings back a member that was removed."""
+        return await add_service(await self._link.store(), team_name, service_id)
+
+    async def remove_member(self, team_name: str, name: str) -> Member:
+        """Removes a member. The work that it was given finishes."""
+        return await remove_member(await self._link.store(), team_name, name)
+
+    async def overview(self) -> list[TeamView]:
+        """Returns how each team stands: who is alive, and what waits in its queues."""
+        return await survey(await self._link.store())
 
     async def agents(self) -> list[presence.WorkerInfo]:
-        """One for each live worker process."""
+        """Returns a row for each live worker process."""
         return await with_backlogs(await self._link.store())
 
     def tasks(
@@ -131,9 +144,9 @@ class Client:
         warning: WarningCode | Literal["any"] | None = None,
         labels: Mapping[str, str] | None = None,
         before: int | None = None,
-    ) -> AsyncGenerator[task_listing.TaskSummary, None]:
-        """Newest first. `search` looks in the ids and the message. `waiting` matches approvals too."""
-        wanted = task_listing.TaskFilter(team_name, session_id, Search(search), status, warning, labels or {})
+    ) -> AsyncGenerator[TaskSummary, None]:
+        """Yields tasks, newest first. `search` looks in the ids and the message. `waiting` matches approvals too."""
+        wanted = TaskFilter(team_name, session_id, Search(search), status, warning, labels or {})
         return listing.rows_of(task_listing.tasks(self._link, wanted, before))
 
     def sessions(
@@ -143,20 +156,79 @@ class Client:
         search: str = "",
         labels: Mapping[str, str] | None = None,
         before: int | None = None,
-    ) -> AsyncGenerator[listing.SessionSummary, None]:
-        """Most recently used first. `search` looks in the id, and in how the first message begins."""
+    ) -> AsyncGenerator[SessionSummary, None]:
+        """Yields sessions, most recently used first. `search` looks in the id and the first message's start."""
         return listing.rows_of(
             listing.sessions(self._link, team_name, Search(search), before, check_labels(labels or {}))
         )
 
-    def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
-        """The stored events of all the team's sessions, oldest first."""
-        return listing.events(self._link, team_name, follow=follow)
+    async def task_page(
+        self,
+        team_name: str | None = None,
+        *,
+        session_id: str | None = None,
+        search: str = "",
+        status: str | None = None,
+        warning: str | None = None,
+        labels: Mapping[str, str] | None = None,
+        before: int | None = None,
+    ) -> Page[TaskSummary]:
+        """Returns as much of `tasks` as a person can be shown at once, and in bounded time."""
+        wanted = TaskFilter(team_name, session_id, Search.typed(search), status, warning, labels or {})
+        return await task_listing.task_page(self._link, wanted, before)
 
+    async def session_page(
+        self,
+        team_name: str | None = None,
+        *,
+        search: str = "",
+        labels: Mapping[str, str] | None = None,
+        before: int | None = None,
+    ) -> Page[SessionSummary]:
+        """Returns as much of `sessions` as a person can be shown at once, and in bounded time."""
+        return await listing.session_page(
+            self._link, team_name, Search.typed(search), before, check_labels(labels or {})
+        )
 
-async def raising(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
-    async with contextlib.aclosing(events):
-        async for event in events:
-            yield event
-            if event.result:
-                answer_in(event.result)
+    async def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
+        """Yields the stored events of all the team's sessions, oldest first, and with `follow` new ones too."""
+        await self._link.check_team(team_name)
+        store = await self._link.store(patient=follow)
+        async with contextlib.aclosing(log_events(store, team_keys(team_name), live=follow)) as events:
+            async for event in events:
+                yield event
+
+    @contextlib.asynccontextmanager
+    async def listening(
+        self, on_event: Callable[[Event], object], *, on_reconnect: Callable[[], object] = lambda: None
+    ) -> AsyncIterator[None]:
+        """Calls `on_event` with each event that any team publishes during the block. Those of an outage are missed."""
+        bus = (await self._link.store()).bus
+        decoder = msgspec.json.Decoder(Event)
+
+        async def heard(message: Msg) -> None:
+            try:
+                event = decoder.decode(message.data)
+            except (ValueError, RecursionError):
+                return  # Anyone on the bus may publish here.
+            on_event(event)
+
+        async with bus.subscribed(bus.names.event(f"{ALL}.{ALL}", ALL), heard):
+            bus.on_reconnect.add(on_reconnect)
+            try:
+                yield
+            finally:
+                bus.on_reconnect.discard(on_reconnect)
+
+    def open_requests(self, grace: float) -> OpenRequests:
+        """Returns what a server needs to run one task for a request that its caller repeats."""
+        return OpenRequests(self._link, grace)
+
+    @property
+    def connected(self) -> bool:
+        """Whether the bus can be reached right now."""
+        return self._link.connected
+
+    async def fail_when_closed(self) -> None:
+        """Waits until the server ends the connection for good, and then raises `BusUnavailable`."""
+        await (await self._link.store()).bus.fail_when_closed()

@@ -3,12 +3,12 @@
 import functools
 import time
 
-from teambus.client.shared import Shared
+from teambus.cached_read import CachedRead
+from teambus.client.view import WaitView
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
-from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait
 from teambus_protocol.schema.changes import OpenTurn, TaskHeld
 from teambus_protocol.schema.text import one_line
 
@@ -23,14 +23,14 @@ class Delays:
     """Thousands of a client's tasks may wait at once, so they share what is asked of the bus."""
 
     def __init__(self, store: Store) -> None:
-        self._workers = Shared(functools.partial(presence.workers, store.bus))
-        self._room = Shared(functools.partial(room_to_start, store))
-        self._served = functools.cache(lambda team: Shared(lambda: presence.has_coordinator(store.bus, team)))
+        self._workers = CachedRead(functools.partial(presence.workers, store.bus))
+        self._room = CachedRead(functools.partial(room_to_start, store))
+        self._served = functools.cache(lambda team: CachedRead(lambda: presence.has_coordinator(store.bus, team)))
 
     async def find(
-        self, team: str, turns: list[OpenTurn], waits: list[AnyWait], held: TaskHeld | None, queued: bool
+        self, team: str, turns: list[OpenTurn], waits: list[WaitView], held: TaskHeld | None, queued: bool
     ) -> Delay | None:
-        """None if the task is simply with an agent that is at work."""
+        """Returns what holds a task up, or None if it is simply with an agent that is at work."""
         if not await self._served(team).get():
             return None, f"a coordinator of {team}. Start one with `teambus up APP`"
         workers = await self._workers.get()
@@ -40,7 +40,7 @@ class Delays:
             if trouble := _model_trouble(serving):
                 return turn.agent_name, trouble
         if waits:
-            return _about(min(waits, key=lambda wait: bool(wait.name)))
+            return _about(min(waits, key=lambda wait: wait.kind == "sleep"))
         if held and await self._room.get() <= 0:
             return None, f"room in the bus's store, which is nearly full. {MAKE_ROOM}"
         if held:
@@ -50,12 +50,19 @@ class Delays:
         return (None, BEHIND_OTHERS) if queued else None
 
 
-def _about(wait: AnyWait) -> Delay:
-    if isinstance(wait, ApprovalWait):
-        return wait.agent_name, f"approval of {wait.name}: `teambus approve {wait.id}`, or `deny`"
-    if isinstance(wait, QuestionWait):
-        return wait.agent_name, f"an answer to {one_line(wait.text, 200)!r}: `teambus answer {wait.id} TEXT`"
-    return None, f"the end of {wait.name!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
+def describe_wait(wait: WaitView) -> str:
+    """Returns words that follow "Waiting for". They hold none of the task's own text, so anyone may be shown them."""
+    if wait.approval:
+        return f"approval of {wait.approval.tool}: `teambus approve {wait.id}`, or `deny`"
+    if wait.question:
+        return f"an answer to a question: `teambus answer {wait.id} TEXT`"
+    return f"the end of {wait.step!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
+
+
+def _about(wait: WaitView) -> Delay:
+    if question := wait.question:
+        return question.agent_name, f"an answer to {one_line(question.text, 200)!r}: `teambus answer {wait.id} TEXT`"
+    return wait.approval.agent_name if wait.approval else None, describe_wait(wait)
 
 
 def _model_trouble(workers: list[WorkerInfo]) -> str | None:

@@ -3,25 +3,27 @@
 import contextlib
 import functools
 import itertools
-import math
 import time
-from collections.abc import AsyncGenerator, Generator, Iterator
+from collections.abc import AsyncGenerator, Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
-from teambus.client.delays import BEHIND_OTHERS, Delay
-from teambus.client.feed import QUIET_SECONDS, Feed, News, Quiet
+from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
+from teambus.client.follow import QUIET_SECONDS, EventMaker, Feed, News, Quiet, follow, live_event
 from teambus.client.link import Link
-from teambus.client.live import Follower, live_event
 from teambus.client.retry import retry_id, retry_of, submit_retry
-from teambus.client.tracker import TaskTracker
+from teambus.client.view import TaskView, read_view
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.commands import Cancel, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.messages import Attachment, ToolMessage
+from teambus_protocol.schema.nesting import report_progress
 from teambus_protocol.schema.results import Result
-from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.schema.steps import messages_of
+from teambus_protocol.storage.attachments import read_attachment
+from teambus_protocol.storage.journal import Journal
 from teambus_protocol.telemetry.logs import log
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
+
+Report = Callable[[str], None]
 
 
 class TaskHandle:
@@ -52,20 +56,54 @@ class TaskHandle:
 
     async def result(self, timeout: float | None = None) -> Result:
         """Waits for the answer. Raises `TaskFailed`, `TaskCancelled` or `WaitTimeout`."""
-        if timeout is not None and (stored := (await self._tracked()).result):
+        if timeout is not None and (stored := (await self._view()).result):
             return answer_in(stored)  # However short the timeout, a result that is there is not missed.
-        return await result_of(self._follow(None, detailed=False, timeout=timeout), self.task_id)
+        return await result_of(self._events(False, timeout, report_progress.get()), self.task_id)
 
     def events(self, timeout: float | None = None) -> AsyncGenerator[Event, None]:
-        """The task's events from its start, and its text from now on. The last event is `task_finished`."""
-        return self._follow(None, detailed=True, timeout=timeout)
+        """Yields the task's events from its start, and its text from now on. The last event is `task_finished`."""
+        return self._events(True, timeout, report_progress.get())
+
+    async def view(self) -> TaskView:
+        """Returns the task as it stands: its status, its waits, and its result if it has one."""
+        return await read_view(await self._link.store(), *await self._record(), whole=True)
+
+    async def watch(self) -> AsyncGenerator[tuple[TaskView, list[Event]], None]:
+        """Yields the task as it stands, and again with the events of each change, until it has a result.
+
+        The view is one object, which is kept up to date.
+        """
+        seq, record = await self._record()
+        present = (await self._view()).read_up_to
+        async with follow(await self._link.store(), record.key, seq, detailed=True) as feed:
+            follower = TaskFollower(self._link, seq, record, feed, detailed=True, report=report_progress.get())
+            view = follower.view
+            while view.read_up_to < present and not view.result:
+                await follower.advance()
+            yield view, []
+            while not view.result:
+                if events := await follower.advance():
+                    yield view, events
 
     async def status(self) -> str:
-        """`queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
-        return (await self._tracked()).status
+        """Returns `queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
+        return (await self._view()).status
+
+    async def attachment(self, index: int = 0, *, call_id: str | None = None) -> Attachment:
+        """Returns a file of the task's message, or of the result of its tool call `call_id`."""
+        store = await self._link.store()
+        view = await self._view()
+        if call_id is None:
+            files = view.accepted.attachments if view.accepted else ()
+        else:
+            results = [*view.results_with_files, *await self._results_in_open_turns(view)]
+            files = next((result.attachments for result in results if result.call_id == call_id), ())
+        if not 0 <= index < len(files) or (call_id is not None and view.guarded):
+            raise NotFound("The task has no such attachment.")
+        return await read_attachment(store, files[index])
 
     async def inspect(self) -> "list[ModelCall]":
-        """Each model call that the task has made so far, as it was sent and answered."""
+        """Returns each model call that the task has made so far, as it was sent and answered."""
         from teambus.client.model_calls import model_calls
 
         return await model_calls(await self._link.store(), (await self._record())[1])
@@ -73,37 +111,39 @@ class TaskHandle:
     async def cancel(self) -> None:
         """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
         seq, record = await self._record()
-        if (await self._tracked()).result is None:
+        if (await self._view()).result is None:
             await self._link.command(record.team, record.session_id, Cancel(self.task_id, seq), can_wait=True)
 
     async def retry(self) -> "TaskHandle":
-        """A new task that goes on from where this failed or cancelled one stopped, and repeats none of its steps.
+        """Submits a task that goes on from where this failed or cancelled one stopped, and repeats none of its steps.
 
         If this one has been retried, the latest retry counts: it is retried if it has failed too, and else given.
         """
         if (status := await self.status()) not in ("failed", "cancelled"):
             raise InvalidInput(f"The task {self.task_id!r} is {status.replace('_', ' ')}, so it cannot be retried.")
-        latest, tracker = await self._latest()
-        if tracker.status not in ("failed", "cancelled") or not tracker.accepted:
+        latest = await self.latest()
+        view = await latest._view()
+        if view.status not in ("failed", "cancelled") or not view.accepted:
             return latest
         seq, record = await latest._record()
-        again = retry_of(tracker.accepted, seq, has_started=tracker.started)
+        again = retry_of(view.accepted, seq, has_started=view.started)
         found = await submit_retry(self._link, record, again)
         return TaskHandle(self._link, again.task_id, found)
 
-    async def _latest(self) -> tuple["TaskHandle", TaskTracker]:
-        """The last of this task's retries, or itself."""
-        handle, tracker = self, await self._tracked()
-        while tracker.status in ("failed", "cancelled") and tracker.accepted:
-            later = TaskHandle(self._link, retry_id(tracker.accepted))
+    async def latest(self) -> "TaskHandle":
+        """Returns the last of this task's retries, or this task if it has none."""
+        handle = self
+        view = await self._view()
+        while view.status in ("failed", "cancelled") and view.accepted:
+            later = TaskHandle(self._link, retry_id(view.accepted))
             try:
-                found = await later._tracked()
+                view = await later._view()
             except NotFound:
                 break
-            if not (found.accepted and found.accepted.retry):
+            if not (view.accepted and view.accepted.retry):
                 break
-            handle, tracker = later, found
-        return handle, tracker
+            handle = later
+        return handle
 
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:
@@ -113,67 +153,124 @@ class TaskHandle:
             self._found = stored.seq, codec.decode(stored.data, TaskRecord)
         return self._found
 
-    async def _tracked(self) -> TaskTracker:
+    async def _view(self) -> TaskView:
+        """Returns the view without reading in a message that is stored in parts."""
+        return await read_view(await self._link.store(), *await self._record())
+
+    async def _results_in_open_turns(self, view: TaskView) -> list[ToolMessage]:
+        _, record = await self._record()
+        results = []
+        for number in view.turns:
+            journal = Journal(await self._link.store(), record.key, number)
+            await journal.read()
+            results += [message for message in messages_of(journal.steps) if isinstance(message, ToolMessage)]
+        return results
+
+    async def _events(
+        self, detailed: bool, timeout: float | None, report: Report | None
+    ) -> AsyncGenerator[Event, None]:
         seq, record = await self._record()
-        tracker = TaskTracker(record)
-        session = SessionLog(await self._link.store(), record.key)
-        async for _, entry in session.read(seq):
-            tracker.note(entry)
-            if tracker.result:
-                break
-        return tracker
+        async with follow(await self._link.store(), record.key, seq, detailed=detailed) as feed:
+            follower = TaskFollower(self._link, seq, record, feed, detailed=detailed, timeout=timeout, report=report)
+            while not follower.view.result:
+                for event in await follower.advance():
+                    yield event
 
-    async def _follow(self, feed: Feed | None, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
-        """Without `detailed`, yields only `waiting` and `task_finished`."""
-        seq, record = await self._record()
-        give_up = math.inf if timeout is None else anyio.current_time() + timeout
-        where = record.team, record.session_id, self.task_id
-        tracker, follower, said, doubts = TaskTracker(record), Follower(await self._link.store(patient=True)), None, 0
-        async with contextlib.AsyncExitStack() as stack:
-            if feed is None:
-                feed = Feed(await self._link.store(), record.key, seq, detailed=detailed)
-                await stack.enter_async_context(feed.listening())
-            while tracker.result is None:
-                match news := await (feed.next() if timeout is None else self._next_before(give_up, feed)):
-                    case Quiet():
-                        doubts = doubts + 1 if not tracker.accepted and await self._seems_lost(seq, record) else 0
-                        if doubts == 2:  # The log was read again in between, so it was not merely on its way there.
-                            raise NotFound(
-                                f"The task {self.task_id!r} was never accepted, or was deleted. Submit it again."
-                            )
-                        if (waiting := await self._waiting_for(tracker, record)) != said and (said := waiting):
-                            yield live_event("waiting", *where, agent_name=waiting[0], reason=waiting[1])
-                        # Thousands of tasks can stand still for long, and their waiters must not be a load.
-                        is_parked = tracker.held or (tracker.waits and not tracker.turns)
-                        feed.quiet_seconds = min(feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
-                    case (_, entry):
-                        tracker.note(entry)
-                        feed.quiet_seconds = QUIET_SECONDS
-                for event in await follower.events(news) if detailed else ():
-                    if event.task_id == self.task_id:
-                        yield event
-                        if event.result:
-                            return
-        yield live_event("task_finished", *where, result=tracker.result)
 
-    async def _next_before(self, give_up: float, feed: Feed) -> News:
-        with anyio.CancelScope(deadline=give_up):
-            return await feed.next()
-        raise WaitTimeout(self.task_id)
+class TaskFollower:
+    """Keeps the view of a task up to date from a feed that begins at the task's record, and makes its events."""
 
-    async def _seems_lost(self, seq: int, record: TaskRecord) -> bool:
-        store = await self._link.store(patient=True)
-        if await store.last(store.names.inboxes, store.names.inbox(record.key)):
+    def __init__(
+        self,
+        link: Link,
+        seq: int,
+        record: TaskRecord,
+        feed: Feed,
+        *,
+        detailed: bool,
+        timeout: float | None = None,
+        report: Report | None = None,
+    ) -> None:
+        """Without `detailed`, the only events are `waiting` and `task_finished`. `report` is told of each wait."""
+        self.view = TaskView(seq, record)
+        self._link = link
+        self._seq = seq
+        self._record = record
+        self._feed = feed
+        self._maker = EventMaker(feed.store) if detailed else None
+        self._give_up = None if timeout is None else anyio.current_time() + timeout
+        self._report = report
+        self._reported: set[str] = set()
+        self._delay: Delay | None = None
+        self._seemed_lost = False
+
+    async def advance(self) -> list[Event]:
+        """Waits for the next news, and returns the task's events in it. Once it has a result, that is the last one."""
+        news = await self._next_news()
+        if isinstance(news, Quiet):
+            return await self._look_into_silence()
+        if isinstance(news, tuple):
+            self.view.note(*news)
+            self._feed.quiet_seconds = QUIET_SECONDS
+        if self._report and not self._feed.behind:  # A wait that is read from the past may have ended since.
+            self._report_new_waits(self._report)
+        events = []
+        for event in await self._maker.events(news) if self._maker else ():
+            if event.task_id == self.view.task_id:
+                events.append(event)
+                if event.result:
+                    return events
+        if self.view.result:
+            events.append(self._event("task_finished", result=self.view.result))
+        return events
+
+    async def _next_news(self) -> News:
+        if self._give_up is None:
+            return await anext(self._feed)
+        with anyio.CancelScope(deadline=self._give_up):
+            return await anext(self._feed)
+        raise WaitTimeout(self.view.task_id)
+
+    def _report_new_waits(self, report: Report) -> None:
+        for wait in self.view.waits:
+            if wait.id not in self._reported:
+                self._reported.add(wait.id)
+                report(f"The team {self.view.team!r} waits for {describe_wait(wait)}")
+
+    async def _look_into_silence(self) -> list[Event]:
+        """Returns a `waiting` event if the task stands still for a new reason. Raises `NotFound` if it is lost."""
+        view = self.view
+        seems_lost = not view.accepted and await self._seems_lost()
+        if seems_lost and self._seemed_lost:  # The log was read again in between, so it was not merely on its way.
+            raise NotFound(f"The task {view.task_id!r} was never accepted, or was deleted. Submit it again.")
+        self._seemed_lost = seems_lost
+
+        # Thousands of tasks can stand still for long, and their waiters must not be a load.
+        is_parked = view.held or (view.waits and not view.turns)
+        self._feed.quiet_seconds = min(self._feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
+
+        queued = bool(view.accepted) and not view.started
+        before = self._delay
+        delays = await self._link.delays()
+        self._delay = await delays.find(view.team, list(view.turns.values()), view.waits, view.held, queued)
+        if self._delay is None or self._delay == before:
+            return []
+        agent_name, reason = self._delay
+        return [self._event("waiting", agent_name=agent_name, reason=reason)]
+
+    async def _seems_lost(self) -> bool:
+        store = self._feed.store
+        if await store.last(store.names.inboxes, store.names.inbox(self._record.key)):
             return False
-        return record.at < time.time() - ABANDONED_AFTER_SECONDS or not await store.get(store.names.sessions, seq)
+        is_abandoned = self._record.at < time.time() - ABANDONED_AFTER_SECONDS
+        return is_abandoned or not await store.get(store.names.sessions, self._seq)
 
-    async def _waiting_for(self, tracker: TaskTracker, record: TaskRecord) -> Delay | None:
-        turns, waits = list(tracker.turns.values()), list(tracker.waits.values())
-        queued = bool(tracker.accepted) and not tracker.started
-        return await (await self._link.delays()).find(record.team, turns, waits, tracker.held, queued)
+    def _event(self, type: str, **fields: Any) -> Event:
+        return live_event(type, self.view.team, self.view.session_id, self.view.task_id, **fields)
 
 
 async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:
+    """Returns the answer that these events end with, and logs what the task waits for meanwhile."""
     results = []
     async for event in events:
         if event.result:
@@ -185,11 +282,21 @@ async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result
 
 @functools.lru_cache(16)
 def _times_said(reason: str | None, period: float) -> Iterator[int]:
-    """So that a thousand tasks which wait for one thing do not log a thousand lines."""
+    """Counts a reason's lines in a period, so that a thousand waiting tasks do not log a thousand."""
     return itertools.count()
 
 
+async def raising(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
+    """Yields a task's events, and then raises if its result is no answer."""
+    async with contextlib.aclosing(events):
+        async for event in events:
+            yield event
+            if event.result:
+                answer_in(event.result)
+
+
 def answer_in(result: Result) -> Result:
+    """Returns the result if it is an answer. Raises `TaskFailed` or `TaskCancelled` otherwise."""
     if result.status == "done":
         return result
     raise TaskCancelled(result) if result.status == "cancelled" else TaskFailed(result)

@@ -8,7 +8,7 @@ import anyio
 from msgspec.structs import replace
 
 from teambus.client.delays import Delays
-from teambus.client.feed import Feed, Quiet
+from teambus.client.follow import Quiet, follow
 from teambus.client.locate import require_bus
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.account import check_server
@@ -47,6 +47,10 @@ class Link:
                     self._store = await self._connect()
         return Store(self._store.bus) if patient else self._store
 
+    @property
+    def connected(self) -> bool:
+        return self._store is not None and self._store.bus.connected
+
     async def aclose(self) -> None:
         store, self._store, self._delays = self._store, None, None
         if store:
@@ -56,7 +60,7 @@ class Link:
         return await Registry(await self.store()).team(name)
 
     async def roster(self, name: str) -> Roster:
-        """As it was stored a moment ago."""
+        """Returns the team as it was stored a moment ago."""
         roster, read_at = self._rosters.get(name, (None, -math.inf))
         if roster is None or time.monotonic() > read_at + ROSTER_SECONDS:
             if roster:  # Others go on with it meanwhile.
@@ -106,12 +110,12 @@ class Link:
                 f"No coordinator serves {team!r}, so nothing was changed. Start one with `teambus up APP`."
             )
         last = await store.last(store.names.sessions, store.names.log(key))
-        async with Feed(store, key, last.seq if last else 0).listening() as feed:
+        async with follow(store, key, last.seq if last else 0) as feed:
             # The message id keeps a retry from, say, going back twice.
             seq = await self.enqueue(team, session_id, action, {"Nats-Msg-Id": new_id()})
             give_up = time.monotonic() + CLIENT_PATIENCE
             while served:
-                match await feed.next():
+                match await anext(feed):
                     case (_, entry) if entry.admitted >= seq:
                         for change in entry.changes:
                             if isinstance(change, Refused):

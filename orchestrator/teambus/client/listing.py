@@ -1,27 +1,51 @@
-"""Listing what is stored: sessions newest first, and waits and a team's events oldest first."""
+"""Searching and paging through what is stored, and the listings of sessions and of waits."""
 
-from collections import deque
+import contextlib
+import re
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
-from typing import Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
-import anyio
 from msgspec import Struct
-from nats.aio.msg import Msg
+from msgspec.structs import replace
 
-from teambus.client.feed import BUFFERED, QUIET_SECONDS, CaughtUp, live_news
 from teambus.client.link import Link
-from teambus.client.live import Follower
-from teambus.client.search import Search
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.calls import Approval, Question
-from teambus_protocol.schema.events import Event, JournalNews
+from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, SessionRow, label_tags
-from teambus_protocol.storage.session_log import SessionLog
+
+PAGE_ROWS = 25
+SCAN_SECONDS = 0.7
+SHORTEST_PIECE_OF_ID = 4
+
+
+class Search(NamedTuple):
+    """Each of its words must be in the text, or the whole of it in an id."""
+
+    query: str = ""
+    shortest_piece: int = 1
+    """A shorter query must be a whole part of an id. Random ids hold every short number by chance."""
+
+    def in_text(self, text: str) -> bool:
+        folded = text.casefold()
+        return all(word in folded for word in self.query.casefold().split())
+
+    def in_ids(self, *ids: str) -> bool:
+        query, folded = self.query.casefold(), [id.casefold() for id in ids]
+        if len(query) >= self.shortest_piece:
+            return any(query in id for id in folded)
+        return any(query in (id, id.strip(), *re.split(r"[\W_]+", id)) for id in folded)
+
+    @classmethod
+    def typed(cls, query: str) -> "Search":
+        """Returns the search for what a person has typed into a box."""
+        return cls(query.strip() or query, SHORTEST_PIECE_OF_ID)
 
 
 class SessionSummary(Struct, frozen=True):
@@ -53,10 +77,49 @@ async def rows_of(listing: Listing[Row]) -> AsyncGenerator[Row, None]:
             yield found
 
 
+class Page(Struct, Generic[Row], frozen=True):
+    rows: list[Row]
+    before: int | None
+    """Where the next page begins, unless this is the last."""
+    timed_out: bool = False
+
+
+async def page_of(listing: Listing[Row]) -> Page[Row]:
+    """Reads one page of a listing, in bounded time."""
+    rows, give_up = list[Row](), time.monotonic() + SCAN_SECONDS
+    async with contextlib.aclosing(listing):
+        async for found in listing:
+            if not isinstance(found, int):
+                if len(rows) == PAGE_ROWS:
+                    return Page(rows, rows[-1].cursor)
+                rows.append(found)
+            if time.monotonic() > give_up:
+                return Page(rows, found if isinstance(found, int) else found.cursor, timed_out=True)
+    return Page(rows, None)
+
+
+async def require_index(store: Store) -> None:
+    """Raises `TeamUnavailable` if the store has sessions that its index may not know."""
+    if not await Index(store).is_built() and await store.last(store.names.sessions, store.names.log(f"{ALL}.{ALL}")):
+        raise TeamUnavailable(
+            "This store's index is not built, so nothing can be listed yet. "
+            "Start a team once, with `teambus up APP`, and its coordinator will build it."
+        )
+
+
+async def session_page(
+    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str]
+) -> Page[SessionSummary]:
+    """Returns a page of sessions. Those that match only by their ids come last."""
+    page = await page_of(sessions(link, team, search, before, labels))
+    return replace(page, rows=sorted(page.rows, key=lambda row: not search.in_text(row.title)))
+
+
 async def sessions(
     link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str]
 ) -> Listing[SessionSummary]:
     store, teams = await link.store(), dict[str, TeamSpec]()
+    await require_index(store)
     found = _labelled(store, team, before, labels) if labels else _all_sessions(store, team, before)
     async for cursor, row in found:
         if row and (search.in_text(row.title) or search.in_ids(row.session_id)):
@@ -72,22 +135,23 @@ async def sessions(
 async def _all_sessions(
     store: Store, team: str | None, before: int | None
 ) -> AsyncIterator[tuple[int, SessionRow | None]]:
-    names, keys, seen = store.names, f"{ALL}.{ALL}" if team is None else team_keys(team), set[str]()
-    indexed = await Index(store).is_built()  # It is not in a store that no coordinator of this format has served.
-    where = (names.index, names.session_row(keys)) if indexed else (names.sessions, names.log(keys))
-    async for stored in store.scan_backwards(*where, before):
+    keys = f"{ALL}.{ALL}" if team is None else team_keys(team)
+    seen = set[str]()
+    async for stored in store.scan_backwards(store.names.index, store.names.session_row(keys), before):
         row = None
-        if (key := ".".join(stored.subject.split(".")[-2:])) not in seen:
-            seen.add(key)
-            row = await unpack(store, stored.data, SessionRow) if indexed else (await load(store, key)).row()
-        on_earlier_page = row and not indexed and before and row.seq >= before
-        yield stored.seq, row if row and row.team and not on_earlier_page else None
+        if stored.subject not in seen:
+            seen.add(stored.subject)
+            row = await unpack(store, stored.data, SessionRow)
+        yield stored.seq, row if row and row.team else None
 
 
 async def _labelled(
     store: Store, team: str | None, before: int | None, labels: Mapping[str, str]
 ) -> AsyncIterator[tuple[int, SessionRow | None]]:
-    """It goes by the logs and not the rows, since an erasure must find a session whose row is still to be written."""
+    """Yields the sessions that have all these labels.
+
+    It goes by the logs and not the rows, since an erasure must find a session whose row is still to be written.
+    """
     keys = [*set.intersection(*[await Index(store).tagged_sessions(tag, team) for tag in label_tags(labels)])]
     lasts = await store.last_many(store.names.sessions, [store.names.log(key) for key in keys])
     for seq, key in sorted(((last.seq, key) for last, key in zip(lasts, keys, strict=True) if last), reverse=True):
@@ -116,36 +180,6 @@ async def current_row(store: Store, key: str) -> SessionRow:
 
 
 async def _checked(store: Store, key: str, row: SessionRow | None) -> SessionRow:
-    """A row is written after the entry that it sums up. If the log has moved on, its latest snapshot is loaded."""
+    """Returns the row if the log has not moved on since it was written, and otherwise makes it anew."""
     last = await store.last(store.names.sessions, store.names.log(key))
     return row if row and last and row.seq == last.seq else (await load(store, key)).row()
-
-
-async def events(link: Link, team: str, *, follow: bool) -> AsyncGenerator[Event, None]:
-    await link.check_team(team)
-    store, keys, after, news = await link.store(patient=follow), team_keys(team), 0, anyio.Event()
-
-    follower, early = Follower(store), deque[JournalNews](maxlen=BUFFERED)
-
-    async def noticed(notice: Msg) -> None:
-        if notice.headers:
-            news.set()
-        elif isinstance(found := live_news(notice.data), JournalNews):
-            early.append(found)
-            news.set()
-
-    async with store.bus.subscribed(store.names.feed(keys), noticed):
-        journals: list[CaughtUp | JournalNews] = [CaughtUp()]
-        while True:
-            news = anyio.Event()
-            async for after, entry in SessionLog(store, keys, whole=True).read(after):  # noqa: B020
-                for event in await follower.events((after, entry)):
-                    yield event
-            for each in journals:
-                for event in await follower.events(each):
-                    yield event
-            if not follow:
-                return
-            with anyio.move_on_after(QUIET_SECONDS):
-                await news.wait()
-            journals = [early.popleft() for _ in range(len(early))]

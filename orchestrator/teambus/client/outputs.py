@@ -4,7 +4,7 @@ from collections import deque
 
 import anyio
 
-from teambus.client.feed import Feed
+from teambus.client.follow import follow
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.errors import TaskFailed
@@ -19,11 +19,11 @@ class Outputs:
         self.line = anyio.Lock()
 
     async def next(self, store: Store, key: str) -> str:
-        """Call this holding `line`."""
+        """Waits for the next output, and returns it. Call this holding `line`."""
         last = await store.last(store.names.sessions, store.names.log(key))
         began = last.seq if last else 0
         self.cursor = began if self.cursor is None else self.cursor
-        async with Feed(store, key, self.cursor).listening() as feed:
+        async with follow(store, key, self.cursor) as feed:
             while True:
                 while self._unread:
                     seq, output = self._unread.popleft()
@@ -32,7 +32,7 @@ class Outputs:
                     # A cancellation releases whoever was waiting then. It is no output for anyone later.
                     if output is not None or seq > began:
                         return output or ""
-                match await feed.next():
+                match await anext(feed):
                     case (seq, entry):
                         self.cursor = seq
                         self._unread += ((seq, output) for output in _outputs_in(entry))

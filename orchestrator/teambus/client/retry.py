@@ -22,7 +22,10 @@ def retry_id(failed: Submit) -> str:
 
 
 def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
-    """A retry that never started, since it was cancelled or refused, has left things as its own forerunner did."""
+    """Returns the task that goes on from a failed one.
+
+    A retry that never started, since it was cancelled or refused, has left things as its own forerunner did.
+    """
     origin, number = _line_of(failed)
     source = Retry(failed.task_id, record, origin, number)
     if failed.retry and not has_started:
@@ -33,7 +36,7 @@ def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
 
 
 async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[int, TaskRecord]:
-    """Gives the new task's record. If an earlier caller made that, the coordinator ignores one of the two copies."""
+    """Stores a retry, and returns its record. If an earlier caller did too, the coordinator ignores one copy."""
     if not await link.has_room_for(len(task.message)):
         raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
     store = await link.store()
@@ -50,5 +53,5 @@ async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[in
 
 
 def _line_of(failed: Submit) -> tuple[str, int]:
-    """The first task, and the number of the next retry."""
+    """Returns the first task, and the number of the next retry."""
     return (failed.retry.origin, failed.retry.number + 1) if failed.retry else (failed.task_id, 1)

@@ -2,22 +2,22 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import anyio
 
-from teambus.client import past
-from teambus.client.feed import CaughtUp, Feed
+from teambus.client import history, waits
+from teambus.client.follow import log_events
 from teambus.client.link import Link
-from teambus.client.live import Follower
-from teambus.client.membership import remote_member
 from teambus.client.outputs import Outputs
+from teambus.client.pending import Pending, pending_in, pending_verdict
+from teambus.client.teams import remote_member
 from teambus.coordinator.replay import load
 from teambus.core.state import State
 from teambus_protocol.schema import commands as do
 from teambus_protocol.schema.attachments import with_attachments
-from teambus_protocol.schema.calls import Approval, Question
+from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.changes import AgentChanged, Entry
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.events import Event
@@ -104,14 +104,14 @@ class Session:
 
     @through_backend
     async def get_navigation_stack(self) -> list[str]:
-        """The agents that were made active, oldest first."""
+        """Returns the agents that were made active, oldest first."""
         link, state = await self._load()
         team = await link.team(self.team)
         return [member.name for id in state.memory.stack if (member := team.member(id))]
 
     @through_backend
     async def get_context(self) -> Json:
-        """The JSON that tools see as `ToolContext.context`."""
+        """Returns the JSON that tools see as `ToolContext.context`."""
         return (await self._load())[1].memory.context
 
     @through_backend
@@ -131,18 +131,42 @@ class Session:
         return (await self._load())[1].questions()
 
     @through_backend
-    async def history(self) -> list[Message]:
-        """Each message has `role` and `content`. Of a task under an output policy, only its request and its result."""
-        read = functools.partial(read_attachment, await (await self._backend.link()).store())
-        return list(await with_attachments(await self._history(), read))
+    async def history(self, *, attachment_data: bool = True) -> list[Message]:
+        """Returns the conversation. Of a task under an output policy, it has only the request and the result.
 
-    async def _history(self) -> list[Message]:
-        """Its attachments have no data."""
+        Each message has `role` and `content`. Without `attachment_data`, its files have only names, types and sizes.
+        """
         link, _ = await self._load()
-        return await past.history(SessionLog(await link.store(), self._key, whole=True))
+        store = await link.store()
+        messages = await history.conversation(SessionLog(store, self._key, whole=True))
+        if not attachment_data:
+            return messages
+        return list(await with_attachments(messages, functools.partial(read_attachment, store)))
+
+    @through_backend
+    async def initial_history(self) -> list[Message]:
+        """Returns the messages that `fork` or `begin` gave the session, without their files' data."""
+        link, _ = await self._load()
+        return await history.initial_history(SessionLog(await link.store(), self._key, whole=True))
+
+    @through_backend
+    async def pending(self) -> Pending:
+        """Returns the tasks, verdicts and cancels that no coordinator has taken yet, and what holds the work up."""
+        return await pending_in(await self._backend.link(), self.team, self._key)
+
+    @through_backend
+    async def pending_verdict(self, wait_id: str) -> Verdict | None:
+        """Returns a decision or an answer that is stored for this wait, and that no coordinator has taken yet."""
+        return await pending_verdict(await self._backend.link(), self.team, self._key, wait_id)
+
+    @through_backend
+    async def task_answered_with(self, key: str) -> str | None:
+        """Returns the id of the session's latest task, if it has taken an answer or a decision with this `key`."""
+        store = await (await self._backend.link()).store()
+        return await waits.task_answered_with(SessionLog(store, self._key), key)
 
     def events(self, *, follow: bool = True) -> AsyncGenerator[Event, None]:
-        """The stored events, and then, if `follow`, new ones and live text until `dispose`."""
+        """Yields the stored events, and then, if `follow`, new ones and live text until `dispose`."""
         return self._backend.iterate(self._events(follow))
 
     @through_backend
@@ -165,7 +189,7 @@ class Session:
 
     @through_backend
     async def wait_for_output(self) -> str:
-        """The next answer or emitted message; `""` if the wait is cancelled. Raises `TaskFailed` for a failed task."""
+        """Returns the next answer or emitted message, or `""` if cancelled. Raises `TaskFailed` if a task fails."""
         with self._until_disposed():
             async with self._outputs.line:
                 link = await self._backend.link()
@@ -191,11 +215,28 @@ class Session:
         await self._command(do.SetBan(False))
 
     @through_backend
+    async def begin(self, messages: Sequence[Message], *, preface: Sequence[Message] = ()) -> None:
+        """Gives a new session a past: `preface`, and the latest `messages` that fit `Limits.history`.
+
+        A session that exists is left as it is.
+        """
+        link = await self._backend.link()
+        if await self._exists():
+            return
+        limit = (await link.roster(self.team)).defined.limits.history
+        if past := (*preface, *history.latest_that_fit(tuple(messages), limit)):
+            try:
+                await link.command(self.team, self.id, do.Begin(do.Past(history=past)))
+            except InvalidInput:
+                if not await self._exists():  # Otherwise another caller has just begun it.
+                    raise
+
+    @through_backend
     async def fork(self, at: str | None = None, *, session_id: str | None = None) -> "Session":
-        """A new session that goes on from the end of task `at`, by default the last finished one."""
+        """Makes a session that goes on from the end of task `at`, by default the last finished one."""
         link, _ = await self._load(must_exist=True)
         fork = Session(self._backend, self.team, new_id() if session_id is None else session_id, create=True)
-        await fork._command(await past.as_of(SessionLog(await link.store(), self._key, whole=True), self.id, at))
+        await fork._command(await history.as_of(SessionLog(await link.store(), self._key, whole=True), self.id, at))
         return fork
 
     @through_backend
@@ -210,6 +251,13 @@ class Session:
         """Cancels the session's tasks, erases all that is stored of it, and frees its task ids."""
         link, _ = await self._load(must_exist=True)
         await link.command(self.team, self.id, do.Delete())
+
+    async def _exists(self) -> bool:
+        try:
+            await self._load(must_exist=True)
+        except NotFound:
+            return False
+        return True
 
     async def _load(self, *, must_exist: bool = False) -> tuple[Link, State]:
         link = await self._backend.link()
@@ -232,25 +280,20 @@ class Session:
         return await link.command(self.team, self.id, action, can_wait=can_wait)
 
     async def _events(self, follow: bool) -> AsyncGenerator[Event, None]:
-        disposals, link = self._disposals, await self._backend.link()
-        store = await link.store()
-        follower = Follower(store)
-        if not follow:
+        disposals = self._disposals
+        link = await self._backend.link()
+        if follow:
+            await link.check_team(self.team)
+        else:
             await self._load()
-            async for found in SessionLog(store, self._key, whole=True).read():
-                for event in await follower.events(found):
-                    yield event
-            for event in await follower.events(CaughtUp()):
+        async with contextlib.aclosing(log_events(await link.store(), self._key, live=follow)) as events:
+            while not follow or disposals == self._disposals:
+                event = None
+                with self._until_disposed() if follow else contextlib.nullcontext():
+                    event = await anext(events, None)
+                if event is None:
+                    return
                 yield event
-            return
-        await link.check_team(self.team)
-        async with Feed(store, self._key, detailed=True).listening() as feed:
-            while disposals == self._disposals:
-                events = []
-                with self._until_disposed():
-                    events = await follower.events(await feed.next())
-                for event in events:
-                    yield event
 
     @contextlib.contextmanager
     def _until_disposed(self) -> Iterator[None]:

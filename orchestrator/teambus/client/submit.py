@@ -1,13 +1,12 @@
 """Submitting a task: claim its id, then put it in its session's inbox."""
 
-import contextlib
 import hashlib
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Any
+from typing import Any, TypedDict
 
-from teambus.client.feed import Feed
-from teambus.client.handle import TaskHandle
+from teambus.client.follow import follow
+from teambus.client.handle import TaskFollower, TaskHandle
 from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
@@ -18,7 +17,7 @@ from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_message
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.nesting import in_a_turn
+from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions
 from teambus_protocol.telemetry.tracing import callers_trace
 
@@ -26,57 +25,98 @@ PRIVATE_DIGEST_CHARS = 4
 """For a message that a policy will rewrite. From a longer digest, trying every card number would find the right one."""
 
 
-class Submission:
-    """Making one checks all that can be checked without the bus."""
+class ModelParams(TypedDict, total=False):
+    """What a task may set for each model call of every agent."""
 
-    def __init__(
-        self,
-        team: str,
-        message: str,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        params: dict[str, Any] | None = None,
-    ) -> None:
+    temperature: float | None
+    top_p: float | None
+    top_k: int | None
+    min_p: float | None
+    seed: int | None
+    logit_bias: Mapping[Any, float] | None
+    frequency_penalty: float | None
+    presence_penalty: float | None
+    repeat_penalty: float | None
+    repetition_penalty: float | None
+    max_tokens: int | None
+    max_completion_tokens: int | None
+    stop: str | list[str] | None
+    reasoning_effort: str | None
+    verbosity: str | None
+    parallel_tool_calls: bool | None
+    tool_choice: str | Json | None
+    service_tier: str | None
+    user: str | None
+
+
+class SubmitOptions(ModelParams, total=False):
+    """The keywords of `submit`, `run`, `stream` and `print_response`."""
+
+    session_id: str | None
+    """By default a new session."""
+    task_id: str | None
+    """Submitted twice under one id, it is one task."""
+    context: Json | None
+    priority: Priority
+    labels: Mapping[str, str] | None
+    attachments: Iterable[Attachable]
+
+
+_TASK_OPTIONS = SubmitOptions.__optional_keys__ - ModelParams.__optional_keys__
+
+
+class Submission:
+    """A task that is ready to be stored.
+
+    Making one checks all that can be checked without the bus, and reads what it needs of the caller's context.
+    """
+
+    def __init__(self, team: str, message: str, options: SubmitOptions) -> None:
         self.team = check_id("team's name", team)
-        self.attachments = check_attachments(attachments or ())
+        self.params = _checked_params(options)
+        self.attachments = check_attachments(options.get("attachments") or ())
         only_files = self.attachments and isinstance(message, str) and not message.strip()
         self.message = check_message(mention(self.attachments) if only_files else message)
+        labels = options.get("labels")
         self.labels = {} if labels is None else check_labels(labels)
+        session_id = options.get("session_id")
         self.session_id = None if session_id is None else check_id("session id", session_id)
+        task_id = options.get("task_id")
         self.task_id = new_id() if task_id is None else check_id("task id", task_id)
+        context = options.get("context")
         self.context = {} if context is None else check_json("context", context)
-        if priority not in PRIORITIES:
-            raise InvalidInput(f'The priority must be "normal" or "low", not {priority!r}.')
-        self.priority, self.nested = priority, in_a_turn.get()
+        self.priority = options.get("priority", "normal")
+        if self.priority not in PRIORITIES:
+            raise InvalidInput(f'The priority must be "normal" or "low", not {self.priority!r}.')
+        self.nested = in_a_turn.get()
         self.trace = callers_trace()
-        if params:
-            from teambus_worker.models.params import check_params
-
-            check_params(params)
-        self.params = check_json("model parameters", params) if params else {}
+        self._report = report_progress.get()
 
     async def store(self, link: Link) -> TaskHandle:
         handle, new = await self._claim(link)
         await self._enqueue(link, handle, new)
         return handle
 
-    async def follow(self, link: Link, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
-        """Listens before the task can start, so that none of its text is missed and its log need not be read."""
+    async def events(self, link: Link, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
+        """Stores the task, and yields its events.
+
+        It listens before the task can start, so that none of its text is missed and its log need not be read.
+        """
         handle, new = await self._claim(link)
         seq, record = await handle._record()
-        async with Feed(await link.store(), record.key, seq, detailed=detailed).listening() as feed:
+        async with follow(await link.store(), record.key, seq, detailed=detailed) as feed:
             feed.behind = not new
             await self._enqueue(link, handle, new)
-            async with contextlib.aclosing(handle._follow(feed, detailed=detailed, timeout=timeout)) as events:
-                async for event in events:
+            follower = TaskFollower(link, seq, record, feed, detailed=detailed, timeout=timeout, report=self._report)
+            while not follower.view.result:
+                for event in await follower.advance():
                     yield event
 
     async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
-        """The task's handle, and whether the id was free. A second submission adopts the first one's record."""
+        """Stores the task's record, and returns its handle and whether the id was free.
+
+        A second submission adopts the first one's record.
+        """
         is_private = (await link.roster(self.team)).defined.policy.rewrites_input
         size = len(self.message) + sum(attachment.size for attachment in self.attachments)
         if not await link.has_room_for(size) and not await self._was_accepted(link):
@@ -103,15 +143,18 @@ class Submission:
         return handle, False
 
     async def _was_accepted(self, link: Link) -> bool:
-        """To submit a task again stores nothing, and is the way to go on waiting for it."""
+        """Returns whether the log has the task. To submit it again then stores nothing, and so needs no room."""
         try:
-            return bool((await TaskHandle(link, self.task_id)._tracked()).accepted)
+            return bool((await TaskHandle(link, self.task_id)._view()).accepted)
         except NotFound:
             return False
 
     async def _enqueue(self, link: Link, handle: TaskHandle, new: bool) -> None:
-        """An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy."""
-        if new or not (await handle._tracked()).accepted:
+        """Puts the task in its session's inbox, unless the log has it.
+
+        An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy.
+        """
+        if new or not (await handle._view()).accepted:
             seq, record = await handle._record()
             options = TaskOptions(
                 context=self.context,
@@ -123,3 +166,20 @@ class Submission:
             )
             submit = Submit(self.task_id, seq, self.message, options, attachments=self.attachments, at=record.at)
             await link.enqueue(self.team, record.session_id, submit)
+
+
+def _checked_params(options: SubmitOptions) -> Json:
+    """Returns the model parameters among the keywords. Raises `TypeError` for a keyword that means nothing."""
+    params = {name: value for name, value in options.items() if name not in _TASK_OPTIONS}
+    for name in params:
+        if name not in ModelParams.__optional_keys__:
+            from difflib import get_close_matches
+
+            known = sorted(SubmitOptions.__optional_keys__)
+            close = get_close_matches(name, known, n=1, cutoff=0.7)
+            hint = f"Did you mean {close[0]!r}?" if close else f"The keywords are {', '.join(known)}."
+            raise TypeError(
+                f"{name!r} is not an argument or a model parameter. {hint} "
+                "A server's own fields go in OpenAIChat(extra_body=...)."
+            )
+    return check_json("model parameters", params) if params else {}

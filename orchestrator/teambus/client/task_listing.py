@@ -5,17 +5,16 @@ from dataclasses import dataclass, field
 from typing import get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
-from teambus.client.listing import Listing, current_row
+from teambus.client.listing import Listing, Page, Search, current_row, page_of, require_index
 from teambus.client.pending import commands_in_inbox
-from teambus.client.search import Search
+from teambus.client.view import read_view
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import TaskAccepted
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import PREVIEW_CHARS, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput
@@ -23,7 +22,6 @@ from teambus_protocol.schema.ids import session_key, token
 from teambus_protocol.schema.limits import check_labels
 from teambus_protocol.schema.results import TaskStatus, WarningCode
 from teambus_protocol.storage.index import WARNED, Index, TaskRow, label_tags
-from teambus_protocol.storage.session_log import SessionLog
 
 SCANNED_FIRST = 60
 """A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
@@ -68,17 +66,34 @@ class TaskFilter:
 
     def takes(self, task: TaskSummary) -> bool:
         statuses = (None, task.status, "waiting") if task.status == "awaiting_approval" else (None, task.status)
-        return self.status in statuses and self.warning in (None, *task.warnings, *[WARNED] * bool(task.warnings))
+        warnings = (None, WARNED, *task.warnings) if task.warnings else (None,)
+        return self.status in statuses and self.warning in warnings
 
 
 async def tasks(link: Link, wanted: TaskFilter, before: int | None) -> Listing[TaskSummary]:
-    async for stored in _records(await link.store(), wanted, before):
-        yield await summary_of(link, stored, wanted) or stored.seq
+    store = await link.store()
+    await require_index(store)
+    async for stored in _records(store, wanted, before):
+        yield await _summary_of(store, stored, wanted) or stored.seq
 
 
-async def summary_of(link: Link, stored: Stored, wanted: TaskFilter) -> TaskSummary | None:
-    """Of the task with this record, if it is wanted."""
-    store, seq, search = await link.store(), stored.seq, wanted.search
+async def task_page(link: Link, wanted: TaskFilter, before: int | None) -> Page[TaskSummary]:
+    """Returns a page of tasks. Those that match only by their ids come last."""
+    store = await link.store()
+    search = wanted.search
+    page = await page_of(tasks(link, wanted, before))
+    rows = sorted(page.rows, key=lambda row: search.in_ids(row.task_id, row.session_id) > search.in_text(row.message))
+    if search.query and not before and page.before:  # A task's exact id is found at once, however old it is.
+        named = await store.last(store.names.sessions, store.names.task(search.query))
+        if named and named.seq < page.before and (row := await _summary_of(store, named, wanted)):
+            rows.append(row)
+    return replace(page, rows=rows)
+
+
+async def _summary_of(store: Store, stored: Stored, wanted: TaskFilter) -> TaskSummary | None:
+    """Returns the summary of the task with this record, if it is wanted."""
+    seq = stored.seq
+    search = wanted.search
     try:
         record = codec.decode(stored.data, TaskRecord)
     except Undecodable:
@@ -91,7 +106,7 @@ async def summary_of(link: Link, stored: Stored, wanted: TaskFilter) -> TaskSumm
         return None
     if wanted.labels and not wanted.labels.items() <= (await current_row(store, record.key)).labels.items():
         return None
-    ended = await Index(store).task(record.key, seq) or await _without_a_row(link, seq, record)
+    ended = await Index(store).task(record.key, seq) or await _without_a_row(store, seq, record)
     status, warnings, cost = (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
     where = record.task_id, record.team, record.session_id
     task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost)
@@ -99,7 +114,7 @@ async def summary_of(link: Link, stored: Stored, wanted: TaskFilter) -> TaskSumm
 
 
 async def _records(store: Store, wanted: TaskFilter, before: int | None) -> AsyncIterator[Stored]:
-    """Newest first, and with at least all that are wanted."""
+    """Yields tasks' records, newest first: all that are wanted, and perhaps others."""
     names, scanned = store.names, 0
     async for stored in store.scan_backwards(names.sessions, names.task(None), before):
         yield stored
@@ -111,10 +126,8 @@ async def _records(store: Store, wanted: TaskFilter, before: int | None) -> Asyn
 
 
 async def _candidates(store: Store, wanted: TaskFilter) -> set[int] | None:
-    """The records of the only tasks that can be wanted. None if the index cannot tell."""
+    """Returns the records of the only tasks that can be wanted, or None if the index cannot tell."""
     index, keys = Index(store), wanted.keys()
-    if not await index.is_built():
-        return None
     if tags := wanted.tags():
         return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
     if wanted.status in _UNFINISHED:
@@ -133,7 +146,7 @@ async def _candidates(store: Store, wanted: TaskFilter) -> set[int] | None:
 
 
 async def _busy_sessions(store: Store, keys: str) -> set[str]:
-    """An unfinished task has a turn, a command, a ticket or a wake-up in some queue, or else waits for a person."""
+    """Returns the keys of sessions that have something in a queue or wait for a person, as any unfinished task does."""
     names = store.names
     busy = {names.turn_in(subject)[0] for subject in await store.subjects(names.turns, names.turns_of(key=keys))}
     for pattern in (names.inbox(keys), names.ticket(keys, ALL)):
@@ -142,20 +155,11 @@ async def _busy_sessions(store: Store, keys: str) -> set[str]:
 
 
 async def _message(store: Store, seq: int, record: TaskRecord) -> str:
-    """As the session's log has it."""
-    async for _, entry in SessionLog(store, record.key).read(seq):
-        for change in entry.changes:
-            if isinstance(change, TaskAccepted) and change.task.task_id == record.task_id:
-                return change.task.message
-    return ""
+    """Returns the task's message as its session's log has it."""
+    return (await read_view(store, seq, record, until=lambda view: view.accepted)).message or ""
 
 
-async def _without_a_row(link: Link, seq: int, record: TaskRecord) -> TaskRow | str:
-    """The row that the task will get, or its status if it has not ended."""
-    state = (await load(await link.store(), record.key)).state
-    if state.task and state.task.id == record.task_id:
-        return state.status()
-    if state.is_queued(record.task_id):
-        return "queued"
-    tracker = await TaskHandle(link, record.task_id, (seq, record))._tracked()
-    return TaskRow.of(tracker.result) if tracker.result else tracker.status
+async def _without_a_row(store: Store, seq: int, record: TaskRecord) -> TaskRow | str:
+    """Returns the row that the task will get, or its status if it has not ended."""
+    view = await read_view(store, seq, record)
+    return TaskRow.of(view.result) if view.result else view.status

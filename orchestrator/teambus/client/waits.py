@@ -1,16 +1,19 @@
-"""Ending the waits that are for a person: deciding a tool call, and answering a question."""
+"""The waits that are for a person: deciding a tool call, answering a question, and reading about either."""
 
 import time
 
 import anyio
+from msgspec import Struct
 
 from teambus.client.link import Link
-from teambus.client.pending import commands_in_inbox
+from teambus.client.pending import state_and_commands
+from teambus.client.view import WaitView, verdicts_in, wait_view
 from teambus.coordinator.replay import load
+from teambus.core.state import ROOT, teams_around
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.calls import ApprovalWait, QuestionWait, Verdict
-from teambus_protocol.schema.changes import CallEnded
+from teambus_protocol.schema.calls import Approval, Question, Verdict
+from teambus_protocol.schema.changes import TaskStarted
 from teambus_protocol.schema.commands import Cancel, Decide, SessionRef
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import session_key
@@ -20,50 +23,104 @@ from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.storage.session_log import SessionLog
 
 
-def approval(by: str | None, arguments: Json | None) -> Verdict:
-    return Verdict(True, by=_name(by), arguments=None if arguments is None else check_json("arguments", arguments))
+class WaitContext(Struct, frozen=True):
+    """What led up to a wait, for the person who ends it."""
+
+    message: str
+    """The task's."""
+    said: str
+    """What the model said with its call."""
+    path: tuple[str, ...]
+    """The nested teams that it is in."""
 
 
-def denial(reason: str, by: str | None) -> Verdict:
+def approval(by: str | None, arguments: Json | None, key: str | None = None) -> Verdict:
+    checked = None if arguments is None else check_json("arguments", arguments)
+    return Verdict(True, by=_name(by), arguments=checked, key=_key(key))
+
+
+def denial(reason: str, by: str | None, key: str | None = None) -> Verdict:
     if not isinstance(reason, str):
         raise InvalidInput(f"The reason must be text, not {type(reason).__name__}.")
-    return Verdict(False, cut(encodable(reason), MAX_SHOWN_CHARS), by=_name(by))
+    return Verdict(False, cut(encodable(reason), MAX_SHOWN_CHARS), by=_name(by), key=_key(key))
 
 
-def answer(text: str, key: str = "") -> Verdict:
-    return Verdict(True, answer=check_message(text), key=key)
+def answer(text: str, key: str | None = None) -> Verdict:
+    return Verdict(True, answer=check_message(text), key=_key(key))
 
 
 async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
-    """The coordinator has the last word. These checks let a mistake be told even while none is up."""
-    store, what = await link.store(), "approval" if verdict.answer is None else "question"
-    ref = await _find(store, what, check_id(f"{what} id", wait_id))
-    key = session_key(ref.team, ref.session_id)
-    actions = {seq: action async for seq, action in commands_in_inbox(store, key)}
-    state = (replay := await load(store, key)).state
-    wait = next((wait for wait in state.waits() if wait.id == wait_id), None)
-    if wait is None:
-        raise InvalidInput(f"The {what} {wait_id!r} {_fate(await _stored_verdict(store, ref, wait_id))}.")
-    if isinstance(wait, QuestionWait) != (what == "question"):
-        remedy = (
-            "a question. Use `answer`" if isinstance(wait, QuestionWait) else "an approval. Use `approve` or `deny`"
-        )
-        raise InvalidInput(f"{wait_id!r} is {remedy}.")
-    for action in (action for seq, action in actions.items() if seq > replay.admitted):
-        if isinstance(action, Decide) and action.approval_id == wait_id:
-            raise InvalidInput(f"The {what} {wait_id!r} {_fate(action.verdict)}.")
-        if isinstance(action, Cancel) and state.task and action.task_id in (None, state.task.id):
-            raise InvalidInput(f"The {what} {wait_id!r} {_fate(None)}.")
-    if wait.until and time.time() >= wait.until:
-        raise InvalidInput(f"The {what} {wait_id!r} {_fate(Verdict(False, expired=True))}.")
-    if verdict.arguments is not None and isinstance(wait, ApprovalWait):
-        _check_arguments(wait, verdict.arguments)
-    await link.command(ref.team, ref.session_id, Decide(wait_id, verdict, time.time()), can_wait=True)
+    """Stores the verdict, unless one with its key has ended the wait. Raises `InvalidInput` if it cannot be taken."""
+    store = await link.store()
+    kind = "approval" if verdict.answer is None else "question"
+    ref = await _find(store, kind, check_id(f"{kind} id", wait_id))
+    try:
+        await _check_verdict(store, ref, kind, wait_id, verdict)
+        await link.command(ref.team, ref.session_id, Decide(wait_id, verdict, time.time()), can_wait=True)
+    except InvalidInput:
+        first = await _stored_verdict(store, ref, wait_id) if verdict.key else None
+        if first is None or first.key != verdict.key:
+            raise
 
 
 async def verdict_of(store: Store, wait_id: str) -> Verdict | None:
-    """How a wait that is no longer open ended. None if it did so with its task."""
+    """Returns the verdict that ended a wait, or None if it is open or has ended with its task."""
     return await _stored_verdict(store, await _find(store, "wait", wait_id), wait_id)
+
+
+async def context_of(store: Store, wait: Approval | Question) -> WaitContext | None:
+    """Returns what led up to a wait, or None if it has ended."""
+    task = (await load(store, session_key(wait.team, wait.session_id))).state.task
+    if task is None:
+        return None
+    for thread_id, thread in task.threads.items():
+        if any(each.id == wait.id for each in thread.waits()):
+            said = "" if task.guarded or thread.has_step_under_way() else thread.messages[-1].content
+            return WaitContext(task.threads[ROOT].messages[0].content, said, teams_around(task.threads, thread_id))
+    return None
+
+
+async def task_answered_with(log: SessionLog, key: str) -> str | None:
+    """Returns the id of the session's latest task, if a verdict with this key has ended one of its waits."""
+    store = log.store
+    stored = await store.last(store.names.sessions, store.names.log(log.key))
+    while stored:
+        entry = await log.open(stored)
+        for task_id, _, verdict in verdicts_in(entry):
+            if verdict.key == key:
+                return task_id
+        if not entry.previous or any(isinstance(change, TaskStarted) for change in entry.changes):
+            break
+        stored = await store.get(store.names.sessions, entry.previous)
+    return None
+
+
+async def _check_verdict(store: Store, ref: SessionRef, kind: str, wait_id: str, verdict: Verdict) -> None:
+    """Raises what the coordinator would. It has the last word, but a mistake must be told even while none is up."""
+    state, actions = await state_and_commands(store, session_key(ref.team, ref.session_id))
+    wait = next((wait_view(wait) for wait in state.waits() if wait.id == wait_id), None)
+    if wait is None:
+        raise InvalidInput(f"The {kind} {wait_id!r} {_fate(await _stored_verdict(store, ref, wait_id))}.")
+    if bool(wait.question) != (kind == "question"):
+        remedy = "a question. Use `answer`" if wait.question else "an approval. Use `approve` or `deny`"
+        raise InvalidInput(f"{wait_id!r} is {remedy}.")
+    for action in actions:
+        if isinstance(action, Decide) and action.approval_id == wait_id:
+            if verdict.key and action.verdict.key == verdict.key:
+                return
+            raise InvalidInput(f"The {kind} {wait_id!r} {_fate(action.verdict)}.")
+        if isinstance(action, Cancel) and state.task and action.task_id in (None, state.task.id):
+            raise InvalidInput(f"The {kind} {wait_id!r} {_fate(None)}.")
+    if wait.until and time.time() >= wait.until:
+        raise InvalidInput(f"The {kind} {wait_id!r} {_fate(Verdict(False, expired=True))}.")
+    if verdict.arguments is not None:
+        _check_arguments(wait, verdict.arguments)
+
+
+def _key(key: str | None) -> str:
+    if not isinstance(key, str | None):
+        raise InvalidInput(f"The key must be text, not {type(key).__name__}.")
+    return encodable(key or "")
 
 
 def _name(by: str | None) -> str | None:
@@ -83,7 +140,7 @@ def _fate(verdict: Verdict | None) -> str:
     return f"was already {'approved' if verdict.approved else 'denied'}{by}, and the first decision stands"
 
 
-def _check_arguments(wait: ApprovalWait, arguments: Json) -> None:
+def _check_arguments(wait: WaitView, arguments: Json) -> None:
     from jsonschema import Draft202012Validator, FormatChecker
     from jsonschema.exceptions import best_match
     from referencing import Registry
@@ -117,7 +174,7 @@ async def _find(store: Store, what: str, wait_id: str) -> SessionRef:
 
 async def _stored_verdict(store: Store, ref: SessionRef, wait_id: str) -> Verdict | None:
     async for _, entry in SessionLog(store, session_key(ref.team, ref.session_id)).read(ref.seq):
-        for change in entry.changes:
-            if isinstance(change, CallEnded) and change.call.id == wait_id:
-                return change.verdict
+        for _, ended_id, verdict in verdicts_in(entry):
+            if ended_id == wait_id:
+                return verdict
     return None

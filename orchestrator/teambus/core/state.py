@@ -7,7 +7,16 @@ from msgspec.structs import replace
 
 from teambus.core.history import PastTask
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.calls import AnyWait, Approval, ApprovalWait, OpenCall, Question, QuestionWait, Returned
+from teambus_protocol.schema.calls import (
+    AnyWait,
+    Approval,
+    ApprovalWait,
+    OpenCall,
+    Question,
+    QuestionWait,
+    Returned,
+    status_while,
+)
 from teambus_protocol.schema.commands import Memory, Submit
 from teambus_protocol.schema.messages import Attachment, Excerpt, Message, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
@@ -147,7 +156,7 @@ class State(Wire, frozen=True):
 
     def status(self) -> Literal["idle", "running", "awaiting_approval", "waiting"]:
         if waits := self.waits():
-            return "awaiting_approval" if any(isinstance(wait, ApprovalWait) for wait in waits) else "waiting"
+            return status_while(waits)
         return "running" if self.task or self.held else "idle"
 
     def unfinished(self) -> dict[str, int]:

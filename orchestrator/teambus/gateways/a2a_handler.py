@@ -14,19 +14,13 @@ from a2a.server.request_handlers import RequestHandler, validate_request_params
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
 from google.protobuf.json_format import MessageToDict
-from msgspec.structs import replace
 
-from teambus.client import waits
-from teambus.client.client import Client
-from teambus.client.feed import Feed
-from teambus.client.live import Follower
-from teambus.gateways.a2a_view import State, TaskView
-from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait, Verdict
+from teambus import Client, TaskView, WaitView
+from teambus.gateways.a2a_view import A2ATask, State
 from teambus_protocol.schema.errors import InvalidInput, TeambusError
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.schema.text import json_text
-from teambus_protocol.storage.session_log import SessionLog
 
 PAGE_SIZE = 50
 MOST_COUNTED = 1000
@@ -42,14 +36,16 @@ _STATUSES = {
 
 class TeamHandler(RequestHandler):
     def __init__(self, client: Client, team: str, origin: str, *, approvals: bool) -> None:
-        self._client, self._link, self._team, self._approvals = client, client._link, team, approvals
+        self._client = client
+        self._team = team
+        self._approvals = approvals
         self._origin = origin
 
     @validate_request_params
     async def on_get_task(self, params: a2a.GetTaskRequest, context: ServerCallContext) -> a2a.Task:
         validate_history_length(params)
         with _as_a2a_errors():
-            return apply_history_length((await self._view(params.id))[0].task(), params)
+            return apply_history_length((await self._task(params.id)).task(), params)
 
     @validate_request_params
     async def on_list_tasks(self, params: a2a.ListTasksRequest, context: ServerCallContext) -> a2a.ListTasksResponse:
@@ -66,7 +62,7 @@ class TeamHandler(RequestHandler):
                 async for row in listed:
                     is_due = not (before and row.cursor >= before) and len(page.tasks) < size
                     if is_due or params.status or since:
-                        task = apply_history_length((await self._view(row.task_id))[0].task(), params)
+                        task = apply_history_length((await self._task(row.task_id)).task(), params)
                         if params.status not in (0, task.status.state) or task.status.timestamp.ToNanoseconds() < since:
                             continue
                     page.total_size += 1
@@ -83,10 +79,10 @@ class TeamHandler(RequestHandler):
     @validate_request_params
     async def on_cancel_task(self, params: a2a.CancelTaskRequest, context: ServerCallContext) -> a2a.Task:
         with _as_a2a_errors():
-            if (await self._view(params.id))[0].result:
+            if (await self._task(params.id)).view.result:
                 raise errors.TaskNotCancelableError("The task has already ended.")
             await self._client.task(params.id).cancel()
-            return (await self._view(params.id))[0].task()
+            return (await self._task(params.id)).task()
 
     @validate_request_params
     async def on_message_send(self, params: a2a.SendMessageRequest, context: ServerCallContext) -> a2a.Task:
@@ -95,7 +91,7 @@ class TeamHandler(RequestHandler):
             if not params.configuration.return_immediately:
                 async for _ in self._follow(task_id, until_asked=True, answered=answered):
                     pass
-            return apply_history_length((await self._view(task_id))[0].task(), params.configuration)
+            return apply_history_length((await self._task(task_id)).task(), params.configuration)
 
     @validate_request_params
     async def on_message_send_stream(
@@ -112,7 +108,7 @@ class TeamHandler(RequestHandler):
         self, params: a2a.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[A2AEvent]:
         with _as_a2a_errors():
-            if (await self._view(params.id))[0].result:
+            if (await self._task(params.id)).view.result:
                 raise errors.UnsupportedOperationError("The task has ended. Use GetTask for its result.")
             async with contextlib.aclosing(self._follow(params.id, until_asked=False)) as events:
                 async for event in events:
@@ -127,23 +123,17 @@ class TeamHandler(RequestHandler):
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("There is only the public card.")
 
-    async def _view(self, task_id: str) -> tuple[TaskView, int]:
-        """And how far it has read the log."""
+    async def _task(self, task_id: str) -> A2ATask:
         try:
-            seq, record = await self._client.task(task_id)._record()
+            view = await self._client.task(task_id).view()
         except InvalidInput:
             raise errors.TaskNotFoundError from None
-        if record.team != self._team:
+        if view.team != self._team:
             raise errors.TaskNotFoundError
-        view = TaskView(record, self._origin, approvals=self._approvals)
-        async for seq, entry in SessionLog(await self._link.store(), record.key, whole=True).read(seq):  # noqa: B007, B020
-            view.note(entry)
-            if view.result:
-                break
-        return view, seq
+        return A2ATask(view, self._origin, approvals=self._approvals)
 
     async def _take(self, params: a2a.SendMessageRequest) -> tuple[str, str]:
-        """Gives the id of the message's task, and that of the wait which it ended, if any."""
+        """Stores the message, and returns the id of its task and that of the wait which it ended, if any."""
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
@@ -161,56 +151,55 @@ class TeamHandler(RequestHandler):
         return task_id, ""
 
     async def _answer(self, message: a2a.Message, text: str, files: list[Attachment]) -> str:
-        view, _ = await self._view(message.task_id)
-        if message.context_id not in ("", view.record.session_id):
+        task = await self._task(message.task_id)
+        view = task.view
+        key = message.message_id
+        if message.context_id not in ("", view.session_id):
             raise errors.InvalidParamsError("The task belongs to another context. Leave contextId out.")
-        if any(verdict.key == message.message_id for _, verdict in view.ended_waits):
+        if any(wait.verdict and wait.verdict.key == key for wait in view.ended_waits):
             return ""
-        if (wait := view.asked()) is None:
+        if (wait := task.asked()) is None:
             why = "has ended" if view.result else "has asked you nothing"
             raise errors.UnsupportedOperationError(f"The task {why}. For a new task in its context, leave taskId out.")
         if files:
             raise errors.ContentTypeNotSupportedError("An answer is text. Send the files in a task of their own.")
-        verdict = (
-            waits.answer(text, message.message_id)
-            if isinstance(wait, QuestionWait)
-            else _decision(view, wait, text, message.message_id)
-        )
-        await waits.end_wait(self._link, wait.id, verdict)
+        if wait.question:
+            await self._client.answer(wait.id, text, key=key)
+        elif (reason := _denial_in(text, view, wait)) is None:
+            await self._client.approve(wait.id, by="a2a", key=key)
+        else:
+            await self._client.deny(wait.id, reason, by="a2a", key=key)
         return wait.id
 
     async def _follow(self, task_id: str, *, until_asked: bool, answered: str = "") -> AsyncGenerator[A2AEvent, None]:
-        """The task as it is, and then each change. Text that the team retracts is replaced."""
-        store = await self._link.store(patient=True)
-        seq, record = await self._client.task(task_id)._record()
-        _, reached = await self._view(task_id)
-        view, follower = TaskView(record, self._origin, approvals=self._approvals), Follower(store)
-        told, draft, files = None, "", 0
-        async with Feed(store, record.key, seq, detailed=True).listening() as feed:
-            while True:
-                if feed.after >= reached or view.result:
-                    status = view.a2a_status()
-                    if told is None:
-                        yield view.task()
-                    else:
-                        for update in view.file_updates(files):
-                            yield update
-                    if told and told != (status.state, status.message.message_id):
-                        if view.result and view.result.status == "done":
-                            yield view.last_update(view.result, draft)
-                        yield view.status_update()
-                    told, files = (status.state, status.message.message_id), len(view.files)
-                    if view.result or (until_asked and (wait := view.asked()) and wait.id != answered):
-                        return
-                if isinstance(news := await feed.next(), tuple):
-                    view.note(news[1])
-                for event in await follower.events(news):
-                    if event.task_id == task_id and event.type == "text" and event.final and event.text:
-                        yield view.text_update(event.text, append=bool(draft))
+        """Yields the task as it is, and then each change. Text that the team retracts is replaced."""
+        told = None
+        draft = ""
+        files_told = 0
+        async with contextlib.aclosing(self._client.task(task_id).watch()) as changes:
+            async for view, events in changes:
+                task = A2ATask(view, self._origin, approvals=self._approvals)
+                for event in events:
+                    if event.type == "text" and event.final and event.text:
+                        yield task.text_update(event.text, append=bool(draft))
                         draft += event.text
                     elif draft and event.type in ("text_reset", "tool_started", "turn_started"):
                         draft = ""
-                        yield view.text_update("", append=False)
+                        yield task.text_update("", append=False)
+                status = task.a2a_status()
+                if told is None:
+                    yield task.task()
+                else:
+                    for update in task.file_updates(files_told):
+                        yield update
+                if told and told != (status.state, status.message.message_id):
+                    if view.result and view.result.status == "done":
+                        yield task.last_update(view.result, draft)
+                    yield task.status_update()
+                told = status.state, status.message.message_id
+                files_told = len(task.files())
+                if until_asked and (wait := task.asked()) and wait.id != answered:
+                    return
 
 
 def _content_of(message: a2a.Message) -> tuple[str, list[Attachment]]:
@@ -225,16 +214,19 @@ def _content_of(message: a2a.Message) -> tuple[str, list[Attachment]]:
     return "\n".join(texts), files
 
 
-def _decision(view: TaskView, wait: AnyWait, text: str, key: str) -> Verdict:
-    """It must name its call if someone else has decided another, which may be the one that the caller read."""
+def _denial_in(text: str, view: TaskView, wait: WaitView) -> str | None:
+    """Returns the reason if the reply denies the call, and None if it approves. Raises if it does neither.
+
+    It must name its call if someone else has decided another, which may be the one that the caller read.
+    """
     said = _DECISION.fullmatch(text)
-    is_clear = all(verdict.key for ended, verdict in view.ended_waits if isinstance(ended, ApprovalWait))
+    is_clear = all(ended.verdict and ended.verdict.key for ended in view.ended_waits if ended.approval)
     approves = bool(said and said[1].lower() == "approve")
     if not said or not (said[2] == wait.id or (said[2] is None and is_clear)) or (approves and said[3]):
         raise errors.InvalidParamsError(
             f'Nothing was decided. Reply "approve {wait.id}", or "deny {wait.id}" and a reason.'
         )
-    return replace(waits.approval("a2a", None) if approves else waits.denial(said[3], "a2a"), key=key)
+    return None if approves else said[3]
 
 
 @contextlib.contextmanager

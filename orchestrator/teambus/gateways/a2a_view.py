@@ -8,16 +8,12 @@ from a2a import types as a2a
 from a2a.helpers import new_data_part
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from teambus.client.tracker import TaskTracker
+from teambus import TaskView, WaitView
 from teambus.gateways.about import description_of, specialists
 from teambus.gateways.exact import exact_text
-from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.attachments import VISIBLE_TYPES
-from teambus_protocol.schema.calls import AnyWait, ApprovalWait, QuestionWait, Verdict
-from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.messages import ToolMessage
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.schema.teams import TeamSpec
 
 State = a2a.TaskState
@@ -49,59 +45,45 @@ def card_of(team: TeamSpec, url: str, *, has_token: bool) -> a2a.AgentCard:
     return card
 
 
-class TaskView(TaskTracker):
-    def __init__(self, record: TaskRecord, origin: str, *, approvals: bool) -> None:
+class A2ATask:
+    """A task's view in A2A's terms."""
+
+    def __init__(self, view: TaskView, origin: str, *, approvals: bool) -> None:
         """`origin` is the web server's address. With `approvals`, they are put to the caller."""
-        super().__init__(record)
-        self.record, self._approvals, self._at = record, approvals, record.at
-        self._where: dict[str, Any] = {"task_id": record.task_id, "context_id": record.session_id}
+        self.view = view
         self._origin = origin
-        self.files: list[a2a.Artifact] = []
-        self.ended_waits: list[tuple[AnyWait, Verdict]] = []
+        self._approvals = approvals
+        self._where: dict[str, Any] = {"task_id": view.task_id, "context_id": view.session_id}
 
-    def note(self, entry: c.Entry) -> None:
-        super().note(entry)
-        for change in entry.changes:
-            if isinstance(change, c.CallEnded) and change.task_id == self.record.task_id:
-                self.ended_waits.append((change.call, change.verdict))
-            elif isinstance(change, c.TurnEnded) and change.task_id == self.record.task_id and not change.guarded:
-                results = (step.message for step in change.steps if isinstance(step, ToolStep))
-                self.files += (self._files_of(result) for result in results if result.attachments)
-        self._at = entry.at
+    def files(self) -> list[a2a.Artifact]:
+        return [] if self.view.guarded else [self._files_of(result) for result in self.view.results_with_files]
 
-    def asked(self) -> AnyWait | None:
-        """The oldest wait that the caller can end."""
-        waits = () if self.result else self.waits.values()
-        return next(
-            (
-                wait
-                for wait in waits
-                if isinstance(wait, QuestionWait) or (isinstance(wait, ApprovalWait) and self._approvals)
-            ),
-            None,
-        )
+    def asked(self) -> WaitView | None:
+        """Returns the oldest wait that the caller can end."""
+        return next((wait for wait in self.view.waits if wait.question or (wait.approval and self._approvals)), None)
 
     def task(self) -> a2a.Task:
-        task = a2a.Task(id=self.record.task_id, context_id=self.record.session_id, status=self.a2a_status())
-        if self.accepted:
-            message_id = self.record.task_id.rpartition("@")[0] or self.record.task_id
-            task.history.append(self._message(message_id, self.accepted.message, a2a.Role.ROLE_USER))
-        for wait, verdict in self.ended_waits:
-            if isinstance(wait, QuestionWait) and verdict.answer is not None:
+        view = self.view
+        task = a2a.Task(id=view.task_id, context_id=view.session_id, status=self.a2a_status())
+        if view.message is not None:
+            message_id = view.task_id.rpartition("@")[0] or view.task_id
+            task.history.append(self._message(message_id, view.message, a2a.Role.ROLE_USER))
+        for wait in view.ended_waits:
+            if wait.question and (verdict := wait.verdict) and verdict.answer is not None:
                 answer = self._message(verdict.key or f"{wait.id}-answer", verdict.answer, a2a.Role.ROLE_USER)
                 task.history.extend([self._message(wait.id, wait.question.text), answer])
-        task.artifacts.extend(self.files)
-        if self.result:
-            task.artifacts.extend([answer_of(self.result)] if self.result.status == "done" else [])
-            usage, warnings = self.result.usage, self.result.to_dict()["warnings"]
+        task.artifacts.extend(self.files())
+        if result := view.result:
+            task.artifacts.extend([answer_of(result)] if result.status == "done" else [])
+            usage, warnings = result.usage, result.to_dict()["warnings"]
             spent = {"inputTokens": usage.input_tokens, "outputTokens": usage.output_tokens, "cost": usage.cost}
             task.metadata.update({"usage": spent, "warnings": warnings})
         return task
 
     def a2a_status(self) -> a2a.TaskStatus:
         state, said = self._state()
-        (at := Timestamp()).FromMilliseconds(int(self._at * 1000))
-        message = said and self._message(wait.id if (wait := self.asked()) else f"{self.record.task_id}-status", said)
+        (at := Timestamp()).FromMilliseconds(int(self.view.updated_at * 1000))
+        message = said and self._message(wait.id if (wait := self.asked()) else f"{self.view.task_id}-status", said)
         return a2a.TaskStatus(state=state, message=message or None, timestamp=at)
 
     def status_update(self) -> a2a.TaskStatusUpdateEvent:
@@ -109,7 +91,7 @@ class TaskView(TaskTracker):
 
     def file_updates(self, start: int) -> list[a2a.TaskArtifactUpdateEvent]:
         return [
-            a2a.TaskArtifactUpdateEvent(artifact=each, last_chunk=True, **self._where) for each in self.files[start:]
+            a2a.TaskArtifactUpdateEvent(artifact=each, last_chunk=True, **self._where) for each in self.files()[start:]
         ]
 
     def text_update(self, text: str, *, append: bool, last: bool = False) -> a2a.TaskArtifactUpdateEvent:
@@ -123,25 +105,23 @@ class TaskView(TaskTracker):
         return a2a.TaskArtifactUpdateEvent(artifact=answer, last_chunk=True, **self._where)
 
     def _state(self) -> tuple[a2a.TaskState, str]:
-        if result := self.result:
+        if result := self.view.result:
             if not result.error:
                 return (State.TASK_STATE_COMPLETED if result.status == "done" else State.TASK_STATE_CANCELED), ""
             if result.error.code == "policy":
                 return State.TASK_STATE_REJECTED, result.content
             return State.TASK_STATE_FAILED, f"{result.error.message} ({result.error.code})"
         if wait := self.asked():
-            return State.TASK_STATE_INPUT_REQUIRED, wait.question.text if isinstance(
-                wait, QuestionWait
-            ) else _approval_text(wait)
-        if self.status == "awaiting_approval":
+            return State.TASK_STATE_INPUT_REQUIRED, wait.question.text if wait.question else _approval_text(wait)
+        if self.view.status == "awaiting_approval":
             return State.TASK_STATE_WORKING, "A call waits for approval by the team's own people."
-        return (State.TASK_STATE_WORKING if self.started else State.TASK_STATE_SUBMITTED), ""
+        return (State.TASK_STATE_SUBMITTED if self.view.status == "queued" else State.TASK_STATE_WORKING), ""
 
     def _files_of(self, result: ToolMessage) -> a2a.Artifact:
-        """By address, since a task is sent whole with each look at it."""
+        """Returns a result's files by address, since a task is sent whole with each look at it."""
         artifact = a2a.Artifact(artifact_id=result.call_id, name=result.name)
         for index, file in enumerate(result.attachments):
-            query = urlencode({"id": self.record.task_id, "call": result.call_id, "index": index})
+            query = urlencode({"id": self.view.task_id, "call": result.call_id, "index": index})
             url = f"{self._origin}/api/task/attachment?{query}"
             artifact.parts.add(url=url, filename=file.name, media_type=file.media_type)
         return artifact
@@ -156,7 +136,7 @@ def answer_of(result: Result) -> a2a.Artifact:
     return a2a.Artifact(artifact_id=ANSWER, parts=[part])
 
 
-def _approval_text(wait: AnyWait) -> str:
-    assert isinstance(wait, ApprovalWait)
+def _approval_text(wait: WaitView) -> str:
+    assert wait.approval
     asks = f"{wait.approval.agent_name} asks to run {wait.approval.tool} with {exact_text(wait.approval.arguments)}"
     return f'{asks}\nReply "approve {wait.id}", or "deny {wait.id}" and a reason.'

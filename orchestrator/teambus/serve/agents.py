@@ -7,7 +7,7 @@ from typing import Any, Self
 import anyio
 
 from teambus.client.locate import require_bus
-from teambus.client.membership import meet
+from teambus.client.teams import meet
 from teambus.local.jobs import WorkerJob, serve
 from teambus.local.signals import stop_on_signals
 from teambus.serve.teams import SwarmTeam

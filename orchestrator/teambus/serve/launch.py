@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from teambus.client import locate
 from teambus.client.link import Link
 from teambus.client.listing import approvals, questions
-from teambus.client.membership import remove_member
+from teambus.client.teams import remove_member
 from teambus.coordinator.define import define, differences, meet_remote_agents
 from teambus.coordinator.erase import erase_team
 from teambus.local.buses import bus_for_team
@@ -53,6 +53,11 @@ class Options:
     """Start even if a remote member has never been seen."""
     grace: float = 3
     """Seconds that the steps under way get, when the team stops."""
+
+    @classmethod
+    def for_serving(cls, url: str | None, app: str, services: Sequence[str], replicas: int, reset: bool) -> "Options":
+        """Returns the options of a team that stays up: its private bus keeps its data, and its steps finish."""
+        return cls(url, app, services, replicas, locate.DEFAULT_FOLDER, reset, patient=True, grace=math.inf)
 
 
 class Launch:

@@ -2,17 +2,16 @@
 
 import contextlib
 import functools
-from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Any, Self
+from collections.abc import AsyncGenerator
+from typing import Any, Self, Unpack
 
 from msgspec.structs import replace
 
 from teambus.client import listing, waits
-from teambus.client.client import raising
-from teambus.client.handle import result_of
-from teambus.client.membership import meet
+from teambus.client.handle import raising, result_of
 from teambus.client.session import Session
-from teambus.client.submit import Submission
+from teambus.client.submit import Submission, SubmitOptions
+from teambus.client.teams import meet
 from teambus.local import background
 from teambus.serve.launch import Options
 from teambus.serve.local_team import LocalTeam
@@ -22,74 +21,39 @@ from teambus.teams.base import Joinable, TeamDefinition, label_of
 from teambus.teams.leader import LeaderDefinition
 from teambus.teams.swarm import HubDefinition, SwarmDefinition
 from teambus.teams.workflow import WorkflowDefinition
-from teambus_protocol.schema.attachments import Attachable
 from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Result
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
 
 
 class RunnableTeam(TeamDefinition):
-    async def run(
-        self,
-        msg: str,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        timeout: float | None = None,
-        **model_params: Any,
-    ) -> Result:
+    async def run(self, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]) -> Result:
         """Runs one task, in a new session unless one is named.
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
         """
-        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
+        task = Submission(self.name, msg, options)
         return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
 
     def stream(
-        self,
-        msg: str,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        timeout: float | None = None,
-        **model_params: Any,
+        self, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> AsyncGenerator[Event, None]:
         """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
-        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
+        task = Submission(self.name, msg, options)
         return background.iterate(raising(self._follow(task, True, timeout)))
 
     def print_response(
-        self,
-        msg: str,
-        stream: bool = True,
-        *,
-        session_id: str | None = None,
-        task_id: str | None = None,
-        context: Json | None = None,
-        priority: Priority = "normal",
-        labels: Mapping[str, str] | None = None,
-        attachments: Iterable[Attachable] = (),
-        timeout: float | None = None,
-        **model_params: Any,
+        self, msg: str, stream: bool = True, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> Result:
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
-        from teambus.client.terminal import print_answer, print_warnings, show
+        from teambus.terminal import print_answer, print_warnings, show
 
-        task = Submission(self.name, msg, session_id, task_id, context, priority, labels, attachments, model_params)
+        task = Submission(self.name, msg, options)
         events = self._follow(task, stream, timeout)
         result = background.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
         print_answer(result)
@@ -156,7 +120,7 @@ class RunnableTeam(TeamDefinition):
 
     async def _follow(self, task: Submission, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
         link = await self._local.link()
-        async with contextlib.aclosing(task.follow(link, detailed=detailed, timeout=timeout)) as events:
+        async with contextlib.aclosing(task.events(link, detailed=detailed, timeout=timeout)) as events:
             async for event in events:
                 typed = event.result and event.result.output is not None
                 yield replace(event, result=self._typed(event.result)) if typed and event.result else event

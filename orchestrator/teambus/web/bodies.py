@@ -6,6 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from teambus import UnclearRepeat
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskConflict, TeambusError, Unavailable
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import encodable
@@ -14,10 +15,13 @@ from teambus_protocol.telemetry.logs import log
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 """Room for a task's attachments, in base64."""
+NEVER_REPEATED = 400
+"""The status of a request that may have run tools. Whatever they are told, some clients repeat even a 422."""
 
 _KNOWN: list[tuple[type[Exception], int, str]] = [
     (NotFound, 404, "not_found"),
     (TaskConflict, 409, "task_conflict"),
+    (UnclearRepeat, NEVER_REPEATED, "unclear_repeat"),
     (InvalidInput, 400, "invalid_input"),
     (Unavailable, 503, "unavailable"),
     (TeambusError, 500, "internal"),

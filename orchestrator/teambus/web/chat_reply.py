@@ -8,7 +8,7 @@ import contextlib
 import time
 from collections.abc import AsyncGenerator
 
-from teambus.web.bodies import Problem
+from teambus.web.bodies import NEVER_REPEATED, Problem
 from teambus.web.sse import EventStream
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.messages import Json
@@ -16,8 +16,6 @@ from teambus_protocol.schema.results import Result
 
 CHUNK_CHARS = 4096
 """Some clients cannot read a long line."""
-
-_STATUS_OF = {"model": 502, "deadline": 504}
 
 
 class ChatReply:
@@ -59,14 +57,19 @@ class ChatReply:
 
 
 def _finish_reason(result: Result) -> str:
-    """Raises for a result that is no answer. A policy's refusal is one: its content is meant for the user."""
+    """Returns the reason for an answer, and raises for any other result. A policy's refusal counts as an answer."""
     if result.status == "done":
         return "stop"
     if result.error is None:
-        raise Problem(409, "cancelled", "The task was cancelled. Send a new request to run it again.")
+        raise Problem(
+            NEVER_REPEATED,
+            "cancelled",
+            f"Task {result.task_id} was cancelled, perhaps after some of its tools had run. "
+            "`teambus retry` goes on from there, and a new request would run it all again.",
+        )
     if result.error.code == "policy":
         return "content_filter"
-    raise Problem(_STATUS_OF.get(result.error.code, 500), result.error.code, result.error.message)
+    raise Problem(NEVER_REPEATED, result.error.code, result.error.message)
 
 
 def _usage(result: Result) -> Json:

@@ -7,7 +7,6 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from teambus.core.history import bounded
 from teambus.web.bodies import Problem
 from teambus_protocol.schema.attachments import check_attachments, mention
 from teambus_protocol.schema.errors import InvalidInput
@@ -171,8 +170,13 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
             raise Problem(400, "invalid_input", "End `messages` with a user message that has text.", param="messages")
         return last[0]
 
+    def preface(self) -> tuple[Message, ...]:
+        """Returns the caller's system messages as one of the user's, since agents keep their own."""
+        system = [text for said in self.messages if said.instructs and (text := said.text.strip())]
+        return (UserMessage("\n\n".join([SYSTEM_PREFACE, *system])),) if system else ()
+
     def past(self, team: TeamSpec) -> tuple[Message, ...]:
-        """All that comes before the message. Agents keep their own system messages, so the caller's are the user's."""
+        """Returns the conversation before the message."""
         history: list[Message] = []
         names: dict[str, str] = {}
         for said in self._conversation()[:-1]:
@@ -189,11 +193,7 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
                 calls = tuple(map(_tool_call, said.tool_calls or ()))
                 names |= {call.id: call.name for call in calls}
                 history.append(AssistantMessage(said.text, calls))
-        system = [text for said in self.messages if said.instructs and (text := said.text.strip())]
-        preface = (UserMessage("\n\n".join([SYSTEM_PREFACE, *system])),) if system else ()
-        # `bounded` counts whole tasks, so by itself it would drop a front end's opening greeting.
-        fits = bounded((UserMessage(""), *history), team.limits.history + 1)
-        return preface + tuple(message for message in fits if message != UserMessage(""))
+        return tuple(history)
 
     def _conversation(self) -> list[ChatMessage]:
         return [said for said in self.messages if not said.instructs]

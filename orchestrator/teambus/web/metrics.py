@@ -2,12 +2,11 @@
 
 import re
 from collections import OrderedDict
-from collections.abc import Iterator
 from typing import get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from teambus.web.survey import MemberView, TeamView
+from teambus import TeamView
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.model_state import ModelStatus
 
@@ -109,7 +108,7 @@ class Metrics:
             inbox.labels(*self._team(team.name)).inc(team.inbox.waiting + team.inbox.held)
             for priority, count in team.held_back.items():
                 held_back.labels(*self._team(team.name), priority).inc(count)
-            for path, member in _agents(team.members):
+            for path, member in team.agents():
                 agent = self._agent(team.name, path)
                 depth.labels(*agent, "waiting").inc(member.queue.waiting)
                 depth.labels(*agent, "held").inc(member.queue.held)
@@ -121,11 +120,3 @@ class Metrics:
                     for state in get_args(ModelStatus):
                         models.labels(*agent, *self._model(model.id), state).inc(model.state == state)
         return generate_latest(now) + generate_latest(self._registry)
-
-
-def _agents(members: list[MemberView], above: str = "") -> Iterator[tuple[str, MemberView]]:
-    for member in members:
-        if member.kind:
-            yield from _agents(member.members, f"{above}{member.name}/")
-        else:
-            yield above + member.name, member

@@ -7,27 +7,19 @@ from collections.abc import AsyncGenerator
 import anyio
 from aiohttp import web
 from msgspec import Struct
-from msgspec.structs import replace
 
-from teambus.client import listing, task_listing
-from teambus.client.client import Client
-from teambus.client.search import Search
-from teambus.client.session import Session
-from teambus.client.shared import Shared
+from teambus import Client, Session, TeamView
+from teambus.cached_read import CachedRead
 from teambus.gateways.exact import for_page
 from teambus.web.bodies import as_json, read_body, whole_number
 from teambus.web.details_api import DetailsApi
-from teambus.web.paging import page_of
 from teambus.web.sse import EventStream
-from teambus.web.survey import TeamView
 from teambus.web.tap import Tap
 from teambus.web.waits_api import WaitsApi
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_id, check_labels
-from teambus_protocol.schema.messages import Attachment, ToolMessage, UserMessage
-
-SHORTEST_PIECE_OF_ID = 4
+from teambus_protocol.schema.messages import Attachment, ToolMessage
 
 
 class NewTask(Struct, frozen=True):
@@ -44,7 +36,7 @@ class OfTask(Struct, frozen=True):
 
 
 class PageApi:
-    def __init__(self, client: Client, tap: Tap, teams: Shared[list[TeamView]]) -> None:
+    def __init__(self, client: Client, tap: Tap, teams: CachedRead[list[TeamView]]) -> None:
         self._client, self._tap, self._teams = client, tap, teams
         self._waits = WaitsApi(client)
         self._streams: set[anyio.CancelScope] = set()
@@ -80,40 +72,31 @@ class PageApi:
         return as_json({"teams": await self._teams.get(), **waiting})
 
     async def _tasks(self, request: web.Request) -> web.Response:
-        link, query, before = self._client._link, request.query, whole_number(request, "before")
-        search, store = _search(request), await link.store()
-        where = query.get("team"), query.get("session")
-        wanted = task_listing.TaskFilter(*where, search, query.get("status"), query.get("warning"), _labels(request))
-        page = await page_of(task_listing.tasks(link, wanted, before))
-        rows = sorted(
-            page.rows, key=lambda row: search.in_ids(row.task_id, row.session_id) > search.in_text(row.message)
+        query = request.query
+        page = await self._client.task_page(
+            query.get("team"),
+            session_id=query.get("session"),
+            search=query.get("q", ""),
+            status=query.get("status"),
+            warning=query.get("warning"),
+            labels=_labels(request),
+            before=whole_number(request, "before"),
         )
-        # A task that is looked for by its id is found at once, however old it is.
-        named = (
-            None
-            if before or not search.query
-            else await store.last(store.names.sessions, store.names.task(search.query))
-        )
-        if named and page.before and named.seq < page.before:
-            rows += filter(None, [await task_listing.summary_of(link, named, wanted)])
-        return as_json(replace(page, rows=rows))
+        return as_json(page)
 
     async def _sessions(self, request: web.Request) -> web.Response:
-        team, search, before = request.query.get("team"), _search(request), whole_number(request, "before")
-        page = await page_of(listing.sessions(self._client._link, team, search, before, _labels(request)))
-        return as_json(replace(page, rows=sorted(page.rows, key=lambda row: not search.in_text(row.title))))
+        query = request.query
+        page = await self._client.session_page(
+            query.get("team"),
+            search=query.get("q", ""),
+            labels=_labels(request),
+            before=whole_number(request, "before"),
+        )
+        return as_json(page)
 
     async def _past(self, request: web.Request) -> web.Response:
-        """What a forked or seeded session began with: its history, less one request onwards for each of its tasks."""
-        session = self._session(request)
-        started = await _tasks_started(session)
-        while True:
-            history = await session._history()
-            before, started = started, await _tasks_started(session)
-            if started == before:
-                break
-        requests = [index for index, message in enumerate(history) if isinstance(message, UserMessage)]
-        past = history[: requests[-started]] if 0 < started <= len(requests) else history
+        """Serves what a forked or seeded session began with."""
+        past = await self._session(request).initial_history()
         said = (message for message in past if message.content and not isinstance(message, ToolMessage))
         return as_json([{"role": message.role, "content": message.content} for message in said])
 
@@ -136,9 +119,9 @@ class PageApi:
         return await self._relay(request, self._session(request).events())
 
     async def _task_events(self, request: web.Request) -> web.StreamResponse:
-        handle = await self._client.task(request.query.get("id", ""))
-        _, record = await handle._record()
-        about = {"team": record.team, "session_id": record.session_id, "submitted_at": record.at}
+        handle = self._client.task(request.query.get("id", ""))
+        view = await handle.view()
+        about = {"team": view.team, "session_id": view.session_id, "submitted_at": view.submitted_at}
         return await self._relay(request, handle.events(), **about)
 
     async def _team_events(self, request: web.Request) -> web.StreamResponse:
@@ -165,15 +148,6 @@ class PageApi:
             finally:
                 self._streams.discard(scope)
         return stream.response
-
-
-async def _tasks_started(session: Session) -> int:
-    return sum([event.type == "task_started" async for event in session.events(follow=False)])
-
-
-def _search(request: web.Request) -> Search:
-    query = request.query.get("q", "")
-    return Search(query.strip() or query, SHORTEST_PIECE_OF_ID)
 
 
 def _labels(request: web.Request) -> dict[str, str]:

@@ -9,7 +9,7 @@ from urllib.parse import quote
 import anyio
 from aiohttp import web
 
-from teambus.client.client import Client
+from teambus import Client
 from teambus.local.loop import spawn
 from teambus.web.asgi import answer_with
 from teambus.web.bodies import MAX_REQUEST_BYTES, Problem
@@ -53,7 +53,7 @@ class A2ARoutes:
     async def _team(self, request: web.Request) -> TeamSpec:
         await _load("A2A", "a2a", ("a2a", "sse_starlette"), "teambus.gateways.a2a_handler")
         try:
-            return await self._client._link.team(request.match_info["team"])
+            return await self._client.team(request.match_info["team"])
         except TeamUnavailable as error:
             raise Problem(404, "not_found", str(error)) from None
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import errno
-import functools
 import socket
 from collections.abc import Callable, Sequence
 
@@ -11,8 +10,8 @@ import anyio
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from teambus.client.client import Client
-from teambus.client.shared import Shared
+from teambus import Client, TeamView
+from teambus.cached_read import CachedRead
 from teambus.local.loop import first_error
 from teambus.web import assets
 from teambus.web.bodies import MAX_REQUEST_BYTES, Problem, as_json, explaining
@@ -21,10 +20,7 @@ from teambus.web.metrics import Metrics
 from teambus.web.openai_api import OpenAiApi
 from teambus.web.page_api import PageApi
 from teambus.web.protocols import CARD_CACHING, A2ARoutes, McpRoutes
-from teambus.web.survey import survey
 from teambus.web.tap import Tap
-from teambus_protocol.bus.connection import Bus
-from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import InvalidInput, Unavailable
 
 DRAIN_SECONDS = 5.0
@@ -40,6 +36,7 @@ async def serve(
     token: str | None,
     allowed_hosts: Sequence[str],
     a2a_approvals: bool,
+    grace: float,
     url: str | None,
     stop: anyio.Event,
     ready: Callable[[str], object],
@@ -49,10 +46,14 @@ async def serve(
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         client = await stack.enter_async_context(Client(url))
-        store = await client._link.store()
-        await stack.enter_async_context((tap := Tap(store.bus)).open())
+        tap = Tap()
+        teams = CachedRead(client.overview)
+        page = PageApi(client, tap, teams)
+        await stack.enter_async_context(client.listening(tap.hear, on_reconnect=page.end_streams))
+        openai = OpenAiApi(client, token, grace)
+        a2a = A2ARoutes(client, approvals=a2a_approvals, has_token=bool(token))
         runner = web.AppRunner(
-            _application(guard, client, store, tap, A2ARoutes(client, approvals=a2a_approvals, has_token=bool(token))),
+            _application(guard, client, tap, teams, page, openai, a2a),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=DRAIN_SECONDS / 2,  # aiohttp waits this long twice.
@@ -64,28 +65,35 @@ async def serve(
         ready(f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
         with first_error():
             async with anyio.create_task_group() as watching:
-                watching.start_soon(store.bus.fail_when_closed)  # Nothing could be served after that.
+                watching.start_soon(client.fail_when_closed)  # Nothing could be served after that.
                 await stop.wait()
                 watching.cancel()
 
 
-def _application(guard: Guard, client: Client, store: Store, tap: Tap, a2a: A2ARoutes) -> web.Application:
-    bus, metrics, teams = store.bus, Metrics(), Shared(functools.partial(survey, store))
-    page, openai, mcp = PageApi(client, tap, teams), OpenAiApi(client, client._link), McpRoutes(client)
+def _application(
+    guard: Guard,
+    client: Client,
+    tap: Tap,
+    teams: CachedRead[list[TeamView]],
+    page: PageApi,
+    openai: OpenAiApi,
+    a2a: A2ARoutes,
+) -> web.Application:
+    metrics = Metrics()
+    mcp = McpRoutes(client)
     tap.listeners.add(metrics.note)
-    bus.on_reconnect.add(page.end_streams)
 
     @web.middleware
     async def needing_the_bus(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path.startswith(("/api/", "/v1/", "/a2a/", "/mcp", "/healthz")):
-            _check_connected(bus)
+            _check_connected(client)
         if request.path != "/api/overview":
             return await handler(request)
         # Other requests ride out an outage. This is the one by which the page learns of it.
         answer = asyncio.ensure_future(handler(request))
         try:
             while not (await asyncio.wait([answer], timeout=0.25))[0]:
-                _check_connected(bus)
+                _check_connected(client)
             return answer.result()
         finally:
             answer.cancel()
@@ -96,7 +104,7 @@ def _application(guard: Guard, client: Client, store: Store, tap: Tap, a2a: A2AR
     async def scrape(_: web.Request) -> web.Response:
         now = None
         with anyio.move_on_after(SCRAPE_SECONDS), contextlib.suppress(Unavailable):
-            now = await teams.get() if bus.connected else None
+            now = await teams.get() if client.connected else None
         headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
         return web.Response(body=metrics.render(now), headers=headers)
 
@@ -117,8 +125,8 @@ def _application(guard: Guard, client: Client, store: Store, tap: Tap, a2a: A2AR
     return app
 
 
-def _check_connected(bus: Bus) -> None:
-    if not bus.connected:
+def _check_connected(client: Client) -> None:
+    if not client.connected:
         cause = "The web server has lost the bus, and is reconnecting. Check that nats-server is up."
         raise Problem(503, "bus_unavailable", cause, retry=True)
 

@@ -1,31 +1,25 @@
 """One subscription to the public event subjects, shared by the metrics and every open page."""
 
-import contextlib
 from collections.abc import AsyncGenerator, Callable
 
 import anyio
-import msgspec
 from msgspec.structs import replace
-from nats.aio.msg import Msg
 
-from teambus_protocol.bus.connection import Bus
-from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.events import Event
 
 BACKLOG = 500
-_decode = msgspec.json.Decoder(Event).decode
 
 
 class Tap:
-    def __init__(self, bus: Bus) -> None:
-        self._bus = bus
+    def __init__(self) -> None:
         self.listeners: set[Callable[[Event], None]] = set()
 
-    def open(self) -> contextlib.AbstractAsyncContextManager[None]:
-        return self._bus.subscribed(self._bus.names.event(f"{ALL}.{ALL}", ALL), self._heard)
+    def hear(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener(event)
 
     async def activity(self, team: str) -> AsyncGenerator[Event, None]:
-        """What the team does from now on, without any text.
+        """Yields what the team does from now on, without any text.
 
         These have no ids, since they cannot be resumed from: a reader that falls behind misses some.
         """
@@ -46,11 +40,3 @@ class Tap:
                     yield event
         finally:
             self.listeners.discard(keep)
-
-    async def _heard(self, message: Msg) -> None:
-        try:
-            event = _decode(message.data)
-        except (ValueError, RecursionError):
-            return  # Anyone on the bus may publish here.
-        for listener in self.listeners:
-            listener(event)

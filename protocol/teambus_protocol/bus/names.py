@@ -23,7 +23,7 @@ class Names:
         self.index = f"{prefix}_index"
         """What listings read. It can be rebuilt from the logs."""
         self.models = f"{prefix}_models"
-        """What all workers know of each model: its budget, and that it has answered."""
+        """What all workers know of each model: its budget, and that it has answered. Also gateways' notes."""
         self.set_aside = f"{prefix}_set_aside"
 
     def subjects_of(self, stream: str) -> list[str]:
@@ -107,6 +107,10 @@ class Names:
 
     def model(self, model: str, fact: str) -> str:
         return f"{self.root}.model.{model}.{fact}"
+
+    def request(self, fingerprint: str, request_id: str) -> str:
+        """A gateway's note on a request. Like a model's fact, it has one value and expires after an hour."""
+        return f"{self.root}.model.request.{token(fingerprint)}.{request_id}"
 
     def aside(self, stream: str, key: str) -> str:
         return f"{self.root}.aside.{stream}.{key}"

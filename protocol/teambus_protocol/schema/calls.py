@@ -4,7 +4,8 @@ A call runs code, gives a member work, or waits for a person or a time. Whicheve
 turns and retries, and it ends once.
 """
 
-from typing import Any, ClassVar
+from collections.abc import Iterable
+from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
@@ -177,3 +178,8 @@ class TimerWait(Wait, frozen=True, kw_only=True, tag="timer"):
 
 AnyWait = ApprovalWait | QuestionWait | TimerWait
 OpenCall = CodeCall | MemberCall | AnyWait
+
+
+def status_while(waits: Iterable[AnyWait]) -> Literal["awaiting_approval", "waiting"]:
+    """Returns the status of a task or a session that has these open waits."""
+    return "awaiting_approval" if any(isinstance(wait, ApprovalWait) for wait in waits) else "waiting"

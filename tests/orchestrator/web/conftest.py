@@ -26,13 +26,13 @@ CHROMIUM_OPTIONS = [
 
 @pytest.fixture(scope="module")
 def site(request, nats_url, tmp_path_factory):
-    """One server for a module's tests, in front of the teams that its `TEAMS` names."""
+    """One server for a module's tests, in front of the teams that its `TEAMS` names, and with its `OPTIONS`."""
     ours = ("NATS_", "OPENAI_", "OTEL_", "TEAMBUS_")
     env = {name: None for name in os.environ if name.startswith(ours) and not name.startswith("TEAMBUS_TEST_")}
     env |= {"NATS_URL": nats_url, "TEAMBUS_NAMESPACE": f"test{uuid.uuid4().hex[:12]}", "TEAMBUS_LEASE": "2"}
     commands = Commands(tmp_path_factory.mktemp("site"))
     try:
-        site = Site(commands, *request.module.TEAMS, env=env)
+        site = Site(commands, *request.module.TEAMS, env=env, options=getattr(request.module, "OPTIONS", ()))
         yield site
         assert "Traceback" not in site.server.output, site.server.output
     finally:

@@ -196,3 +196,35 @@ async def _edition(message, ctx):
 
 
 paper = Workflow(_edition, [_desk("sport"), _desk("arts")], name="paper")
+
+
+def pay_back(order: str) -> str:
+    """Refund an order."""
+    with Path("refunds").open("a") as file:
+        print(order, file=file)
+    return "Refunded."
+
+
+async def cashier(request):
+    """For `ORDER`, refunds it and then holds its reply. For `ask ORDER`, asks two questions first."""
+    *asks, order = current_request(request.messages).split()
+    start = max(index for index, said in enumerate(request.messages) if said.role == "user")
+    results = [said.content for said in request.messages[start:] if said.role == "tool"]
+    if asks and len(results) < 2:
+        if results:
+            await held(order)
+        return call("ask_user", question=f"Question {len(results) + 1}?")
+    if "Refunded." not in results:
+        return call("pay_back", order=order)
+    await held(order)
+    return f"{order}: {' '.join(results)}"
+
+
+till = SwarmTeam([Agent("cashier", model=ScriptedModel(cashier), tools=[pay_back], ask_user=True)], name="till")
+
+
+async def _nap(message, ctx):
+    await ctx.sleep("nap", 3600)
+
+
+napping = Workflow(_nap, [], name="napping")

@@ -14,6 +14,7 @@ from teambus_worker.models.params import check_params
 from tests.support.files import picture
 
 TEAMS = ("echo", "guarded")
+OPTIONS = ("--grace", "0.2")
 PATH = "/v1/chat/completions"
 
 
@@ -178,12 +179,13 @@ def test_requests_with_one_idempotency_key_are_one_task(site, client):
 
 
 def test_a_failed_task_is_an_error_that_the_client_does_not_repeat(site, client):
-    with pytest.raises(openai.InternalServerError, match="out of credit") as caught:
+    with pytest.raises(openai.BadRequestError, match="out of credit") as caught:
         complete(client, user("note and fail"))
-    assert (caught.value.status_code, caught.value.code) == (502, "model")
+    assert (caught.value.status_code, caught.value.code) == (400, "model")
     rows = site.ask("/api/tasks", q="note and fail").json["rows"]
     assert caught.value.response.headers["X-Teambus-Task"] == rows[0]["task_id"]
     assert caught.value.request.headers["x-stainless-retry-count"] == "0"
+    assert caught.value.response.headers["X-Should-Retry"] == "false"
 
 
 def test_a_failure_ends_a_stream_with_an_error(client):
@@ -210,13 +212,13 @@ def test_a_caller_with_a_key_may_leave_and_come_back(site, client):
     assert joined(stream) == "You said: draft back"
 
 
-def test_a_task_cancelled_elsewhere_is_a_conflict(site, client):
+def test_a_task_cancelled_elsewhere_is_an_error_that_no_client_repeats(site, client):
     hold = site.hold("stopped")
     with ThreadPoolExecutor() as pool:
         asking = pool.submit(complete, client, user("draft stopped"), extra_headers={"Idempotency-Key": "stopped"})
         hold.wait()
         site.ask("/api/cancel", {"task_id": "stopped"})
-        assert asking.exception().code == "cancelled"
+        assert (asking.exception().status_code, asking.exception().code) == (400, "cancelled")
 
 
 @pytest.mark.parametrize("message", ["forbidden", "note a secret"])

@@ -1,9 +1,7 @@
 import pytest
 
 from teambus import Client
-from teambus.client.search import Search
-from teambus.client.task_listing import TaskFilter, tasks
-from teambus.web import paging
+from teambus.client import listing
 
 TEAMS = ("guarded",)
 
@@ -22,17 +20,16 @@ def test_pages_hold_every_row_once_newest_first(site, thirty, path, field):
     first = site.ask(path, q="LISTED").json
     second = site.ask(path, q="LISTED", before=first["before"]).json
     assert [row[field] for row in first["rows"] + second["rows"]] == thirty[::-1]
-    assert (len(first["rows"]), second["before"]) == (paging.PAGE_ROWS, None)
+    assert (len(first["rows"]), second["before"]) == (listing.PAGE_ROWS, None)
 
 
 async def test_a_search_that_runs_out_of_time_goes_on_from_where_it_stopped(site, thirty, monkeypatch):
-    monkeypatch.setattr(paging, "SCAN_SECONDS", -1)
+    monkeypatch.setattr(listing, "SCAN_SECONDS", -1)
     monkeypatch.setenv("TEAMBUS_NAMESPACE", site.env["TEAMBUS_NAMESPACE"])
     async with Client(site.env["NATS_URL"]) as client:
         pages = []
         while not pages or pages[-1].before:
-            search = tasks(client._link, TaskFilter(search=Search("needle")), pages[-1].before if pages else None)
-            pages.append(await paging.page_of(search))
+            pages.append(await client.task_page(search="needle", before=pages[-1].before if pages else None))
     assert (pages[0].rows, pages[0].timed_out) == ([], True)
     assert [row.task_id for page in pages for row in page.rows] == thirty[:1]
 

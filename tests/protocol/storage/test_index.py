@@ -3,7 +3,7 @@
 import pytest
 
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.errors import TaskFailed
+from teambus_protocol.schema.errors import TaskFailed, TeamUnavailable
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.session_log import SessionLog
 from tests.support.commands import until
@@ -56,7 +56,9 @@ async def test_a_lost_index_is_made_again_by_the_next_coordinator(team, client, 
     team.wait()
     store = await client._link.store()
     await store.api(f"STREAM.DELETE.{store.names.index}")
-    assert await listed(client) == EXPECTED
+    for listing in (client.tasks(), client.sessions(), client.sessions(labels={"customer": "42"})):
+        with pytest.raises(TeamUnavailable, match="Start a team once"):
+            await anext(listing)
     await store.purge(store.names.registry, store.names.parked(None))
 
     cli.start("coordinator", APP)

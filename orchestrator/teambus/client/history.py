@@ -6,18 +6,18 @@ import msgspec
 from msgspec.structs import replace
 
 from teambus.core.fold import apply
-from teambus.core.history import excerpts_of
+from teambus.core.history import bounded, excerpts_of
 from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Begin, Past
 from teambus_protocol.schema.errors import NotFound
-from teambus_protocol.schema.messages import AssistantMessage, Message
+from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.session_log import SessionLog
 
 
-async def history(log: SessionLog) -> list[Message]:
-    """The whole conversation, the running task's part included."""
+async def conversation(log: SessionLog) -> list[Message]:
+    """Returns the whole conversation, the running task's part included."""
     state, shown = State(), list[Message]()
     async for _, state, shown in _replay(log):  # noqa: B007
         pass
@@ -27,8 +27,25 @@ async def history(log: SessionLog) -> list[Message]:
     return shown
 
 
+async def initial_history(log: SessionLog) -> list[Message]:
+    """Returns what a session that was forked or begun with a past had before its first task."""
+    async for change, state, _ in _replay(log):
+        if isinstance(change, c.SessionBegun):
+            return _shown_of(change.past)
+        if state.exists:
+            break
+    return []
+
+
+def latest_that_fit(messages: tuple[Message, ...], limit: int) -> tuple[Message, ...]:
+    """Returns what a session with that limit on its history would remember of these messages."""
+    # `bounded` counts whole tasks, so by itself it would drop a greeting that comes before the first request.
+    opening = UserMessage("")
+    return tuple(message for message in bounded((opening, *messages), limit + 1) if message != opening)
+
+
 async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
-    """What the session remembered when that task had finished, or by default when its last one had."""
+    """Returns what the session remembered when that task had finished, or by default when its last one had."""
     found, count, conversation, state = None, 0, list[Message](), State()
     async for change, state, conversation in _replay(log):
         if isinstance(change, c.SessionDeleted):
@@ -48,17 +65,21 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:
-    """Each change, the state after it, and what clients may see of the tasks finished so far."""
+    """Yields each change, the state after it, and what clients may see of the tasks finished so far."""
     state, shown = State(), list[Message]()
     async for seq, entry in log.read():
         for position, change in enumerate(entry.changes):
             if isinstance(change, c.SessionDeleted):
                 shown = []
             elif isinstance(change, c.SessionBegun):
-                shown = list(change.past.memory.history if change.past.shown is None else change.past.shown)
+                shown = _shown_of(change.past)
             elif isinstance(change, c.TaskFinished) and state.task and state.task.id == change.result.task_id:
                 messages, result = state.task.threads[ROOT].messages, change.result
                 checked = [AssistantMessage(result.content, agent_name=result.agent_name)] if result.content else []
                 shown += [messages[0], *checked] if state.task.guarded else messages
             state = apply(state, change, seq, position)
             yield change, state, shown
+
+
+def _shown_of(begin: Begin) -> list[Message]:
+    return list(begin.memory.history if begin.shown is None else begin.shown)

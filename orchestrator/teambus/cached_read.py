@@ -10,7 +10,7 @@ import anyio
 T = TypeVar("T")
 
 
-class Shared(Generic[T]):
+class CachedRead(Generic[T]):
     """One reading serves everyone for a while. A slow one lasts longer, so it cannot hog the bus."""
 
     def __init__(self, read: Callable[[], Awaitable[T]]) -> None:

@@ -1,0 +1,173 @@
+"""One task as its session's log tells it: its status, its waits and its result."""
+
+from collections.abc import Callable, Iterator
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.calls import (
+    AnyWait,
+    Approval,
+    ApprovalWait,
+    Question,
+    QuestionWait,
+    TimerWait,
+    Verdict,
+    status_while,
+)
+from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.messages import Json, ToolMessage
+from teambus_protocol.schema.results import Result, TaskStatus
+from teambus_protocol.schema.steps import ToolStep
+from teambus_protocol.storage.session_log import SessionLog
+
+
+class WaitView(Struct, frozen=True, kw_only=True):
+    """Something that a task stands still for."""
+
+    id: str
+    kind: Literal["approval", "question", "sleep"]
+    approval: Approval | None = None
+    question: Question | None = None
+    step: str = ""
+    """A sleep's name."""
+    until: float | None = None
+    parameters: Json = {}
+    """The schema of an approval's arguments."""
+    verdict: Verdict | None = None
+    """How it ended. None while it is open."""
+
+
+def wait_view(wait: AnyWait) -> WaitView:
+    match wait:
+        case ApprovalWait():
+            return WaitView(
+                id=wait.id, kind="approval", approval=wait.approval, until=wait.until, parameters=wait.parameters
+            )
+        case QuestionWait():
+            return WaitView(id=wait.id, kind="question", question=wait.question)
+        case TimerWait():
+            return WaitView(id=wait.id, kind="sleep", step=wait.name, until=wait.until)
+
+
+def verdicts_in(entry: c.Entry) -> Iterator[tuple[str, str, Verdict]]:
+    """Yields the task's id, the wait's id and the verdict of each wait that this entry ends."""
+    for change in entry.changes:
+        if isinstance(change, c.CallEnded):
+            yield change.task_id, change.call.id, change.verdict
+
+
+class TaskView:
+    """How far one task has got. `TaskHandle.view` gives one."""
+
+    def __init__(self, seq: int, record: TaskRecord) -> None:
+        self.task_id = record.task_id
+        self.team = record.team
+        self.session_id = record.session_id
+        self.submitted_at = record.at
+        self.updated_at = record.at
+        self.result: Result | None = None
+        self.guarded = False
+        """An output policy withholds all of its text but the result."""
+        self.ended_waits: list[WaitView] = []
+        self.results_with_files: list[ToolMessage] = []
+        """Those of its tools' results that have attachments, from turns that have ended. They hold no data."""
+
+        # The rest is for the client's own use.
+        self.read_up_to = seq
+        self.accepted: Submit | None = None
+        self.held: c.TaskHeld | None = None
+        self.started = False
+        self.turns: dict[int, c.OpenTurn] = {}
+        self._waits: dict[str, AnyWait] = {}
+
+    def __repr__(self) -> str:
+        return f"TaskView({self.task_id!r}, {self.status})"
+
+    @property
+    def status(self) -> TaskStatus:
+        if self.result:
+            return self.result.status
+        if self._waits:
+            return status_while(self._waits.values())
+        return "running" if self.started else "queued"
+
+    @property
+    def message(self) -> str | None:
+        """What it was asked. None until a coordinator has accepted it."""
+        return self.accepted.message if self.accepted else None
+
+    @property
+    def waits(self) -> list[WaitView]:
+        """The open ones, oldest first."""
+        return [] if self.result else [wait_view(wait) for wait in self._waits.values()]
+
+    def note(self, seq: int, entry: c.Entry) -> None:
+        """Moves on by one entry of the session's log."""
+        self.read_up_to = seq
+        for change in entry.changes:
+            if self._is_about_task(change):
+                self.updated_at = entry.at
+                self._apply(change)
+
+    def _is_about_task(self, change: c.Change) -> bool:
+        match change:
+            case c.TaskChange():
+                return change.task_id == self.task_id
+            case c.TaskAccepted():
+                return change.task.task_id == self.task_id
+            case c.TaskFinished():
+                return change.result.task_id == self.task_id
+            case c.SessionDeleted():
+                return self.accepted is not None and self.result is None
+        return False
+
+    def _apply(self, change: c.Change) -> None:
+        match change:
+            case c.TurnOpened():
+                self.started = True
+                self.held = None
+                self.turns[change.turn.number] = change.turn
+            case c.TurnEnded():
+                self.turns.pop(change.number, None)
+                for step in change.steps:
+                    if isinstance(step, ToolStep) and step.message.attachments:
+                        self.results_with_files.append(step.message)
+            case c.TaskAccepted():
+                self.accepted = change.task
+            case c.TaskStarted():
+                self.guarded = change.guarded
+            case c.TaskFinished():
+                self.result = change.result
+            case c.TaskHeld():
+                self.held = change
+            case c.CallOpened():
+                self._waits[change.call.id] = change.call
+            case c.CallEnded():
+                if wait := self._waits.pop(change.call.id, None):
+                    self.ended_waits.append(replace(wait_view(wait), verdict=change.verdict))
+            case c.SessionDeleted():
+                self.result = Result(status="cancelled", task_id=self.task_id, session_id=self.session_id)
+
+
+async def read_view(
+    store: Store,
+    seq: int,
+    record: TaskRecord,
+    *,
+    whole: bool = False,
+    until: Callable[[TaskView], object] = lambda view: False,
+) -> TaskView:
+    """Reads the log from the task's record at `seq` to its result, or to the first entry that satisfies `until`.
+
+    Without `whole`, a message that is stored in parts is left out.
+    """
+    view = TaskView(seq, record)
+    async for entry_seq, entry in SessionLog(store, record.key, whole=whole).read(seq):
+        view.note(entry_seq, entry)
+        if view.result or until(view):
+            break
+    return view
