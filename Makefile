@@ -14,7 +14,7 @@ export Q
 # Tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ask test test-system lint llm test-llm chaos conformance bench bench-resilience
+.PHONY: run ask test test-system lint llm test-llm simulate chaos conformance bench bench-resilience
 
 run: .venv/for-run
 	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
@@ -39,6 +39,9 @@ llm: .venv/for-dev
 
 test-llm: .venv/for-dev
 	$(BIN)/pytest -m llm -s tests/llm
+
+simulate: .venv/for-dev
+	$(BIN)/python -m tests.simulation $(ARGS)
 
 chaos: .venv/for-dev
 	$(BIN)/python -m tests.chaos $(ARGS)

@@ -1,9 +1,11 @@
 """Runs many seeds, and counts the violations of each kind."""
 
 import argparse
+import contextlib
 import sys
 from collections import Counter
 
+from tests.simulation.breaks import BREAKS
 from tests.simulation.run import simulate
 
 
@@ -12,7 +14,14 @@ def main():
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--show", action="store_true", help="print each run's log and payments")
+    parser.add_argument("--break", dest="broken", choices=BREAKS, help="put in a fault, which the checks must find")
     options = parser.parse_args()
+    with BREAKS[options.broken]() if options.broken else contextlib.nullcontext():
+        sys.exit(bool(run_seeds(options)))
+
+
+def run_seeds(options):
+    """Returns how many seeds had each kind of violation."""
     kinds, totals = Counter(), Counter()
     for seed in range(options.first, options.first + options.seeds):
         world, found = simulate(seed)
@@ -26,7 +35,7 @@ def main():
                 print(f"seed {seed}: {kind}: {text}", flush=True)
     print(f"{options.seeds} seeds: {dict(totals)}")
     print(f"Seeds with violations: {dict(kinds) or 'none'}")
-    sys.exit(bool(kinds))
+    return kinds
 
 
 def show(world):

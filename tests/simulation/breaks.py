@@ -1,0 +1,34 @@
+"""Faults put into teambus on purpose, to show that the checks can fail."""
+
+from unittest import mock
+
+from teambus.core import retry
+from teambus_protocol.schema.calls import CodeCall
+from teambus_worker.agent.active_turn import ActiveTurn
+
+
+def run_once_forgets_what_was_cut_off():
+    return mock.patch.object(ActiveTurn, "cut_off", return_value=None)
+
+
+def run_once_does_not_store_that_a_call_begins():
+    return mock.patch.object(ActiveTurn, "record_call_started", mock.AsyncMock())
+
+
+def a_retry_forgets_the_calls_that_had_begun():
+    as_retried = retry._as_retried
+    return mock.patch.object(
+        retry, "_as_retried", lambda call, members: None if isinstance(call, CodeCall) else as_retried(call, members)
+    )
+
+
+def a_retry_starts_from_the_beginning():
+    return mock.patch.object(retry.FailedTaskState, "take")
+
+
+BREAKS = {
+    "run_once": run_once_forgets_what_was_cut_off,
+    "call_start": run_once_does_not_store_that_a_call_begins,
+    "retry": a_retry_forgets_the_calls_that_had_begun,
+    "retry_steps": a_retry_starts_from_the_beginning,
+}

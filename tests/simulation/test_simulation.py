@@ -1,0 +1,24 @@
+import pytest
+
+from tests.simulation.breaks import BREAKS
+from tests.simulation.run import simulate
+
+SEEDS_IN_A_TEST = 50
+
+
+@pytest.mark.parametrize("first", range(0, 300, SEEDS_IN_A_TEST))
+def test_no_guarantee_is_broken(first):
+    found = {seed: simulate(seed)[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
+    assert {seed: violations for seed, violations in found.items() if violations} == {}
+
+
+@pytest.mark.parametrize("name", BREAKS)
+def test_a_fault_that_is_put_in_is_found_as_a_second_payment(name):
+    with BREAKS[name]():
+        assert any(kind == "paid_twice" for seed in range(100) for kind, _ in simulate(seed)[1])
+
+
+def test_a_seed_always_has_the_same_run():
+    first, second = (simulate(7)[0] for _ in range(2))
+    assert first.bank.payments and first.bank.payments == second.bank.payments
+    assert [seq for seq, _ in first.entries] == [seq for seq, _ in second.entries]
