@@ -7,7 +7,17 @@ import os
 import nats
 import pytest
 
-from teambus import Agent, FunctionAgent, NotFound, TaskConflict, TeambusError, ToolContext, WaitTimeout, Workflow
+from teambus import (
+    Agent,
+    FunctionAgent,
+    NotFound,
+    TaskConflict,
+    TaskFailed,
+    TeambusError,
+    ToolContext,
+    WaitTimeout,
+    Workflow,
+)
 from teambus.client.submit import Submission
 from teambus.testing import ScriptedModel, call
 from tests.support.commands import until
@@ -180,3 +190,23 @@ async def test_a_subclass_of_str_is_text_wherever_text_is_given(bus):
     a = Agent("a", lambda ctx: Text("Be brief."), model=ScriptedModel(reply), tools=[look])
     async with Workflow(lead, [a, FunctionAgent("b", lambda _: Text("it"))], processes=False) as team:
         assert (await team.run(Text("Go"), labels={"k": Text("v")})).content == "found it"
+
+
+async def test_a_damaged_turn_stays_in_its_queue_until_a_coordinator_has_heard_of_it(bus, cli, client, ledger):
+    coordinator = cli.start("coordinator", APP)
+    task = await client.submit("desk", "orders lookup:a")
+    store = await client._link.store()
+    turn = await until(lambda: store.next(store.names.turns, store.names.turns_of(), 0))
+    coordinator.kill()
+    await store.delete(store.names.turns, turn.seq)
+    damaged = await store.append(turn.subject, b"not JSON")
+
+    worker = cli.start("worker", APP, "--agent", "triage")
+    await until(lambda: store.next(store.names.set_aside, ">", 0))
+    worker.terminate()
+    assert await asyncio.to_thread(worker.wait) == 0
+    assert await store.get(store.names.turns, damaged)
+
+    cli.start("up", APP)
+    with pytest.raises(TaskFailed, match="cannot read its turn"):
+        await task.result()

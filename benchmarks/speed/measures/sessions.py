@@ -11,6 +11,7 @@ from benchmarks.speed.processes import resident_mb, wait_until
 from benchmarks.speed.sizes import Sizes
 from benchmarks.speed.stage import Model, Stage
 from benchmarks.speed.system import AT_ONCE, CLIENT, Window
+from teambus_protocol.storage.journal import journal_lifetime
 
 SERVER_MB = 300
 FLAT = 1.1
@@ -67,11 +68,12 @@ def _grow(team: Deployment, stored: int, more: int) -> dict[str, float]:
 def _server_mb_after_expiry(team: Deployment, seconds: float) -> list[float]:
     """The wait is fixed: ending it at the target would report the target."""
 
-    def expired() -> bool:
-        return not any(stream.config.max_age and stream.state.messages for stream in team.streams())
+    def are_removed() -> bool:
+        return not any(stream.state.messages for stream in team.streams() if stream.config.name.endswith("_journals"))
 
-    longest = max(stream.config.max_age or 0 for stream in team.streams())
-    wait_until(expired, "the journals to expire", patience=longest + 60, pause=1)
+    wait_until(
+        are_removed, "the journals to be removed", patience=2 * journal_lifetime(job.SHORT_DEADLINE) + 60, pause=1
+    )
     server, readings = team.pids(SERVER), []
     while len(readings) < seconds:
         time.sleep(1)

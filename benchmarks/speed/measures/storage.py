@@ -21,9 +21,9 @@ def measure(stage: Stage, sizes: Sizes) -> Findings:
             quantity: (getattr(stream.state, quantity) - getattr(before[name], quantity)) / sizes.stored
             for quantity in ("bytes", "messages")
         }
-        (expiring if stream.config.max_age else lasting).update(raw[name])
+        (expiring if name.endswith("_journals") else lasting).update(raw[name])
     rows = [
         Row(f"Stored per task, {how_long}", f"{total['bytes']:,.0f} bytes in {total['messages']:.1f} messages")
-        for how_long, total in (("lasting", lasting), ("until its journals expire", lasting + expiring))
+        for how_long, total in (("lasting", lasting), ("until its journals are removed", lasting + expiring))
     ]
     return Findings(rows, raw)

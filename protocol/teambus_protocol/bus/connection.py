@@ -43,6 +43,8 @@ class Bus:
         self.leaky_streams: set[tuple[str, str]] = set()
         """Each as a subject's prefix and its stream. These must never fill up: see `streams.OLDEST_TO_FILL`."""
         self.leaky_write = anyio.Lock()
+        self.readable_streams: set[str] = set()
+        """Those that are known to be whole: see `jetstream.OLDEST_TO_READ_NEW_STREAMS`."""
         self.on_reconnect: set[Callable[[], object]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
@@ -169,6 +171,7 @@ class Bus:
 
     async def _reconnected(self) -> None:
         self.reconnected_at = time.monotonic()
+        self.readable_streams.clear()
         for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
             self._settle(reply, NoReply())
         for callback in list(self.on_reconnect):

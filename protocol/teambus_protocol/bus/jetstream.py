@@ -23,10 +23,14 @@ _LEAKY_MARK = 0.95
 # JetStream's error codes.
 _WRONG_LAST_SEQUENCE = 10071
 _WRITE_IN_FLIGHT = 10164  # A cluster cannot compare yet, as it is still storing a write to that subject.
-_ABSENT = {10014, 10037, 10043, 10057, 10059}  # No such consumer, message, sequence or stream.
+_NO_STREAM = 10059
+_ABSENT = {10014, 10037, 10043, 10057, _NO_STREAM}  # No such consumer, message, sequence or stream.
 _FULL = {10002, 10023, 10028, 10047}
 _STORE_FAILED = 10077
 _OVER_LIMIT = {10026, 10027, 10122}  # Too many consumers or streams, or too large a stream.
+OLDEST_TO_READ_NEW_STREAMS = (2, 9, 15)
+"""Earlier servers show a stream before it has its store, and crash if it is read in that moment."""
+_NOT_YET = "0001-"
 
 
 class Conflict(Exception):
@@ -66,6 +70,7 @@ class ApiReply(msgspec.Struct, gc=False):
     seq: int = 0
     message: Stored | None = None
     config: Json = {}
+    created: str = ""
     state: Json = {}
     cluster: Json = {}
     consumers: Any = None
@@ -77,6 +82,10 @@ class ApiReply(msgspec.Struct, gc=False):
     num_pending: int = 0
     num_ack_pending: int = 0
     delivered: Json = {}
+
+    @property
+    def is_being_created(self) -> bool:
+        return self.created.startswith(_NOT_YET)
 
 
 _decode_reply = msgspec.json.Decoder(ApiReply).decode
@@ -194,15 +203,29 @@ class Store:
         return reply if _exists(reply) else None
 
     async def _read(self, stream: str, query: Json) -> Stored | None:
-        reply = await self.api(f"STREAM.MSG.GET.{stream}", query)
-        return reply.message if reply else None
+        [stored] = await self._read_many(stream, [msgspec.json.encode(query)])
+        return stored
 
     async def _read_many(self, stream: str, queries: list[bytes]) -> list[Stored | None]:
         found: list[Stored | None] = []
+        if queries and not await self._is_safe_to_read(stream):
+            return [None] * len(queries)
         for start in range(0, len(queries), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
             replies, _ = await self._ask(f"{self.bus.api}.STREAM.MSG.GET.{stream}", queries[start : start + size])
             found += (reply.message if _exists(reply) else None for reply in replies)
+            if replies[-1].error and replies[-1].error.err_code == _NO_STREAM:
+                self.bus.readable_streams.discard(stream)
         return found
+
+    async def _is_safe_to_read(self, stream: str) -> bool:
+        """False only for a stream that does not exist yet, and so is empty."""
+        if stream in self.bus.readable_streams or self.bus.server_version >= OLDEST_TO_READ_NEW_STREAMS:
+            return True
+        info = await self.api(f"STREAM.INFO.{stream}")
+        if info is None or info.is_being_created:
+            return False
+        self.bus.readable_streams.add(stream)
+        return True
 
     async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[ApiReply], bool]:
         """The replies, and whether the requests were sent more than once."""

@@ -61,6 +61,9 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
             basics = {"name": name, "subjects": subjects, "storage": "file", "num_replicas": copies}
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
+        if info.is_being_created:
+            await anyio.sleep(0.01)
+            continue
         has_size = max(info.config["max_bytes"], config["max_bytes"]) > 0
         if has_size and config["discard"] == "new" and store.bus.server_version < OLDEST_TO_FILL:
             store.bus.leaky_streams |= {(subject.removesuffix(">"), name) for subject in subjects}

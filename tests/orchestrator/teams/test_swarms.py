@@ -115,7 +115,8 @@ async def test_of_two_transfers_the_first_valid_one_wins_after_the_replys_tools_
     assert [message.content for message in history if message.role == "tool"][:-1] == [
         "Transferred to a.",
         "This transfer was not made: the conversation went to a.",
-        "Error: There is no member 'nobody'. The ids are: triage, a, b.",
+        "This call ran, and had whatever effect it has. Its result is of no use: "
+        "There is no member 'nobody'. The ids are: triage, a, b.",
         "Transferred to b.",
         "This transfer was not made: the conversation went to b.",
         "noted",
@@ -287,13 +288,15 @@ async def test_a_tool_that_misbehaves_gives_the_model_a_useful_result_and_harms_
         "object": "<object object at",
         "cycle": "[[...]]",
         "surrogate": "a\ufffdb",
-        "context": "holds a set",
+        "context": "fine",
     }
     async with SwarmTeam([Agent("a", tools=[misbehave], model=ScriptedModel(reply))]) as team:
         results = dict(zip(expected, await asyncio.gather(*map(team.run, expected)), strict=True))
     for how, part in expected.items():
         assert part in results[how].content and len(results[how].content) < 32_100, how
     assert "Cut" not in results["at the limit"].content
+    [warning] = results["context"].warnings
+    assert warning.code == "not_stored" and "holds a set" in warning.message
 
 
 async def test_with_processes_off_an_async_tool_shares_the_callers_objects_and_loop():

@@ -218,7 +218,10 @@ async def exiting(ctx):
     [
         (twice, "'same' is used twice"),
         (changing, "'stamp' has come back with other arguments"),
-        (lambda ctx: ctx.step("when", datetime.date.today), "'when' failed. The step's value holds a date"),
+        (
+            lambda ctx: ctx.step("when", datetime.date.today),
+            "'when' ran, and will not run again, but its value is lost",
+        ),
         (lambda ctx: ctx.step("outer", lambda: ctx.sleep("inner", 1)), "'inner' is inside the step 'outer'"),
         (lambda ctx: ctx.step("called", "text"), "'called' cannot begin. It needs a function"),
         (paying, "'pay' cannot begin. Its function needs approval"),

@@ -24,6 +24,7 @@ async def test_any_address_but_loopback_is_refused_without_a_token(host, monkeyp
             token=None,
             allowed_hosts=[],
             a2a_approvals=False,
+            grace=1,
             url=None,
             stop=asyncio.Event(),
             ready=print,

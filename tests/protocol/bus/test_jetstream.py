@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 
 import pytest
 
@@ -9,7 +10,7 @@ from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus.connection import Bus, NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.bus.streams import ensure_streams
+from teambus_protocol.bus.streams import ensure_streams, stream_configs
 from teambus_protocol.storage.journal import Journal, Released
 from tests.chaos.system import servers
 from tests.support.desk import APP
@@ -87,3 +88,40 @@ async def test_a_backward_scan_crosses_gaps_and_finds_each_message_once(client):
     for before in None, wanted[300]:
         scan = store.scan_backwards(store.names.index, store.names.session_row("a.*"), before)
         assert [stored.seq async for stored in scan] == [seq for seq in wanted[::-1] if not before or seq < before]
+
+
+async def test_only_older_messages_of_the_subjects_are_purged(stores):
+    store, names = stores[0], stores[0].names
+    for number in range(20):
+        for team in "ours", "theirs":
+            await store.append(names.journal(f"{team}.s{number % 3}", number), b"")
+        if number == 12:
+            await asyncio.sleep(0.02)
+            cutoff = time.time()
+    await store.purge_older(names.journals, names.journals_of("ours"), cutoff)
+
+    async def numbers_left(team):
+        kept = store.scan(names.journals, names.journals_of(team))
+        return [int(stored.subject.rpartition(".")[2]) async for stored in kept]
+
+    assert (await numbers_left("ours"), await numbers_left("theirs")) == ([*range(13, 20)], [*range(20)])
+
+
+async def test_streams_can_be_read_while_they_are_created(tmp_path):
+    """NATS 2.9.10 crashes if it is asked for a message in that moment."""
+
+    async def keep_reading(store):
+        while True:
+            for stream in stream_configs(store.names):
+                assert await store.get(stream, 1) is None
+
+    with servers(tmp_path, None, 1) as [node]:
+        for number in range(10):
+            buses = [await Bus.open(Settings(node.url, namespace=f"n{number}"), "test") for _ in range(2)]
+            async with asyncio.TaskGroup() as group:
+                readers = [group.create_task(keep_reading(Store(buses[0], patience=2))) for _ in range(8)]
+                await ensure_streams(Store(buses[1], patience=2))
+                for reader in readers:
+                    reader.cancel()
+            for bus in buses:
+                await bus.close()

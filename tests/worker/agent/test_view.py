@@ -14,14 +14,14 @@ def says(agent, text):
     return AssistantMessage(text, agent_name=agent, model="m")
 
 
-def calls(agent, tool, result, *, model="m", content="", implied=False, **arguments):
+def calls(agent, tool, result, *, model="m", content="", implied=False, transfer=None, **arguments):
     call = ToolCall(f"{agent}-{tool}", tool, arguments, implied=implied)
-    return AssistantMessage(content, (call,), agent, model), ToolMessage(call.id, tool, result)
+    return AssistantMessage(content, (call,), agent, model), ToolMessage(call.id, tool, result, transfer=transfer)
 
 
-TRANSFER = calls("triage", "transfer_to_orders", "Transferred to orders.")
+TRANSFER = calls("triage", "transfer_to_orders", "Transferred to orders.", transfer="made")
 LOOKUP = calls("orders", "lookup", "In Ghent", order=7)
-RETURN = calls("orders", "transfer_back_to_triage", "Transferred to triage.", model="")
+RETURN = calls("orders", "transfer_back_to_triage", "Transferred to triage.", model="", transfer="made")
 TASK = (QUESTION, *TRANSFER, *LOOKUP, says("orders", "It is in Ghent."), *RETURN)
 REPORT = 'orders answered: It is in Ghent.\n\nBefore that:\n\norders used lookup with {"order":7} and got: In Ghent'
 
@@ -45,14 +45,14 @@ def test_a_bystander_is_told_of_an_earlier_task_apart_from_the_new_request():
 
 
 def test_a_choice_made_as_text_is_not_shown_as_a_call():
-    chosen = calls("triage", "transfer_to_orders", "Transferred to orders.", implied=True)
+    chosen = calls("triage", "transfer_to_orders", "Transferred to orders.", implied=True, transfer="made")
     assert outline(shown_to("triage", (QUESTION, *chosen, *TASK[3:])))[1:] == [
         ("user", f"[From your colleagues]\n{REPORT}")
     ]
 
 
 def test_what_a_colleague_said_or_passed_with_a_transfer_is_kept():
-    handover = calls("front", "escalate", "Transferred to orders.", content="One moment.", why="angry")
+    handover = calls("front", "escalate", "Transferred to orders.", content="One moment.", transfer="made", why="angry")
     [_, note] = shown_to("orders", (QUESTION, *handover))
     assert note.content == '[From your colleagues]\nfront said: One moment.\n\nfront noted: {"why":"angry"}'
 
