@@ -10,6 +10,8 @@ from tests.support.commands import until
 from tests.support.files import picture
 from tests.support.streams import copies_of
 
+pytestmark = pytest.mark.system
+
 KEY = "a-key-for-the-weather"
 APP = """
 from teambus import A2AAgent, SwarmTeam

@@ -12,14 +12,14 @@ from tests.delivery.served import Model, answers, reason_for_waiting
 from tests.support.commands import until
 from tests.support.model_server import ModelServer, failure
 
+pytestmark = pytest.mark.system
+
 
 async def submit(client, count):
     return [await client.submit("shop", f"t{number}") for number in range(count)]
 
 
-@pytest.mark.parametrize(
-    "status", [pytest.param(429, marks=pytest.mark.system), pytest.param(500, marks=pytest.mark.system), 503]
-)
+@pytest.mark.parametrize("status", [429, 500, 503])
 async def test_work_waits_for_a_model_that_is_down_and_only_probes_reach_it(shop, client, model, cli, status):
     shop.start()
     await client.run("shop", "before")

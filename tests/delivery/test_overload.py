@@ -6,6 +6,8 @@ from teambus import InvalidInput, TaskCancelled, TaskFailed
 from tests.delivery.served import answers, reason_for_waiting
 from tests.support.commands import until
 
+pytestmark = pytest.mark.system
+
 ROOM = 32
 """What a team starts at once, until it has learned what it can do."""
 

@@ -213,7 +213,7 @@ async def test_a_task_whose_agent_was_renamed_in_mid_turn_goes_on(cli, client, l
     assert (result.agent_name, codes(result)) == ("triage", ["outcome_unknown"])
 
 
-async def test_an_agent_that_is_removed_while_its_question_is_open_gets_its_answer(client):
+async def test_an_agent_that_is_removed_while_its_question_is_open_gets_its_answer(client, ledger):
     asker = Agent("orders", model=calls_and_echoes(call("ask_user", question="Which?")), ask_user=True)
     triage = Agent("triage", model=ScriptedModel(desk.route))
     async with SwarmCenterTeam(triage, [asker, desk.worker("b")], name="desk", processes=False) as team:

@@ -218,6 +218,7 @@ async def test_a_reply_that_is_aimed_at_a_session_log_lands_there_and_is_skipped
 async def test_a_user_that_is_denied_something_is_told_what(server, cli, role, command, changes):
     async with store_of("coordinator", server) as store:
         await define(store, Plan(echoing()).spec, reset=False)
-    [line] = cli(*command, env=roles.environment(role, server.url) | changes, status=3).stderr.splitlines()
-    assert "does not let this user publish to" in line
+    said = cli(*command, env=roles.environment(role, server.url) | changes, status=3).stderr
+    assert said.count("\n") == 1, said
+    assert "does not let this user publish to" in said
     assert len(violations(server)) == 1

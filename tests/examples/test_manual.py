@@ -15,11 +15,12 @@ from tests.support.files import picture, times_sent
 from tests.support.model_server import Calls, ModelServer
 from tests.support.streams import copies_of
 
+pytestmark = pytest.mark.system
+
 DOCS = ROOT / "docs"
 GUIDES = [ROOT / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
 REFERENCE = [DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "models", "toolsets")]
-SLOW = ("tutorial", "wrap-another-frameworks-agent")
-PAGES = [pytest.param(page, marks=[pytest.mark.system] * (page.stem in SLOW)) for page in GUIDES + REFERENCE]
+PAGES = GUIDES + REFERENCE
 SAID = {
     "README": ["Order 1042 left the depot this morning."],
     "tutorial": ["orders went on after a crash", "Order 2077 left the depot this morning.", "Call 4: triage asked"],
@@ -55,7 +56,7 @@ def test_every_block_of_a_page_runs(page, cli, model):
 
 @pytest.mark.parametrize(
     "framework",
-    [0, pytest.param(1, marks=pytest.mark.system), pytest.param(2, marks=pytest.mark.system)],
+    [0, 1, 2],
     ids=["pydantic-ai", "openai-agents", "langgraph"],
 )
 def test_a_wrapped_agent_sees_the_conversation_and_reports_its_tokens(framework, cli):

@@ -11,6 +11,8 @@ from tests.support.desk import APP, desk
 from tests.support.nats_server import NatsServer
 from tests.support.nats_versions import nats_2_10
 
+pytestmark = pytest.mark.system
+
 RELEASE = "0f52e69"
 
 
@@ -24,7 +26,7 @@ def released(tmp_path_factory):
     return {"PYTHONPATH": f"{folder}/orchestrator:{folder}/worker:{folder}/protocol:{ROOT}"}
 
 
-@pytest.fixture(params=["installed", pytest.param("2.10", marks=pytest.mark.system)])
+@pytest.fixture(params=["installed", "2.10"])
 def bus(request, tmp_path, monkeypatch):
     with NatsServer(tmp_path / "nats", binary=nats_2_10() if request.param == "2.10" else None) as server:
         monkeypatch.setenv("NATS_URL", server.url)

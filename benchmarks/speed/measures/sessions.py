@@ -71,9 +71,8 @@ def _server_mb_after_expiry(team: Deployment, seconds: float) -> list[float]:
     def are_removed() -> bool:
         return not any(stream.state.messages for stream in team.streams() if stream.config.name.endswith("_journals"))
 
-    wait_until(
-        are_removed, "the journals to be removed", patience=2 * journal_lifetime(job.SHORT_DEADLINE) + 60, pause=1
-    )
+    patience = 2 * journal_lifetime(job.SHORT_DEADLINE) + 60
+    wait_until(are_removed, "the journals to be removed", patience=patience, pause=1)
     server, readings = team.pids(SERVER), []
     while len(readings) < seconds:
         time.sleep(1)

@@ -23,6 +23,7 @@ NODES_PATIENCE = 30.0
 """A cluster answers as soon as most of its nodes are up, which can be before it has one for every replica."""
 _TOO_FEW_NODES = 10005
 _NAME_IN_USE = 10058
+_SUBJECTS_IN_USE = 10065
 
 
 def stream_configs(names: Names) -> dict[str, Json]:
@@ -94,6 +95,9 @@ async def _place(store: Store, operation: str, config: Json) -> None:
             ) from None
         except Rejected as error:
             if error.code == _NAME_IN_USE:
+                return
+            # NATS 2.9 says this of the stream's own subjects, if another process has created it meanwhile.
+            if error.code == _SUBJECTS_IN_USE and await store.api(f"STREAM.INFO.{config['name']}"):
                 return
             if error.code != _TOO_FEW_NODES:
                 raise

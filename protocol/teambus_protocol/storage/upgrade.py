@@ -16,9 +16,11 @@ async def take_over(store: Store, stream: str) -> None:
 
     Every process stores its team or its agent when it starts, so with no old definition there is no one to ask.
     """
+    # This comes first in any case, so that a login of the wrong role is refused before it has changed anything.
+    old_consumers = await format_1_consumers(store, stream)
     if await Registry(store).has_old_definitions():
         await _refuse_old_processes(store)
-        await store.delete_consumers(stream, await format_1_consumers(store, stream))
+        await store.delete_consumers(stream, old_consumers)
 
 
 async def format_1_consumers(store: Store, stream: str) -> list[str]:

@@ -114,6 +114,7 @@ def test_the_first_bad_rows_are_listed_and_the_rest_counted(saved):
         next(read_rows(path))
 
 
+@pytest.mark.system
 def test_memory_does_not_grow_with_the_file(saved):
     path = saved("tasks.csv", "id,message\n" + "".join(f"task-{n},Message number {n}\n" for n in range(100_000)))
     check_file(saved("first.txt", "This loads the library that tells encodings apart."))

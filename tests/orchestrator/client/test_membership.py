@@ -31,6 +31,7 @@ async def test_an_agent_that_nobody_serves_is_unavailable():
     assert [type(outcome) for outcome in outcomes] == [AgentUnavailable] * 2 and "'typo'" in str(outcomes[1])
 
 
+@pytest.mark.system
 async def test_members_change_from_the_command_line_under_load(cli, client, ledger):
     team = cli.start("up", APP, "--replicas", 2)
     cli.start("worker", EXPERT)

@@ -89,7 +89,7 @@ def test_what_cannot_be_sent_to_a_process_is_named_with_the_way_out(cli):
         from teambus.testing import ScriptedModel
 
         lock = threading.Lock()
-        def with_errors_explained() -> str:
+        def guarded() -> str:
             return str(lock)
 
         asyncio.run(Agent("a", model=ScriptedModel([]), tools=[guarded]).run("hello"))
@@ -112,14 +112,14 @@ async def test_what_a_killed_script_left_goes_once_its_queues_have_expired(cli, 
     store = await client._link.store()
     [roster] = await Registry(store).rosters()
     monkeypatch.setattr(upkeep, "PRIVATE_QUEUE_SECONDS", 0)
-    await upkeep._forget_abandoned(store)
+    await upkeep._forget_if_abandoned(store, roster)
     assert await Registry(store).rosters() == [roster]
 
     consumer = f"{store.names.inboxes}.{store.names.consumer(roster.defined.name)}"
     config = (await store.api(f"CONSUMER.INFO.{consumer}")).config
     assert config["inactive_threshold"] == 300 * 10**9
     await store.api(f"CONSUMER.DELETE.{consumer}")  # As the server would, in five minutes.
-    await upkeep._forget_abandoned(store)
+    await upkeep._forget_if_abandoned(store, roster)
     assert await Registry(store).rosters() == [] and await store.next(store.names.sessions, ">", 0) is None
 
 

@@ -108,6 +108,7 @@ async def test_a_fallback_takes_over_in_mid_turn_without_repeating_a_call(provid
 
 
 @pytest.mark.parametrize("provider", [Gemini, DeepSeek, *NATIVE_PROVIDERS])
+@pytest.mark.system
 async def test_signed_thinking_survives_a_crash_in_mid_turn(provider, tmp_path):
     @tool(idempotent=True)
     def order_status(order_id: int) -> str:

@@ -16,6 +16,8 @@ from tests.support.commands import wait_until
 from tests.support.files import picture
 from tests.support.nats_server import free_port
 
+pytestmark = pytest.mark.system
+
 TEAMS = ("bank", "paper", "guarded")
 RICH = "say # Title\n\n**Bold**, `code` and [a link](https://example.com/a)."
 RICH += "\n\n| a | b |\n|---|---|\n| 1 | 2 |\n\n```\nx = 1\n```"
@@ -158,8 +160,8 @@ def test_back_returns_to_the_same_page_and_row(page, site):
     ("width", "scheme"),
     [
         (1280, "light"),
-        pytest.param(1280, "dark", marks=pytest.mark.system),
-        pytest.param(390, "light", marks=pytest.mark.system),
+        (1280, "dark"),
+        (390, "light"),
         (390, "dark"),
     ],
 )
@@ -193,7 +195,6 @@ def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, wi
             assert page.locator(".thread").bounding_box()["y"] < 120
 
 
-@pytest.mark.system
 def test_a_customer_is_served_in_firefox_too(site, tmp_path):
     if not (path := shutil.which("firefox-esr") or shutil.which("firefox")):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("No Firefox is installed: apt-get install firefox-esr")

@@ -9,6 +9,8 @@ from tests.orchestrator.web.site import Site
 from tests.support.model_server import ModelServer, Slow, failure
 from tests.support.nats_server import NatsServer
 
+pytestmark = pytest.mark.system
+
 
 def chat_until_held(page, site):
     hold = site.hold("z")
@@ -42,7 +44,6 @@ def test_the_page_catches_up_after_the_web_server_was_killed(page, bus, cli):
     expect(page.locator(".thread .text")).to_have_text([text for each in said for text in (each, f"You said: {each}")])
 
 
-@pytest.mark.system
 def test_the_page_catches_up_after_the_bus_was_killed(page, cli, tmp_path):
     with NatsServer(tmp_path / "nats") as nats:
         site = Site(cli, "echo", env={"NATS_URL": nats.url, "TEAMBUS_LEASE": "2"})
@@ -93,7 +94,6 @@ def test_nothing_is_said_to_be_approved_until_it_is_stored(page, bus, cli):
     assert site.result("t")["status"] == "done"
 
 
-@pytest.mark.system
 def test_what_is_stored_while_the_team_is_down_stays_visible_and_can_be_cancelled(page, bus, cli):
     site = Site(cli, "bank")
     visit(page, site, "chat", team="bank", session="s")
@@ -143,7 +143,6 @@ def test_on_a_connection_that_hangs_each_message_waits_in_its_own_bubble(page, b
     assert len(cli.json("tasks")) == 2
 
 
-@pytest.mark.system
 def test_a_list_is_kept_current_or_marked_as_stale(page, cli, tmp_path):
     with NatsServer(tmp_path / "nats") as nats:
         site = Site(cli, "bank", env={"NATS_URL": nats.url})
@@ -160,7 +159,6 @@ def test_a_list_is_kept_current_or_marked_as_stale(page, cli, tmp_path):
         expect(page.locator(".tile .pill")).to_have_text("Not known")
 
 
-@pytest.mark.system
 def test_markdown_streams_from_a_model_over_http_and_its_outage_is_explained(page, bus, cli):
     finish, is_down = threading.Event(), threading.Event()
 

@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.orchestrator.web.browsing import centre, say, tab_to, visit
 from tests.support.commands import wait_until
 
+pytestmark = pytest.mark.system
+
 TEAMS = ("bank",)
 
 
