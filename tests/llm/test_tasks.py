@@ -5,7 +5,8 @@ import dataclasses
 import pytest
 
 from benchmarks.answers.desks import FRONT_DESK, ORGANISATIONS, QUESTIONS, is_right
-from teambus import Agent, SemanticRouter, SwarmCenterTeam, SwarmTeam, Team, tool
+from teambus import Agent, ModelError, SemanticRouter, SwarmCenterTeam, SwarmTeam, TaskCancelled, Team, tool
+from teambus.testing import ScriptedModel, call
 
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
 
@@ -63,3 +64,46 @@ async def test_an_agent_reports_the_arguments_that_the_approver_chose(llm):
                 await team.approve(event.approval_id, arguments={"order": 1042, "euros": 450})
     print(f"\nchanged: {event.result.content}", end="")
     assert "450" in event.result.content
+
+
+async def test_a_cancelled_request_is_not_carried_out_with_the_next(llm):
+    charged = []
+
+    def charge_card(euros: int) -> str:
+        """Charge the customer's card."""
+        charged.append(euros)
+        return "Charged."
+
+    def opening_hours() -> str:
+        """When the shop is open."""
+        return "From 9:30 to 17:45."
+
+    agent = Agent("shop", tools=[charge_card, opening_hours], model=llm)
+    async with SwarmTeam([agent], processes=False) as team:
+        with pytest.raises(TaskCancelled):
+            async for event in team.stream("Charge 40 euros to my card.", session_id="s"):
+                if event.type == "turn_started":
+                    await team.session("s").cancel_output()
+        result = await team.run("What are your opening hours?", session_id="s")
+    print(f"\nafter a cancel: {result.content}", end="")
+    assert "9:30" in result.content and not charged
+
+
+async def test_a_leader_does_not_ask_again_for_what_a_failed_member_had_paid(llm):
+    paid = []
+
+    def refund() -> str:
+        """Pay money back."""
+        paid.append("refund")
+        return "Refunded."
+
+    def pay_and_break_down(request):
+        if request.messages[-1].role == "tool":
+            raise ModelError("The model is down.")
+        return call("refund")
+
+    clerk = Agent("refunds", role="Pays refunds", tools=[refund], model=ScriptedModel(pay_and_break_down))
+    async with Team([clerk], model=llm, processes=False) as team:
+        result = await team.run("Refund order 1042.")
+    print(f"\nafter a failed member: {result.content}", end="")
+    assert paid == ["refund"]
