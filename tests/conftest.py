@@ -6,7 +6,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
-from tests.support import certificates, nats_server
+from tests.support import nats_server
 from tests.support.commands import Commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -15,7 +15,6 @@ settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-certificates.read_on_demand()
 gc.set_threshold(20_000, 20, 20)
 
 
