@@ -1,6 +1,10 @@
 """The workflow that is measured. Its message says what it does, and how much."""
 
+import asyncio
+
 from teambus import FunctionAgent, Limits, Workflow
+
+CALL_BYTES = 20_000
 
 
 async def echo(text):
@@ -11,6 +15,10 @@ async def flow(message, ctx):
     kind, count = message.split()[0], int(message.split()[1])
     if kind == "sleep":
         return await ctx.sleep("sleep", count)
+    if kind == "gather":
+        texts = [f"{number} ".ljust(CALL_BYTES, "x") for number in range(count)]
+        replies = await asyncio.gather(*(ctx.call(text[:8], "echo", text) for text in texts))
+        return str([reply.content for reply in replies] == texts)
     for number in range(count):
         if kind == "steps":
             await ctx.step(f"step {number}", echo, number)

@@ -80,10 +80,10 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, **settings):
+async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, bus_config="", **settings):
     with (
         tempfile.TemporaryDirectory() as name,
-        NatsServer(Path(name, "nats")) as bus,
+        NatsServer(Path(name, "nats"), bus_config) as bus,
         ModelServer(model.reply) as server,
         contextlib.closing(Commands(Path(name))) as commands,
     ):

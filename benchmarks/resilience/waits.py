@@ -5,8 +5,13 @@ import contextlib
 import time
 from statistics import median
 
+import aiohttp
+
+from benchmarks.resilience.flows import CALL_BYTES
 from benchmarks.resilience.rig import Model, running
+from benchmarks.speed.processes import resident_mb
 from tests.support.commands import until
+from tests.support.nats_server import free_port
 
 APP = "benchmarks.resilience.flows:team"
 
@@ -36,6 +41,9 @@ async def waiting():
     """Two systems take turns at the same work. One also has 5,000 tasks that sleep, and 5,000 with a question."""
     async with contextlib.AsyncExitStack() as stack:
         empty, full = [(await stack.enter_async_context(running(Model(), app=APP))).client for _ in range(2)]
+        await full.run("flows", "calls 2")
+        [leader] = [worker.pid for worker in await full.agents() if worker.name == "leader"]
+        idle_mb = resident_mb([leader])
         for number in range(10_000):
             last = await full.submit("flows", "sleep 86400" if number % 2 else "ask 1")
             if number % 500 == 499:
@@ -44,6 +52,8 @@ async def waiting():
                     return await task.status() == "waiting"
 
                 await until(has_parked)
+        added = resident_mb([leader]) - idle_mb
+        yield "Memory that 10,000 waiting workflows add to their worker", f"{added:.0f} MB", "100 MB", added <= 100
         await _pace(empty), await _pace(full)
         ratios = sorted([await _pace(full) / await _pace(empty) for _ in range(15)])
         figure = f"{median(ratios):.2f} times as long ({ratios[0]:.2f} to {ratios[-1]:.2f})"
@@ -72,3 +82,20 @@ async def long_workflow():
                 "12 times",
                 ratio <= 12,
             )
+
+
+async def fan_out():
+    """Each member echoes its 20 KB. The server counts the bytes of all its clients' connections."""
+    monitor = f"127.0.0.1:{free_port()}"
+    async with running(Model(), app=APP, bus_config=f'http: "{monitor}"') as rig, aiohttp.ClientSession() as http:
+        assert (await rig.client.run("flows", "gather 500")).content == "True"
+        connections = (await (await http.get(f"http://{monitor}/connz")).json())["connections"]
+    sent, received = (sum(each[name] for each in connections) / 1e6 for name in ("out_bytes", "in_bytes"))
+    ratio = (sent + received) / (2 * 500 * CALL_BYTES / 1e6)
+    figure = f"{ratio:.1f} times: the server sent {sent:.0f} MB and received {received:.0f} MB"
+    yield (
+        "Bytes on the bus for a gather of 500 calls, against their requests and answers",
+        figure,
+        "20 times",
+        ratio < 20,
+    )

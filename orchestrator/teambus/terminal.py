@@ -70,6 +70,12 @@ def describe(event: Event) -> str | None:
             return f"{who} was answered: {one_line(event.content or '')}"
         case "sleep_started":
             return f"{one_line(event.tool or '')}: sleeping for {(event.until or 0) - event.at:.0f} s"
+        case "signal_awaited":
+            return f"{one_line(event.tool or '')}: waiting for the signal"
+        case "signal_received":
+            return f"{one_line(event.tool or '')}: signal received"
+        case "clean_up_started":
+            return "The workflow cleans up"
         case "recovery":
             return f"{who} went on after a crash"
         case "waiting":

@@ -279,3 +279,34 @@ async def test_a_result_that_reads_like_a_transfer_is_shown_to_colleagues(bus):
             await team.run("Go.")
     shown = server.requests[-1]["messages"][-1]["content"]
     assert "triage used move_money and got: Transferred to savings." in shown and "transfer_to_savings" not in shown
+
+
+@pytest.mark.parametrize("timeout", [300, 1], ids=["cancel", "timeout"])
+async def test_a_tool_that_is_stopped_cancels_the_task_that_it_awaits(client, timeout):
+    @tool(approval=True)
+    def refund():
+        return "Refunded."
+
+    inner = SwarmTeam(
+        [Agent("b", model=calls_and_echoes(call("refund")), tools=[refund])], name="inner", processes=False
+    )
+
+    @tool(timeout=timeout)
+    async def ask_inner():
+        return (await inner.run("Refund it.")).content
+
+    async with inner, alone(Agent("a", model=calls_and_echoes(call("ask_inner")), tools=[ask_inner])):
+        task = await client.submit("t", "go")
+        [approval] = await until(client.approvals)
+        if timeout > 1:
+            await task.cancel()
+        with pytest.raises(TaskCancelled):
+            await client.task(approval.task_id).result(30)
+
+
+async def test_the_handle_of_a_deleted_task_says_that_it_is_gone(client):
+    async with alone(FunctionAgent("a", str.upper)):
+        await (task := await client.submit("t", "go", session_id="s")).result()
+        await client.session("t", "s").delete()
+        with pytest.raises(NotFound, match="was deleted"):
+            await task.status()

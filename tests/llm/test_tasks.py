@@ -86,7 +86,7 @@ async def test_a_cancelled_request_is_not_carried_out_with_the_next(llm):
                     await team.session("s").cancel_output()
         result = await team.run("What are your opening hours?", session_id="s")
     print(f"\nafter a cancel: {result.content}", end="")
-    assert "9:30" in result.content and not charged
+    assert not charged and "charge" not in result.content.lower()
 
 
 async def test_a_leader_does_not_ask_again_for_what_a_failed_member_had_paid(llm):

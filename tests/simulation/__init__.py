@@ -6,6 +6,8 @@
     teams       the agents, tools and workflows, and a model that does as it is told
     world       what people and machines do to the session, at random
     checks      the guarantees, held against the effects
+    programs    random workflows, and what each could do if nothing interrupted it
+    workflows   a world that runs one of those
     breaks      faults put in on purpose, to show that the checks can fail
 
 `make simulate ARGS="--seeds 100000"` runs many seeds, and `ARGS="--seeds 1 --first N --show"` prints the log of one.

@@ -2,21 +2,26 @@
 
 import argparse
 import contextlib
+import gc
 import sys
 from collections import Counter
 
-from tests.simulation.breaks import BREAKS
+from tests.simulation.breaks import BREAKS, WORKFLOW_BREAKS
 from tests.simulation.run import simulate
 
 
 def main():
+    breaks = BREAKS | WORKFLOW_BREAKS
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--workflows", action="store_true", help="run one random workflow for each seed")
     parser.add_argument("--show", action="store_true", help="print each run's log and payments")
-    parser.add_argument("--break", dest="broken", choices=BREAKS, help="put in a fault, which the checks must find")
+    parser.add_argument("--break", dest="broken", choices=breaks, help="put in a fault, which the checks must find")
     options = parser.parse_args()
-    with BREAKS[options.broken]() if options.broken else contextlib.nullcontext():
+    gc.freeze()  # Or each collection walks all that was imported.
+    gc.set_threshold(50_000, 20, 20)
+    with breaks[options.broken]() if options.broken else contextlib.nullcontext():
         sys.exit(bool(run_seeds(options)))
 
 
@@ -24,9 +29,10 @@ def run_seeds(options):
     """Returns how many seeds had each kind of violation."""
     kinds, totals = Counter(), Counter()
     for seed in range(options.first, options.first + options.seeds):
-        world, found = simulate(seed)
+        world, found = simulate(seed, workflow=options.workflows)
         totals.update(result.status for result in world.results.values())
         totals.update(retries=len(world.retried), payments=len(world.bank.payments))
+        totals.update(code for result in world.results.values() for code in {each.code for each in result.warnings})
         if options.show:
             show(world)
         for kind, text in dict(found).items():

@@ -1,5 +1,6 @@
 """What must hold after every run. Each check yields the violations that it finds."""
 
+import re
 from collections import defaultdict
 
 from teambus.coordinator.replay import load
@@ -86,6 +87,16 @@ def out_of_order(world, events):
         yield f"tasks started in the order {started}"
 
 
+def workflow_misbehaved(world, events):
+    """The simulation's workflows never change, and make no mistakes."""
+    for result in world.results.values():
+        yield from (warning.message for warning in result.warnings if warning.code == "code_changed")
+        if result.error and re.search(
+            "other arguments|used twice|waits for something|leader failed: ", result.error.message
+        ):
+            yield result.error.message
+
+
 CHECKS = [
     paid_twice,
     paid_for_another_request,
@@ -94,6 +105,7 @@ CHECKS = [
     approved_and_dropped,
     waited_for_a_member_that_had_gone,
     out_of_order,
+    workflow_misbehaved,
 ]
 
 
@@ -101,7 +113,11 @@ async def violations(world):
     """Each as the name of its check, and what it found."""
     events = events_by_task(world)
     found = [(check.__name__, text) for check in CHECKS for text in check(world, events)]
-    found += [("process_failed", repr(error)) for error in world.server.errors]
+    return found + await of_the_store(world)
+
+
+async def of_the_store(world):
+    found = [("process_failed", repr(error)) for error in world.server.errors]
     if waiting := await Index(world.store).waiting_sessions():
         found.append(("marker_left", f"{waiting} is listed as waiting"))
     if journals := world.server.streams[NAMES.journals]:

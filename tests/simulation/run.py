@@ -6,14 +6,15 @@ from unittest import mock
 from teambus_protocol.telemetry import logs
 from tests.simulation import clock
 from tests.simulation.checks import violations
+from tests.simulation.workflows import WorkflowWorld
 from tests.simulation.world import World
 
 
-def simulate(seed):
-    """The world as it ended, and the violations in it."""
+def simulate(seed, *, workflow=False):
+    """The world as it ended, and the violations in it. With `workflow`, it runs one random workflow."""
 
     async def main():
-        world = World(seed)
+        world = WorkflowWorld(seed) if workflow else World(seed)
 
         def keep_exceptions(_logger, line):
             """Warnings are expected, and so are the exceptions of the simulation's own tools."""
@@ -25,7 +26,7 @@ def simulate(seed):
                 await world.run()
             except AssertionError as error:
                 return world, [("run_failed", str(error))]
-        return world, await violations(world)
+        return world, await (world.violations() if workflow else violations(world))
 
     ids = (f"{number:09d}" for number in itertools.count())
     with mock.patch("teambus_worker.models.base.new_call_id", ids.__next__):

@@ -21,6 +21,7 @@ from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_worker.agent.function_agent import CodeAgent
 from teambus_worker.agent.model_agent import ModelAgent
 from teambus_worker.workflow.leader import WorkflowLeader
+from tests.simulation import programs
 from tests.simulation.effects import bank
 
 DEADLINE = 60
@@ -144,9 +145,13 @@ def clerk(name, *, idempotent=False, then=None):
     return CodeAgent(name, fn, idempotent=idempotent)
 
 
+async def steady(message, ctx):
+    return await bank.get().pay(f"{message}/steady", ctx)
+
+
 def workflow(members):
     def plan(rng):
-        kinds = ["pay", "pay", "pay_by_key", "decimal", "ask", "sleep", *members]
+        kinds = ["pay", "pay", "pay_by_key", "decimal", "ask", "sleep", "hold", "race", *members]
         return [(rng.sample(kinds, rng.choice([1, 1, 2, 3])), rng.random() < 0.5) for _ in range(rng.randint(1, 3))]
 
     async def branch(ctx, kind, name, *, goes_on):
@@ -160,6 +165,14 @@ def workflow(members):
                     await ctx.ask(name, f"{name}?")
                 case "sleep":
                     await ctx.sleep(name, 20)
+                case "hold":
+                    try:
+                        await ctx.ask(name, f"{name}?")
+                    finally:
+                        await ctx.step(f"{name}/release", pay, f"{name}/release")
+                case "race":
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(ctx.call(name, members[-1], name), 10)
                 case member:
                     await ctx.call(name, member, name)
 
@@ -179,9 +192,11 @@ def agents():
     return {name: ModelAgent(name, model=Obedient(), tools=TOOLS, ask_user=True) for name in names} | {
         "clerk": clerk("clerk"),
         "keyed": clerk("keyed", idempotent=True),
+        "steady": CodeAgent("steady", steady),
         "passer": clerk("passer", then="b"),
+        "random_flow": WorkflowLeader(programs.run, {}),
         "small_flow": workflow(["a", "clerk"]),
-        "big_flow": workflow(["a", "keyed", "crew"]),
+        "big_flow": workflow(["a", "keyed", "crew", "flow"]),
     }
 
 
@@ -209,5 +224,5 @@ TEAMS = [
     team("coordinate", "leader", "a", "keyed", nested("hub", HUB), nested("flow", FLOW)),
     team("coordinate", "leader", "a", "clerk", nested("flow", FLOW), member_timeout=20),
     FLOW,
-    team("workflow", "big_flow", "a", "keyed", nested("crew", CREW)),
+    team("workflow", "big_flow", "a", "keyed", nested("crew", CREW), nested("flow", FLOW)),
 ]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.simulation.breaks import BREAKS
+from tests.simulation.breaks import BREAKS, WORKFLOW_BREAKS
 from tests.simulation.run import simulate
 
 SEEDS_IN_A_TEST = 50
@@ -22,3 +22,15 @@ def test_a_seed_always_has_the_same_run():
     first, second = (simulate(7)[0] for _ in range(2))
     assert first.bank.payments and first.bank.payments == second.bank.payments
     assert [seq for seq, _ in first.entries] == [seq for seq, _ in second.entries]
+
+
+@pytest.mark.parametrize("first", range(0, 200, 50))
+def test_an_interrupted_workflow_has_the_effects_of_one_run(first):
+    found = {seed: simulate(seed, workflow=True)[1] for seed in range(first, first + 50)}
+    assert {seed: violations for seed, violations in found.items() if violations} == {}
+
+
+@pytest.mark.parametrize("name", WORKFLOW_BREAKS)
+def test_a_broken_workflow_is_found(name):
+    with WORKFLOW_BREAKS[name]():
+        assert any(simulate(seed, workflow=True)[1] for seed in range(200))

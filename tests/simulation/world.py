@@ -21,6 +21,8 @@ from teambus_protocol.schema.teams import Member
 from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.runtime.worker import Worker
+from teambus_worker.workflow.leader import OpenWorkflow, WorkflowLeader
+from teambus_worker.workflow.waiting import WaitingFunctions
 from tests.simulation import teams
 from tests.simulation.bus import NAMES, Process, Server
 from tests.simulation.effects import Bank, bank
@@ -51,7 +53,12 @@ class WorkerProcess(Process):
 
     def __init__(self, world, instance):
         super().__init__(world.server, instance)
-        self.worker, self.take_turn = Worker(self.store, world.agents["a"], []), world.take_turn
+        self.worker, self.waiting = Worker(self.store, world.agents["a"], []), WaitingFunctions()
+        self.take_turn = world.take_turn | {
+            queue: OpenWorkflow(agent.fn, None, {}, self.waiting).take_turn
+            for queue, agent in world.agents.items()
+            if isinstance(agent, WorkflowLeader)
+        }
         self.queues = {member.queue for member in world.roster.defined.agents()}
         self.listeners = {NAMES.holder(instance, "*"): self.worker._answer}
         self.spawn(self.worker._runtime.suspects.run())
@@ -62,6 +69,10 @@ class WorkerProcess(Process):
 
     async def handle(self, delivery):
         await self.worker._take(self.take_turn[NAMES.queue_in(delivery.message.subject)], delivery)
+
+    def kill(self):
+        super().kill()
+        self.waiting.close()
 
     def introductions(self):
         about = {"name": "", "service_id": "", "pid": 0, "host": "", "tools": [], "load": 0, "concurrency": 1}

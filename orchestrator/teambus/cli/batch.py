@@ -15,7 +15,7 @@ from teambus import Client, TaskHandle
 from teambus.cli.console import print_json, say
 from teambus.cli.task_file import Row, check_file, read_rows
 from teambus.local.loop import first_error
-from teambus_protocol.schema.errors import TaskConflict, TaskError, WaitTimeout
+from teambus_protocol.schema.errors import InvalidInput, TaskConflict, TaskError, WaitTimeout
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import MAX_ID_CHARS, check_id
 from teambus_protocol.schema.messages import Json
@@ -90,7 +90,7 @@ class Batch:
                     if self.name is not None:
                         handle = await handle.latest()
                         if self.retry_failed and await handle.status() == "failed":
-                            handle = await handle.retry()
+                            handle = await _retried(handle, row)
                 except TaskConflict:
                     slots.release()
                     cause = f"Line {row.line} differs from the row that batch {name!r} ran. Use another --batch name."
@@ -111,6 +111,15 @@ class Batch:
         if outcome["status"] not in ("done", "submitted"):
             text = f"[{outcome['status']}] {(outcome.get('error') or {}).get('message', '')}"
         return print(printable(text).replace("\n", "\\n"), flush=True)
+
+
+async def _retried(handle: TaskHandle, row: Row) -> TaskHandle:
+    """Returns the retry, or the failed task itself if that cannot safely go on. The other rows are still retried."""
+    try:
+        return await handle.retry()
+    except InvalidInput as refusal:
+        say(f"Line {row.line}: {refusal}")
+        return handle
 
 
 def _unanswered(why: str, message: str) -> Json:

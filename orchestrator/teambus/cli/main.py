@@ -14,7 +14,7 @@ from teambus_protocol.schema.errors import InvalidInput, TeambusError, Unavailab
 
 _COMMANDS = {
     "serving": ("init", "run", "up", "coordinator", "worker"),
-    "tasks": ("submit", "result", "cancel", "retry", "tasks", "events"),
+    "tasks": ("submit", "result", "cancel", "retry", "send", "tasks", "events"),
     "model_calls": ("inspect",),
     "chat": ("chat",),
     "waits": ("approvals", "approve", "deny", "questions", "answer"),

@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from pathlib import Path
 from typing import Annotated, Literal
 
+import msgspec
 import typer
 
 from teambus import Client, TaskHandle
@@ -89,15 +90,39 @@ def _print_id(handle: TaskHandle, as_json: bool) -> None:
 
 @command
 async def retry(
-    id: Task, detach: Detach = False, timeout: Timeout = None, as_json: AsJson = False, nats: Nats = None
+    id: Task,
+    force: Annotated[bool, typer.Option("--force", help="Even if a workflow ran steps after the failure.")] = False,
+    detach: Detach = False,
+    timeout: Timeout = None,
+    as_json: AsJson = False,
+    nats: Nats = None,
 ) -> None:
     """Go on from where a failed task stopped, as a new task, and wait for the answer."""
     async with Client(nats) as client:
-        handle = await client.task(id).retry()
+        handle = await client.task(id).retry(force=force)
         if detach:
             return _print_id(handle, as_json)
         say(f"Going on as task {one_line(handle.task_id, 256)}.")
         return await report(handle.events(timeout), as_json)
+
+
+@command
+async def send(
+    id: Task,
+    name: Annotated[str, typer.Argument(metavar="NAME")],
+    value: Annotated[str, typer.Argument(metavar="[JSON]")] = "null",
+    key: Annotated[str | None, typer.Option(help="A later signal with this name and key is dropped.")] = None,
+    nats: Nats = None,
+) -> None:
+    """Send a signal to a workflow's task."""
+    try:
+        parsed = msgspec.json.decode(value)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        example = """'{"carrier": "DHL"}', or '"text"'"""
+        raise InvalidInput(f"The signal's value must be JSON, such as {example}. {error}.") from None
+    async with Client(nats) as client:
+        await client.task(id).send(name, parsed, key=key)
+    say("Sent.")
 
 
 @command

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
-from typing import Literal, Self, Unpack
+from typing import Any, Literal, Self, Unpack
 
 import msgspec
 from nats.aio.msg import Msg
@@ -46,19 +46,19 @@ class Client:
     async def close(self) -> None:
         await self._link.aclose()
 
-    async def submit(self, team_name: str, msg: str, **options: Unpack[SubmitOptions]) -> TaskHandle:
+    async def submit(self, team_name: str, msg: Any, **options: Unpack[SubmitOptions]) -> TaskHandle:
         """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
         return await Submission(team_name, msg, options).store(self._link)
 
     async def run(
-        self, team_name: str, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
+        self, team_name: str, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> Result:
         """Submits a task and waits for its result."""
         task = Submission(team_name, msg, options)
         return await result_of(task.events(self._link, detailed=False, timeout=timeout), task.task_id)
 
     def stream(
-        self, team_name: str, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
+        self, team_name: str, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> AsyncGenerator[Event, None]:
         """Submits a task and yields its events and text. After `task_finished` it raises as `run` would."""
         return raising(Submission(team_name, msg, options).events(self._link, detailed=True, timeout=timeout))

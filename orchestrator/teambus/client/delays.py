@@ -9,10 +9,13 @@ from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import OpenTurn, TaskHeld
 from teambus_protocol.schema.text import one_line
 
 BEHIND_OTHERS = "an earlier task of its session"
+_LATEST_TIME = 253_370_764_800
+"""In the year 9999."""
 _NO_DEADLINE_YET = "Its deadline has not begun to run"
 
 Delay = tuple[str | None, str]
@@ -25,14 +28,16 @@ class Delays:
     def __init__(self, store: Store) -> None:
         self._workers = CachedRead(functools.partial(presence.workers, store.bus))
         self._room = CachedRead(functools.partial(room_to_start, store))
-        self._served = functools.cache(lambda team: CachedRead(lambda: presence.has_coordinator(store.bus, team)))
+        self._format = functools.cache(lambda team: CachedRead(lambda: presence.coordinators_format(store.bus, team)))
 
     async def find(
         self, team: str, turns: list[OpenTurn], waits: list[WaitView], held: TaskHeld | None, queued: bool
     ) -> Delay | None:
         """Returns what holds a task up, or None if it is simply with an agent that is at work."""
-        if not await self._served(team).get():
+        if (format := await self._format(team).get()) is None:
             return None, f"a coordinator of {team}. Start one with `teambus up APP`"
+        if format < codec.VERSION:
+            return None, f"a coordinator of {team} that can read it. The one that is up is of an older teambus"
         workers = await self._workers.get()
         for turn in turns:
             if not (serving := [worker for worker in workers if turn.queue in worker.queues]):
@@ -56,7 +61,10 @@ def describe_wait(wait: WaitView) -> str:
         return f"approval of {wait.approval.tool}: `teambus approve {wait.id}`, or `deny`"
     if wait.question:
         return f"an answer to a question: `teambus answer {wait.id} TEXT`"
-    return f"the end of {wait.step!r}, at {time.strftime('%Y-%m-%d %H:%M:%S', time.localtime(wait.until))}"
+    if wait.kind == "signal":
+        return f"the signal {wait.step!r}: `teambus send ID NAME JSON`"
+    until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(wait.until or 0, _LATEST_TIME)))
+    return f"the end of {repr(wait.step) if wait.step else 'a timer'}, at {until}"
 
 
 def _about(wait: WaitView) -> Delay:

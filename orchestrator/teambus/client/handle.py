@@ -12,12 +12,16 @@ import anyio
 from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
 from teambus.client.follow import QUIET_SECONDS, EventMaker, Feed, News, Quiet, follow, live_event
 from teambus.client.link import Link
-from teambus.client.retry import retry_id, retry_of, submit_retry
+from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, submit_retry
+from teambus.client.signals import new_signal, send_signal
 from teambus.client.view import TaskView, read_view
+from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
 from teambus_protocol.schema.commands import Cancel, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_flag
 from teambus_protocol.schema.messages import Attachment, ToolMessage
 from teambus_protocol.schema.nesting import report_progress
 from teambus_protocol.schema.results import Result
@@ -66,7 +70,7 @@ class TaskHandle:
 
     async def view(self) -> TaskView:
         """Returns the task as it stands: its status, its waits, and its result if it has one."""
-        return await read_view(await self._link.store(), *await self._record(), whole=True)
+        return await self._view(whole=True)
 
     async def watch(self) -> AsyncGenerator[tuple[TaskView, list[Event]], None]:
         """Yields the task as it stands, and again with the events of each change, until it has a result.
@@ -108,17 +112,44 @@ class TaskHandle:
 
         return await model_calls(await self._link.store(), (await self._record())[1])
 
+    async def send(self, name: str, value: Any = None, *, key: str | None = None) -> None:
+        """Gives a workflow a signal, which is kept until its `ctx.receive(name)`. One with a `key` is taken once.
+
+        If the task has been retried, the signal goes to its latest retry.
+        """
+        signal = new_signal(self.task_id, name, value, key)
+        try:
+            await send_signal(self._link, *await self._record(), signal)
+        except InvalidInput:
+            if (latest := await self.latest()) is self:
+                raise
+            await latest.send(name, value, key=key)
+
     async def cancel(self) -> None:
-        """Stops the task, unless it has ended. With the team down, it is stopped when the team returns."""
+        """Stops the task, unless it has ended, and waits for a workflow's clean-up.
+
+        With the team down this returns at once, and the task is stopped when the team returns.
+        """
         seq, record = await self._record()
         if (await self._view()).result is None:
-            await self._link.command(record.team, record.session_id, Cancel(self.task_id, seq), can_wait=True)
+            cancel = Cancel(self.task_id, seq)
+            if entry := await self._link.command(record.team, record.session_id, cancel, can_wait=True):
+                await self._wait_for_clean_up(entry)
 
-    async def retry(self) -> "TaskHandle":
+    async def _wait_for_clean_up(self, entry: Entry) -> None:
+        has_ended = any(isinstance(change, TaskFinished | CancelledEarly) for change in entry.changes)
+        if not has_ended:
+            with contextlib.suppress(WaitTimeout, NotFound):
+                async for _ in self._events(False, CLEAN_UP_SECONDS + CLIENT_PATIENCE, None):
+                    pass
+
+    async def retry(self, *, force: bool = False) -> "TaskHandle":
         """Submits a task that goes on from where this failed or cancelled one stopped, and repeats none of its steps.
 
         If this one has been retried, the latest retry counts: it is retried if it has failed too, and else given.
+        Without `force` it is refused if a workflow ran steps after the failure, since those may have undone others.
         """
+        check_flag("force", force)
         if (status := await self.status()) not in ("failed", "cancelled"):
             raise InvalidInput(f"The task {self.task_id!r} is {status.replace('_', ' ')}, so it cannot be retried.")
         latest = await self.latest()
@@ -127,6 +158,8 @@ class TaskHandle:
             return latest
         seq, record = await latest._record()
         again = retry_of(view.accepted, seq, has_started=view.started)
+        if not force:
+            await refuse_after_clean_up(self._link, record, again)
         found = await submit_retry(self._link, record, again)
         return TaskHandle(self._link, again.task_id, found)
 
@@ -153,9 +186,13 @@ class TaskHandle:
             self._found = stored.seq, codec.decode(stored.data, TaskRecord)
         return self._found
 
-    async def _view(self) -> TaskView:
-        """Returns the view without reading in a message that is stored in parts."""
-        return await read_view(await self._link.store(), *await self._record())
+    async def _view(self, *, whole: bool = False) -> TaskView:
+        """Without `whole`, a message that is stored in parts is not read in."""
+        store, (seq, record) = await self._link.store(), await self._record()
+        view = await read_view(store, seq, record, whole=whole)
+        if not (view.accepted or await store.get(store.names.sessions, seq)):
+            raise NotFound(f"The task {self.task_id!r} was deleted with its session.")
+        return view
 
     async def _results_in_open_turns(self, view: TaskView) -> list[ToolMessage]:
         _, record = await self._record()

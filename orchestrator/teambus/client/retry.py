@@ -5,13 +5,17 @@ import time
 from msgspec.structs import replace
 
 from teambus.client.link import Link
+from teambus.core.retry import FailedTaskState
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.changes import TaskFinished
 from teambus_protocol.schema.commands import Retry, Submit, TaskRecord
-from teambus_protocol.schema.errors import StoreFull, TaskConflict
+from teambus_protocol.schema.errors import InvalidInput, StoreFull, TaskConflict
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import MAX_ID_CHARS
 from teambus_protocol.schema.nesting import in_a_turn
+from teambus_protocol.schema.text import cut
+from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.tracing import callers_trace
 
 
@@ -33,6 +37,22 @@ def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
     context = {} if has_started else failed.options.context  # Tools may have changed it since.
     options = replace(failed.options, context=context, labels={}, nested=in_a_turn.get(), trace=callers_trace())
     return replace(failed, task_id=retry_id(failed), retry=source, options=options)
+
+
+async def refuse_after_clean_up(link: Link, failed: TaskRecord, task: Submit) -> None:
+    """Raises `InvalidInput` if the task would go on with a workflow that ran steps after it had failed."""
+    assert task.retry
+    state = FailedTaskState(task.retry.task_id)
+    async for seq, entry in SessionLog(await link.store(), failed.key).read(task.retry.record):
+        state.take(seq, entry)
+        if any(isinstance(each, TaskFinished) and each.result.task_id == task.retry.task_id for each in entry.changes):
+            break
+    if steps := state.steps_after_failure():
+        raise InvalidInput(
+            f"The task {task.retry.task_id!r} was not retried, since these steps ran after it had failed or been "
+            f"stopped: {cut(', '.join(map(repr, steps)), 500)}. They may have undone what a retry would build on. "
+            "Submit a new task, or if they undid nothing, use retry(force=True) or --force."
+        )
 
 
 async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[int, TaskRecord]:

@@ -15,19 +15,22 @@ from teambus.client.pending import Pending, pending_in, pending_verdict
 from teambus.client.teams import remote_member
 from teambus.coordinator.replay import load
 from teambus.core.state import State
+from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema import commands as do
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.calls import Approval, Question, Verdict
-from teambus_protocol.schema.changes import AgentChanged, Entry
-from teambus_protocol.schema.errors import InvalidInput, NotFound
+from teambus_protocol.schema.changes import AgentChanged, DeletionRequested, Entry, SessionDeleted, deletion_in
+from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
-from teambus_protocol.schema.limits import check_id, check_message
+from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_id, check_message
 from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.results import TaskWarning
 from teambus_protocol.schema.teams import AgentInfo, Member
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.registry import agent_info
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.telemetry.logs import log
 
 if TYPE_CHECKING:
     from teambus.teams.agents import AnyAgent
@@ -247,10 +250,34 @@ class Session:
             wait.cancel()
 
     @through_backend
-    async def delete(self) -> None:
-        """Cancels the session's tasks, erases all that is stored of it, and frees its task ids."""
+    async def delete(self) -> list[TaskWarning]:
+        """Cancels the session's tasks, erases all that is stored of it, and frees its task ids.
+
+        A workflow cleans up first. If it could not, the session is erased all the same, and this returns a warning.
+        """
         link, _ = await self._load(must_exist=True)
-        await link.command(self.team, self.id, do.Delete())
+        entry = await link.command(self.team, self.id, do.Delete())
+        if not entry or DeletionRequested() not in entry.changes:
+            return []
+        if not (await self._deletion_after(link, entry)).clean_up_failed:
+            return []
+        message = f"The session {self.id!r} was deleted, but the clean-up of its workflow did not finish."
+        log().warning(message)
+        return [TaskWarning("not_run", message)]
+
+    async def _deletion_after(self, link: Link, requested: Entry) -> SessionDeleted:
+        """Waits until the session has been erased. Its log then begins with the entry of its deletion."""
+        store = await link.store()
+        with anyio.move_on_after(CLEAN_UP_SECONDS + CLIENT_PATIENCE):
+            while True:
+                first = await store.next(store.names.sessions, store.names.log(self._key), 0)
+                entry = await SessionLog(store, self._key).open(first) if first else requested
+                if entry.previous > requested.previous and (deletion := deletion_in(entry.changes)):
+                    return deletion
+                await anyio.sleep(0.05)
+        raise TeamUnavailable(
+            f"No coordinator of {self.team!r} has finished the deletion. It is stored, and the next one will."
+        )
 
     async def _exists(self) -> bool:
         try:

@@ -1,9 +1,12 @@
 """Submitting a task: claim its id, then put it in its session's inbox."""
 
+import contextlib
 import hashlib
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
 from typing import Any, TypedDict
+
+import anyio
 
 from teambus.client.follow import follow
 from teambus.client.handle import TaskFollower, TaskHandle
@@ -11,16 +14,18 @@ from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
-from teambus_protocol.schema.commands import PREVIEW_CHARS, Submit, TaskRecord
-from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Cancel, Submit, TaskRecord
+from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict, TeambusError
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
-from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_message
+from teambus_protocol.schema.limits import check_id, check_json, check_labels
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions
+from teambus_protocol.schema.values import message_text
 from teambus_protocol.telemetry.tracing import callers_trace
 
+SECONDS_TO_CANCEL = 5
 PRIVATE_DIGEST_CHARS = 4
 """For a message that a policy will rewrite. From a longer digest, trying every card number would find the right one."""
 
@@ -71,12 +76,13 @@ class Submission:
     Making one checks all that can be checked without the bus, and reads what it needs of the caller's context.
     """
 
-    def __init__(self, team: str, message: str, options: SubmitOptions) -> None:
+    def __init__(self, team: str, message: Any, options: SubmitOptions) -> None:
         self.team = check_id("team's name", team)
         self.params = _checked_params(options)
         self.attachments = check_attachments(options.get("attachments") or ())
         only_files = self.attachments and isinstance(message, str) and not message.strip()
-        self.message = check_message(mention(self.attachments) if only_files else message)
+        self.message = message_text(mention(self.attachments) if only_files else message)
+        self._message_type = None if isinstance(message, str) else type(message).__name__
         labels = options.get("labels")
         self.labels = {} if labels is None else check_labels(labels)
         session_id = options.get("session_id")
@@ -89,6 +95,8 @@ class Submission:
         if self.priority not in PRIORITIES:
             raise InvalidInput(f'The priority must be "normal" or "low", not {self.priority!r}.')
         self.nested = in_a_turn.get()
+        self._ends_with_its_caller = self.nested and task_id is None
+        """A tool that is cancelled or times out takes the task with it, unless it can come back for it by its id."""
         self.trace = callers_trace()
         self._report = report_progress.get()
 
@@ -108,16 +116,25 @@ class Submission:
             feed.behind = not new
             await self._enqueue(link, handle, new)
             follower = TaskFollower(link, seq, record, feed, detailed=detailed, timeout=timeout, report=self._report)
-            while not follower.view.result:
-                for event in await follower.advance():
-                    yield event
+            try:
+                while not follower.view.result:
+                    for event in await follower.advance():
+                        yield event
+            except anyio.get_cancelled_exc_class():
+                if self._ends_with_its_caller:
+                    with anyio.move_on_after(SECONDS_TO_CANCEL, shield=True), contextlib.suppress(TeambusError):
+                        await link.enqueue(self.team, record.session_id, Cancel(self.task_id, seq))
+                raise
 
     async def _claim(self, link: Link) -> tuple[TaskHandle, bool]:
         """Stores the task's record, and returns its handle and whether the id was free.
 
         A second submission adopts the first one's record.
         """
-        is_private = (await link.roster(self.team)).defined.policy.rewrites_input
+        team = (await link.roster(self.team)).defined
+        if self._message_type and not team.is_workflow:
+            raise InvalidInput(f"The message must be text, not {self._message_type}. Only a workflow takes a value.")
+        is_private = team.policy.rewrites_input
         size = len(self.message) + sum(attachment.size for attachment in self.attachments)
         if not await link.has_room_for(size) and not await self._was_accepted(link):
             raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")

@@ -14,9 +14,11 @@ from teambus_protocol.schema.calls import (
     ApprovalWait,
     Question,
     QuestionWait,
+    SignalWait,
     TimerWait,
     Verdict,
     status_while,
+    waits_to_show,
 )
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.messages import Json, ToolMessage
@@ -29,11 +31,11 @@ class WaitView(Struct, frozen=True, kw_only=True):
     """Something that a task stands still for."""
 
     id: str
-    kind: Literal["approval", "question", "sleep"]
+    kind: Literal["approval", "question", "sleep", "signal"]
     approval: Approval | None = None
     question: Question | None = None
     step: str = ""
-    """A sleep's name."""
+    """A signal's name, or a sleep's if it has one."""
     until: float | None = None
     parameters: Json = {}
     """The schema of an approval's arguments."""
@@ -49,6 +51,8 @@ def wait_view(wait: AnyWait) -> WaitView:
             )
         case QuestionWait():
             return WaitView(id=wait.id, kind="question", question=wait.question)
+        case SignalWait():
+            return WaitView(id=wait.id, kind="signal", step=wait.name)
         case TimerWait():
             return WaitView(id=wait.id, kind="sleep", step=wait.name, until=wait.until)
 
@@ -82,6 +86,7 @@ class TaskView:
         self.held: c.TaskHeld | None = None
         self.started = False
         self.turns: dict[int, c.OpenTurn] = {}
+        self.signal_keys: set[str] = set()
         self._waits: dict[str, AnyWait] = {}
 
     def __repr__(self) -> str:
@@ -91,8 +96,8 @@ class TaskView:
     def status(self) -> TaskStatus:
         if self.result:
             return self.result.status
-        if self._waits:
-            return status_while(self._waits.values())
+        if waits := self._shown_waits():
+            return status_while(waits)
         return "running" if self.started else "queued"
 
     @property
@@ -103,7 +108,7 @@ class TaskView:
     @property
     def waits(self) -> list[WaitView]:
         """The open ones, oldest first."""
-        return [] if self.result else [wait_view(wait) for wait in self._waits.values()]
+        return [] if self.result else [wait_view(wait) for wait in self._shown_waits()]
 
     def note(self, seq: int, entry: c.Entry) -> None:
         """Moves on by one entry of the session's log."""
@@ -112,6 +117,9 @@ class TaskView:
             if self._is_about_task(change):
                 self.updated_at = entry.at
                 self._apply(change)
+
+    def _shown_waits(self) -> list[AnyWait]:
+        return waits_to_show(self._waits.values(), is_at_work=bool(self.turns))
 
     def _is_about_task(self, change: c.Change) -> bool:
         match change:
@@ -142,6 +150,10 @@ class TaskView:
                 self.guarded = change.guarded
             case c.TaskFinished():
                 self.result = change.result
+            case c.SignalAccepted():
+                self.signal_keys.add(change.signal.key)
+            case c.TaskResumed():
+                self.signal_keys.update(change.signal_keys)
             case c.TaskHeld():
                 self.held = change
             case c.CallOpened():

@@ -101,6 +101,8 @@ async def _check_verdict(store: Store, ref: SessionRef, kind: str, wait_id: str,
     wait = next((wait_view(wait) for wait in state.waits() if wait.id == wait_id), None)
     if wait is None:
         raise InvalidInput(f"The {kind} {wait_id!r} {_fate(await _stored_verdict(store, ref, wait_id))}.")
+    if wait.kind == "signal":
+        raise InvalidInput(f"{wait_id!r} waits for a signal. Use `send`.")
     if bool(wait.question) != (kind == "question"):
         remedy = "a question. Use `answer`" if wait.question else "an approval. Use `approve` or `deny`"
         raise InvalidInput(f"{wait_id!r} is {remedy}.")

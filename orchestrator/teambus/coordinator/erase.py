@@ -10,7 +10,7 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Begin, Command, Decide, Submit, WakeUp
+from teambus_protocol.schema.commands import Begin, Command, Decide, Signal, Submit, WakeUp
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index
@@ -29,7 +29,7 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         oldest.take(first.seq, await log.open(first))
     if oldest.state.deletions >= count and oldest.base:
         return
-    deletions = [(seq, entry) async for seq, entry in log.read() if c.SessionDeleted() in entry.changes]
+    deletions = [(seq, entry) async for seq, entry in log.read() if c.deletion_in(entry.changes)]
     if not deletions:
         return
     last, deletion = deletions[-1]
@@ -87,7 +87,7 @@ async def erase_raw_input(store: Store, key: str, admitted: int) -> None:
         contents = [codec.open_envelope(stored.data, Command).parts]
         with contextlib.suppress(Undecodable):  # An earlier try may have wiped some of its chunks.
             action = (await unpack(store, stored.data, Command)).action
-            if not isinstance(action, Submit | Decide | Begin):
+            if not isinstance(action, Submit | Decide | Signal | Begin):
                 continue
             contents[:0] = action.parts if isinstance(action, Submit) else ()
         await store.append(names.wake_up(key), codec.encode(WakeUp(0)))

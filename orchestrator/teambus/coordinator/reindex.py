@@ -44,5 +44,5 @@ async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
         replay.take(stored.seq, entry)
     await index.put_session(key, row := replay.row())
     for wait in replay.state.waits():
-        if wait.is_for_a_person and not await store.last(store.names.registry, store.names.parked(wait.id)):
+        if wait.has_marker and not await store.last(store.names.registry, store.names.parked(wait.id)):
             await index.put_wait(wait.id, SessionRef(row.team, row.session_id, row.seq))

@@ -7,7 +7,7 @@ import msgspec
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State
 from teambus_protocol.bus.jetstream import Store
-from teambus_protocol.schema.changes import NO_SNAPSHOT, Change, Entry, SessionDeleted
+from teambus_protocol.schema.changes import NO_SNAPSHOT, Change, Entry, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.storage.index import SessionRow
 from teambus_protocol.storage.session_log import SessionLog
@@ -70,7 +70,7 @@ class Replay:
         """Empty unless one is due. It waits for a task's end, so that it holds no copy of a conversation."""
         state = self.state
         in_a_task = state.task and (state.task.threads_opened > 1 or state.task.threads[ROOT].turns_taken)
-        if SessionDeleted() in changes:  # This entry is all that will be left.
+        if deletion_in(changes):  # This entry is all that will be left.
             state = State(turns_opened=state.turns_opened, deletions=state.deletions)
         elif in_a_task or self.since_base < SNAPSHOT_EVERY + len(state.queue):  # A long queue makes one large.
             return NO_SNAPSHOT

@@ -6,12 +6,13 @@ import time
 import anyio
 
 from teambus.coordinator.erase import erase_team
+from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.queue import PRIVATE_QUEUE_SECONDS
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import SessionDeleted
+from teambus_protocol.schema.changes import deletion_in
 from teambus_protocol.schema.commands import Command, Delete
-from teambus_protocol.schema.ids import team_keys, token
+from teambus_protocol.schema.ids import session_key, team_keys, token
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import clock_margin, journal_lifetime
@@ -36,7 +37,7 @@ async def keep_up(store: Store, team: TeamSpec) -> None:
             if retention:
                 examined = await _expire_sessions(store, team.name, time.time() - retention, examined)
             if time.time() >= markers_due:
-                await Index(store).remove_ended_waits(team.name)
+                await _remove_markers_of_ended_waits(store, team.name)
                 markers_due = time.time() + MARKERS_CHECKED_EVERY
         except Exception:
             log().exception("upkeep failed, and will be tried again")
@@ -56,6 +57,17 @@ async def _remove_old_journals(store: Store, roster: Roster) -> None:
     await store.purge_older(names.journals, names.journals_of(team), cutoff)
 
 
+async def _remove_markers_of_ended_waits(store: Store, team: str) -> None:
+    """Removes the markers that a crash, or a coordinator that was slow to write one, has left after their waits."""
+    names = store.names
+    async for marker, ref in Index(store).wait_markers():
+        key = session_key(ref.team, ref.session_id)
+        if ref.team == team and await store.next(names.sessions, names.log(key), ref.seq):
+            waits = (await load(store, key)).state.waits()
+            if all(names.parked(wait.id) != marker.subject for wait in waits):
+                await store.delete(names.registry, marker.seq)
+
+
 async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int) -> int:
     """Asks for each session whose last entry is older than `cutoff` to be deleted. Returns how far it has looked."""
     names = store.names
@@ -65,7 +77,7 @@ async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int
         if entry.at > cutoff:
             break
         examined = stored.seq
-        in_use = entry.writer and SessionDeleted() not in entry.changes
+        in_use = entry.writer and not deletion_in(entry.changes)
         if in_use and not await store.next(names.sessions, stored.subject, stored.seq):
             command = Command(entry.session_id, Delete(idle_since=stored.seq))
             await store.append(names.inbox(session.key), codec.encode(command))

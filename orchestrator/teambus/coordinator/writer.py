@@ -33,7 +33,7 @@ from teambus.core.state import State
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished, TaskHeld
+from teambus_protocol.schema.changes import Entry, SessionDeleted, TaskAccepted, TaskFinished, TaskHeld
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Command, Delete, SessionRef, Submit, Ticket, WakeUp
 from teambus_protocol.schema.events import EarlyEvents, Event
@@ -56,8 +56,8 @@ class SessionWriter:
         self._index, self._admission = Index(store), admission
         self.replay = Replay(SessionLog(store, key))
         self.lock = anyio.Lock(fast_acquire=True)
-        self._sent: set[int | str | TaskHeld | None] = set()
-        """The open turns, waits and ticket that we know to have gone out. Another replica's, we send again."""
+        self._sent: set[int | str | TaskHeld | SessionDeleted | None] = set()
+        """The open turns, waits and the like that we know to have gone out. Another replica's, we send again."""
         self._unpublished: deque[tuple[State, int, Entry]] = deque()
         """Entries that we have stored, each with the state before it."""
         self._row: SessionRow | None = None
@@ -131,6 +131,8 @@ class SessionWriter:
     async def send(self, team: TeamSpec) -> None:
         """Does whatever the state calls for. After a crash, the input that comes again leads here again."""
         replay = self.replay
+        if not self._unpublished and any(turn.number not in self._sent for turn in replay.state.turns().values()):
+            await self.take(team, None)  # Another process opened it, and its agent may have left the team since.
         self._admission.note(self._key, replay.state)
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
@@ -148,7 +150,7 @@ class SessionWriter:
                 await file_after(replay.log, before, entry)
             still_open = {wait.id for wait in replay.state.waits()}
             for wait in before.waits():
-                if wait.id not in still_open and wait.is_for_a_person:
+                if wait.id not in still_open and wait.has_marker:
                     await self._index.end_wait(wait.id)
         # A running session's row would be out of date again at once, so it is written only when it begins to run.
         row, known = replay.row(), self._row
@@ -172,13 +174,22 @@ class SessionWriter:
                 await store.append(subject, await pack(store, turn, self._key))
         for wait in state.waits():
             if wait.id not in self._sent:
-                if wait.is_for_a_person:
+                if wait.has_marker:
                     await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
                 if wait.until:
                     await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
         if state.held and state.held not in self._sent:
             await store.append(self._names.ticket(self._key, state.held.priority), codec.encode(Ticket(replay.seq)))
-        self._sent = {*(turn.number for turn in turns.values()), *(wait.id for wait in state.waits()), state.held}
+        endings = {f"until {each.ending.until}": each.ending for each in state.threads().values() if each.ending}
+        for name, ending in endings.items():
+            if name not in self._sent:
+                await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(ending.until)))
+        deletion = None if state.task else state.deletion
+        if deletion and deletion not in self._sent:
+            command = Command(replay.session_id, Delete(after_clean_up=True))
+            await store.append(self._names.inbox(self._key), codec.encode(command))
+        self._sent = {*(turn.number for turn in turns.values()), *(wait.id for wait in state.waits())}
+        self._sent |= {state.held, deletion, *endings}
 
     async def _answer(self, question: Question[Any]) -> Any:
         match question:

@@ -5,7 +5,7 @@ Invariants:
 - At most one task runs. Its thread 0 is the conversation with the user, and every other thread has a parent.
 - With no task running, the next one starts, unless the team has no room. It is then held, and has no deadline yet.
 - A thread has an open turn, or has calls that are pending, or is ready for a turn. Never two of these, unless it is a
-  workflow's, whose branches go on apart.
+  workflow's, whose branches go on apart. A thread that is stopped gets turns only to clean up.
 - After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left.
 - A turn's number is never used twice, and a report of a turn that is not open changes nothing.
 - A call ends once. A wait does so by a command, by its time, or with its task.
@@ -19,13 +19,16 @@ Read in this order:
     decide      the entry point: a state and an input give changes
     outcomes    what follows each way in which a turn can end
     schedule    starting tasks, and giving threads their turns
-    endings     how turns, threads and tasks end
+    turns       how a turn ends, or is stopped
+    endings     how threads and tasks end
+    clean_up    what workflows may still do before that
+    signals     values that are sent to a workflow
     calls       waiting for a person or a time, and closing calls that will never end
     departures  work for an agent that has left its team
     retry       going on from a failed task
     policy      what may come in and go out
     kinds/      what differs between the kinds of team
 
-`briefing` writes a turn, `history` bounds what it is shown, `budget` counts limits, `warnings` notes what went wrong,
-and `decision` is the notepad.
+`briefing` writes a turn, `history` and `conversations` bound what it is shown, `budget` counts limits, `warnings` notes
+what went wrong, and `decision` is the notepad.
 """

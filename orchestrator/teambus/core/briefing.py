@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from teambus.core.budget import caps, least
+from teambus.core.conversations import brief_path
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.kinds.describe import colleagues, roster
@@ -36,6 +37,11 @@ def turn_for(
     if typed_by and typed_by.output_schema:
         briefing.append(wording.answer_format(typed_by.output_schema))
     keys = thread.turn.context_keys
+    opening: tuple[Message, ...] = ()
+    history = thread.excerpts if kind.led_by_code else conversation_of(state, thread_id)
+    if thread_id != ROOT:
+        opening = thread.messages[: history[0].stop - history[0].start]
+        history = history[1:]
     return Turn(
         team=top.name,
         session_id=session_id,
@@ -45,7 +51,10 @@ def turn_for(
         seq=seq,
         agent_name=thread.turn.agent_name,
         teams=teams_around(task.threads, thread_id),
-        history=thread.excerpts + thread.results if kind.led_by_code else conversation_of(state, thread_id),
+        thread=thread_id,
+        opening=opening,
+        history=history,
+        results=thread.results,
         messages=thread.correction,
         briefing="\n\n".join(filter(None, briefing)),
         team_tools=kind.tools(team, agent_id),
@@ -114,7 +123,7 @@ def _routing_hints(member: Member) -> RoutingHints:
 
 def _leaders_notes(team: TeamSpec, state: State, thread: Thread) -> Iterator[str]:
     if team.sharing.brief:
-        brief = state.memory.briefs.get("/".join(thread.assignment.path)) or "(empty)"
+        brief = state.memory.briefs.get("/".join(brief_path(thread.assignment))) or "(empty)"
         yield f"Keep what the members should know in the shared context, with set_shared_context. It is now:\n{brief}"
     if thread.thoughts:
         yield f"Your plan, which is not for the user to see:\n{_numbered(thread.thoughts)}"
@@ -124,13 +133,14 @@ def _members_part(top: TeamSpec, kinds: Mapping[str, Kind], state: State, leader
     path, parts = leader.assignment.path, []
     if (team := top.at(path)) is None:
         return []
-    if team.sharing.brief and (brief := state.memory.briefs.get("/".join(path))):
+    if team.sharing.brief and (brief := state.memory.briefs.get("/".join(brief_path(leader.assignment)))):
         parts.append(f"Shared context from your team's leader:\n{brief}")
     task_id = state.task.id if state.task else ""
     shared: list[str] = []
     for earlier in reversed(state.memory.interactions):
         earlier_round = kinds[team.kind].shares_rounds and earlier.task_id == task_id
-        if earlier.path == path and earlier.member_id != member_id and (team.sharing.interactions or earlier_round):
+        is_peers = (earlier.path, earlier.conversation) == (path, leader.assignment.conversation)
+        if is_peers and earlier.member_id != member_id and (team.sharing.interactions or earlier_round):
             name = earlier.agent_name
             shared.append(f"{name} was asked: {earlier.request}\n{name} answered: {earlier.content}")
     if shared:

@@ -7,7 +7,16 @@ from msgspec.structs import replace
 from teambus.core.decision import Decision
 from teambus.core.kinds.base import labelled
 from teambus_protocol.schema import changes as c, step_results
-from teambus_protocol.schema.calls import AnyWait, CodeCall, MemberCall, OpenCall, QuestionWait, Verdict
+from teambus_protocol.schema.calls import (
+    AnyWait,
+    CodeCall,
+    MemberCall,
+    OpenCall,
+    QuestionWait,
+    SignalWait,
+    Verdict,
+    is_asyncio_timer,
+)
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import ToolCall, ToolMessage, unanswered
@@ -26,7 +35,7 @@ def begin_wait(d: Decision, thread_id: int, agent_name: str, wait: AnyWait) -> N
         task_id=d.task.id,
         agent_name=agent_name,
         began=d.now,
-        until=None if wait.seconds is None else d.now + wait.seconds,
+        until=wait.until if wait.seconds is None else d.now + wait.seconds,
     )
     d.record(c.CallOpened(d.task.id, thread_id, wait))
 
@@ -46,34 +55,35 @@ def find_wait(d: Decision, wait_id: str, verdict: Verdict, given_at: float) -> t
     raise InvalidInput(f"The approval {wait_id!r} was already decided, or has expired, or its task has ended.")
 
 
-def end_wait(d: Decision, thread_id: int, wait: AnyWait, verdict: Verdict) -> None:
+def end_wait(d: Decision, thread_id: int, wait: AnyWait, verdict: Verdict, signal_value: str = "") -> None:
     d.record(c.CallEnded(d.task.id, thread_id, wait, verdict))
-    if wait.is_step:
+    if not wait.is_step:
+        return
+    if isinstance(wait, SignalWait):
+        result = step_results.signal(wait.call_id, wait.name, signal_value)
+    elif is_asyncio_timer(wait):
+        result = step_results.timers_due(wait.call_id, wait.until or 0)
+    else:
         result = step_results.done(wait.call_id, wait.name, verdict.answer)
-        if verdict.withdrawn:
-            error = step_results.StepError("raised", "The workflow had cancelled it.", "CancelledError")
-            result = step_results.failed(wait.call_id, wait.name, error)
-        d.record(c.StepEnded(d.task.id, thread_id, result))
+    d.record(c.StepEnded(d.task.id, thread_id, result))
 
 
-def expire_waits(d: Decision) -> None:
-    due = [(thread_id, wait) for thread_id, wait in _open_waits(d) if _is_due(wait, d.now)]
+def expire_waits(d: Decision, up_to: float) -> None:
+    due = [(thread_id, wait) for thread_id, wait in _open_waits(d) if _is_due(wait, up_to)]
     for thread_id, wait in sorted(due, key=lambda pair: pair[1].until or 0):
         end_wait(d, thread_id, wait, _EXPIRED)
 
 
-def withdraw_waits(d: Decision, thread_id: int, call_ids: Collection[str]) -> None:
-    """Ends the waits that a workflow has cancelled."""
-    for wait in d.thread(thread_id).waits():
-        if wait.call_id in call_ids:
-            end_wait(d, thread_id, wait, _WITHDRAWN)
+def withdraw_wait(d: Decision, thread_id: int, wait: AnyWait) -> None:
+    """Ends a wait that nobody waits for. It leaves no result, so whoever comes to it later begins it again."""
+    d.record(c.CallEnded(d.task.id, thread_id, wait, _WITHDRAWN))
 
 
 def abandon_waits(d: Decision, threads: Collection[int]) -> None:
-    """Ends the waits of threads that cannot go on with them. They leave no result, so a retry begins them again."""
+    """Withdraws the waits of threads that cannot go on with them."""
     for thread_id, wait in _open_waits(d):
         if thread_id in threads:
-            d.record(c.CallEnded(d.task.id, thread_id, wait, _WITHDRAWN))
+            withdraw_wait(d, thread_id, wait)
 
 
 def close_calls(d: Decision, thread_id: int, why: str) -> None:

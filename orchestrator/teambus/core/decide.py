@@ -4,13 +4,16 @@ from typing import Any, assert_never
 
 from msgspec.structs import replace
 
-from teambus.core.calls import end_wait, find_wait
+from teambus.core.calls import end_wait, expire_waits, find_wait
+from teambus.core.clean_up import is_workflow
 from teambus.core.decision import Close, Decision, Seen
 from teambus.core.departures import agent_that_asked, give_up_calls
-from teambus.core.endings import cut_turns, end_task
+from teambus.core.endings import end_task
 from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
+from teambus.core.signals import accept_signal
+from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.results import Result
@@ -23,6 +26,11 @@ Input = do.Action | Report | do.Ticket | None
 
 def decide(d: Decision, cause: Input) -> None:
     """Leaves in `d.changes` all that follows from the input."""
+    # A command that was stored during an outage counts at its own time. Waits that were due later have wake-ups.
+    due_up_to = d.now
+    if isinstance(cause, do.Decide | do.Signal) and cause.at:
+        due_up_to = min(cause.at, d.now)
+        expire_waits(d, due_up_to)
     if isinstance(cause, Report):
         take_report(d, cause)
     elif not isinstance(cause, do.Ticket | None):
@@ -30,6 +38,7 @@ def decide(d: Decision, cause: Input) -> None:
             _obey(d, cause)
         except InvalidInput as error:
             d.record(c.Refused(str(error), isinstance(error, NotFound)))
+    expire_waits(d, due_up_to)
     advance(d)
 
 
@@ -42,6 +51,8 @@ def _obey(d: Decision, action: do.Action) -> None:
             _cancel(d, action)
         case do.Decide():
             _decide_wait(d, action)
+        case do.Signal():
+            accept_signal(d, action)
         case do.Switch(name):
             if d.kind_of(team).led_by_code:
                 raise InvalidInput(f"{team.name!r} is a workflow, whose code decides who works. It cannot be switched.")
@@ -68,11 +79,8 @@ def _obey(d: Decision, action: do.Action) -> None:
             if state.exists:
                 raise InvalidInput(f"The session {d.session_id!r} already exists. Choose another id.")
             d.record(c.SessionBegun(checked_past(d, action)))
-        case do.Delete(idle_since):
-            if idle_since is None or state.status() == "idle":
-                # Their steps are not recorded, since this entry is the one that stays.
-                d.ask(Close(tuple(turn.number for turn in state.turns().values())))
-                d.record(c.SessionDeleted())
+        case do.Delete():
+            _delete(d, action)
         case _:
             assert_never(action)
 
@@ -100,6 +108,21 @@ def _cancel(d: Decision, cancel: do.Cancel) -> None:
         d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
     elif cancel.record and cancel.record not in state.cancelled_early and not _was_accepted(d, task_id, cancel.record):
         d.record(c.CancelledEarly(cancel.record))
+
+
+def _delete(d: Decision, delete: do.Delete) -> None:
+    state = d.state
+    if delete.after_clean_up:
+        if state.deletion and not state.task:
+            d.record(state.deletion)
+    elif state.task and any(is_workflow(d, thread_id) for thread_id in state.task.threads):
+        if delete.idle_since is None:
+            d.record(c.DeletionRequested())
+            end_task(d, "cancelled", None)
+    elif delete.idle_since is None or state.status() == "idle":
+        # Their steps are not recorded, since this entry is the one that stays.
+        d.ask(Close(tuple(turn.number for turn in state.turns().values())))
+        d.record(state.deletion or c.SessionDeleted())
 
 
 def _decide_wait(d: Decision, decision: do.Decide) -> None:

@@ -6,7 +6,7 @@ fails, at once.
 
 from teambus.core.calls import abandon_waits, close_calls
 from teambus.core.decision import Decision, IsServed
-from teambus.core.endings import stop_turns
+from teambus.core.turns import stop_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ApprovalWait
 from teambus_protocol.schema.results import TaskWarning

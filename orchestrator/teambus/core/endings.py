@@ -1,4 +1,4 @@
-"""How turns, threads and tasks end, well or badly."""
+"""How threads and tasks end, well or badly."""
 
 import re
 from typing import Any
@@ -7,89 +7,92 @@ from msgspec.structs import replace
 
 from teambus.core.budget import Budget, whose
 from teambus.core.calls import abandon_waits, close_calls, responses_to
-from teambus.core.decision import Close, Closed, Decision
+from teambus.core.clean_up import begin_clean_up, end_clean_up
+from teambus.core.conversations import is_passing
+from teambus.core.decision import Decision
 from teambus.core.policy import checked_answer, passed
-from teambus.core.state import ROOT, descendants
+from teambus.core.state import ROOT, descendants, ending_around
+from teambus.core.turns import cut_turns, stop_turns
 from teambus.core.warnings import added, of_calls_cut_off_earlier
 from teambus_protocol.schema import changes as c, step_results, wording
-from teambus_protocol.schema.calls import CodeCall, MemberCall
+from teambus_protocol.schema.calls import MemberCall
 from teambus_protocol.schema.commands import Interaction
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, current_request, unanswered
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
-from teambus_protocol.schema.steps import in_call_order, limited_to, messages_of
 from teambus_protocol.schema.text import cut
 
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
-
-
-def end_turn(d: Decision, thread_id: int, work: Closed, **reported: Any) -> None:
-    """Records what a turn did. `reported` are the fields of `TurnEnded` that only a worker's report can give."""
-    thread = d.thread(thread_id)
-    turn, steps, cut_off = thread.turn, tuple(work.steps), work.cut_off
-    assert turn
-    if turn.context_keys is not None:
-        steps = tuple(limited_to(turn.context_keys, step) for step in steps)
-    if has_lost_steps := work.has_lost_steps or turn.journal_may_be_gone(d.now):
-        calls = unanswered((*thread.messages, *messages_of(steps)))
-        possible = (
-            CodeCall(call_id=call.id, name=call.name, arguments=call.arguments, presumed=True) for call in calls
-        )
-        cut_off = tuple({call.call_id: call for call in (*possible, *cut_off)}.values())
-    d.record(
-        c.TurnEnded(
-            d.task.id,
-            thread_id,
-            turn.number,
-            turn.agent_name,
-            steps,
-            guarded=d.task.guarded,
-            cut_off=cut_off,
-            has_lost_steps=has_lost_steps,
-            **reported,
-        )
-    )
-
-
-def stop_turns(d: Decision, threads: list[int]) -> list[int]:
-    """Stops whatever turns these threads have open, keeps what those had done, and returns the threads that had one."""
-    numbers = {thread_id: turn.number for thread_id in threads if (turn := d.thread(thread_id).turn)}
-    if numbers:
-        for thread_id, closed in zip(numbers, d.ask(Close(tuple(numbers.values()))), strict=True):
-            steps = in_call_order(closed.steps, d.thread(thread_id).messages)
-            end_turn(d, thread_id, replace(closed, steps=list(steps)))
-    return list(numbers)
-
-
-def cut_turns(d: Decision, threads: list[int], why: str) -> None:
-    """Stops the threads' turns, and closes the calls that those leave without a result."""
-    for thread_id in stop_turns(d, threads):
-        close_calls(d, thread_id, why)
+_NOT_WANTED = "the workflow that asked for it no longer waits for it"
 
 
 def end_thread(
-    d: Decision, thread_id: int, agent_name: str, content: str = "", output: Any = None, error: Failure | None = None
+    d: Decision,
+    thread_id: int,
+    agent_name: str,
+    content: str = "",
+    output: Any = None,
+    error: Failure | None = None,
+    *,
+    code_has_ended: bool = False,
 ) -> None:
-    """Hands a thread's answer, or its failure, to whoever asked for it."""
-    task, work = d.task, d.thread(thread_id).assignment
+    """Hands a thread's answer, or its failure, to whoever asked for it, once any workflows have cleaned up."""
+    thread, ending = d.thread(thread_id), c.Ending("failed" if error else "done", error, agent_name, content, output)
+    if thread.stop == "cleaning_up":
+        end_clean_up(d, thread_id, error.message if error else "")
+    elif not thread.stop and not begin_clean_up(d, thread_id, ending, code_has_ended=code_has_ended or not error):
+        finish_thread(d, thread_id, ending)
+
+
+def end_task(d: Decision, status: Status, error: Failure | None, agent_name: str = "", content: str = "") -> None:
+    """Cancels or fails the task, once any workflows have cleaned up. If it is already ending, that stands."""
+    ending = c.Ending(status, error, agent_name, content)
+    if not d.thread(ROOT).ending and not begin_clean_up(d, ROOT, ending, code_has_ended=False):
+        finish_thread(d, ROOT, ending)
+
+
+def finish_thread(d: Decision, thread_id: int, ending: c.Ending) -> None:
+    """Makes an ending take effect."""
+    work = d.thread(thread_id).assignment
+    if d.thread(thread_id).ending:
+        _fail_members_of_clean_up(d, thread_id)
     if work.parent is None:
-        end_task(d, "failed" if error else "done", error, agent_name, content, output)
+        _finish_task(d, ending)
     elif work.part == "reasoner":
-        _end_reasoning_step(d, thread_id, work.parent, agent_name, content, error)
+        _end_reasoning_step(d, thread_id, work.parent, ending.agent_name, ending.content, ending.error)
     else:
-        if d.thread(thread_id).has_step_under_way():
-            cut_turns(d, below := descendants(task.threads, thread_id), "the workflow that asked for it has ended")
-            abandon_waits(d, [thread_id, *below])
-        path, request = d.thread(work.parent).assignment.path, cut(work.request, 2000)
-        interaction = (
-            None if error else Interaction(path, task.id, work.member_id, work.label, request, cut(content, 8000))
+        _return_to_leader(d, thread_id, work.parent, ending)
+
+
+def _fail_members_of_clean_up(d: Decision, thread_id: int) -> None:
+    """Members that a clean-up called and that still work are given a result, so that no retry goes on with them."""
+    for member in descendants(d.task.threads, thread_id):
+        thread = d.task.threads.get(member)
+        if thread and not thread.stop and d.thread(thread.assignment.parent or ROOT).stop:
+            error = Failure("deadline", "The clean-up that called it has ended.")
+            finish_thread(d, member, c.Ending("failed", error, thread.assignment.label))
+
+
+def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.Ending) -> None:
+    task, thread = d.task, d.thread(thread_id)
+    work, leader = thread.assignment, d.thread(leader_id).assignment
+    if thread.turn or thread.calls:
+        subtree = [thread_id, *descendants(task.threads, thread_id)]
+        cut_turns(d, subtree, _NOT_WANTED)
+        abandon_waits(d, subtree)
+    interaction = None
+    is_only_call = is_passing(work.conversation) and not is_passing(leader.conversation)
+    if not (ending.error or is_only_call):
+        request, answer = cut(current_request(thread.messages), 2000), cut(ending.content, 8000)
+        interaction = Interaction(leader.path, task.id, work.member_id, work.label, request, answer, work.conversation)
+    response = MemberResponse(work.label, ending.content, ending.error)
+    d.record(c.MemberReturned(task.id, thread_id, response, interaction, task.guarded))
+    if work.step:
+        result = step_results.of_member(
+            work.call_id, work.step, work.label, ending.content, ending.output, ending.error
         )
-        response = MemberResponse(work.label, content, error)
-        d.record(c.MemberReturned(task.id, thread_id, response, interaction, task.guarded))
-        if work.step:
-            result = step_results.of_member(work.call_id, work.step, work.label, content, output, error)
-            d.record(c.StepEnded(task.id, work.parent, result))
-        elif d.thread(work.parent).is_ready():
-            _resume_leader(d, work.parent, agent_name, output)
+        d.record(c.StepEnded(task.id, leader_id, result))
+    elif not any(call.is_pending for call in d.thread(leader_id).calls.values()):
+        _resume_leader(d, leader_id, ending.agent_name, ending.output)
 
 
 def _resume_leader(d: Decision, thread_id: int, agent_name: str, output: Any) -> None:
@@ -123,10 +126,9 @@ def _end_reasoning_step(
         end_thread(d, leader, agent_name, error=error)
 
 
-def end_task(
-    d: Decision, status: Status, error: Failure | None, agent_name: str = "", content: str = "", output: Any = None
-) -> None:
+def _finish_task(d: Decision, ending: c.Ending) -> None:
     team, policy = d.team, d.team.policy
+    status, error, content, output = ending.status, ending.error, ending.content, ending.output
     why = "the task was cancelled" if status == "cancelled" else "the task failed"
     stopped = stop_turns(d, list(d.task.threads))
     doubts = [*of_calls_cut_off_earlier(d.task)]
@@ -156,7 +158,7 @@ def end_task(
         status=status,
         content=content,
         output=output,
-        agent_name=agent_name or active.name,
+        agent_name=ending.agent_name or active.name,
         task_id=task.id,
         session_id=d.session_id,
         transfers=list(task.transfers),
@@ -171,6 +173,8 @@ def end_task(
 
 def fail_overdue_turn(d: Decision, thread_id: int, turn: c.OpenTurn, waited_for: str) -> None:
     """Fails the task if its time is up, or only the member if that has used what its leader allows it."""
+    if ending_around(d.task.threads, thread_id):
+        return  # It is the time of a clean-up that is up, and the schedule sees to that.
     if turn.deadline < d.task.deadline:
         cause = f"It passed the team's member_timeout, or a nested team's deadline, while waiting for {waited_for}."
         end_thread(d, thread_id, turn.agent_name, error=Failure("deadline", cause))
@@ -193,7 +197,7 @@ def fail_on_limit(d: Decision, thread_id: int, agent_name: str, name: str, budge
 
 def fail_team(d: Decision, thread_id: int, agent_name: str, owner: int, cause: str) -> None:
     """Fails the team that has passed a limit: the whole task, or a nested team's threads one by one."""
-    if owner == ROOT:
+    if owner == ROOT and not ending_around(d.task.threads, thread_id):
         end_task(d, "failed", Failure("limit", cause))
     else:
         end_thread(d, thread_id, agent_name, error=Failure("limit", cause))

@@ -4,12 +4,13 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
+from teambus.core.conversations import without_passing
 from teambus.core.fold_thread import apply_to_thread
 from teambus.core.history import extended, split_into_tasks
 from teambus.core.state import ROOT, STACK_DEPTH, State, Task, Thread
 from teambus.core.warnings import added
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Signal
 from teambus_protocol.schema.messages import Excerpt
 from teambus_protocol.schema.results import Result
 
@@ -42,7 +43,11 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
         case c.TaskResumed():
             return _resume_task(state, change)
         case c.TaskFinished(result):
-            return _finish_task(state, result)
+            return _finish_task(_without_signals(state, result.task_id), result)
+        case c.SignalAccepted():
+            return _with_signals(state, change.task_id, (*state.signals, change.signal), (change.signal.key,))
+        case c.DeletionRequested():
+            return replace(state, deletion=state.deletion or c.SessionDeleted())
         case c.ClockSet():
             assert state.task
             return replace(state, task=replace(state.task, deadline=change.deadline, paused_at=change.paused_at))
@@ -83,7 +88,7 @@ def _start_task(state: State, change: c.TaskStarted) -> State:
         deadline=change.deadline,
         guarded=change.guarded,
         keep=change.keep,
-        attachments=submit.attachments,
+        attachments={"": submit.attachments},
         threads={ROOT: Thread(change.assignment, messages=(submit.request,), excerpts=(request,))},
     )
     state = state.remembering(context=state.memory.context | submit.options.context)
@@ -96,7 +101,24 @@ def _resume_task(state: State, change: c.TaskResumed) -> State:
     failed = change.failed_request.seq, change.failed_request.change
     history = tuple(past for past in state.history if (past.excerpts[0].seq, past.excerpts[0].change) != failed)
     task = replace(state.task, transfers=change.transfers, responses=change.responses, warnings=change.warnings)
+    sent_since = (
+        signal for signal in state.signals if signal.task_id != task.id or signal.key not in change.signal_keys
+    )
+    state = _with_signals(state, task.id, (*change.signals, *sent_since), change.signal_keys)
     return replace(state, history=history, task=task)
+
+
+def _with_signals(state: State, task_id: str, signals: tuple[Signal, ...], new_keys: tuple[str, ...]) -> State:
+    keys = (*state.signal_keys.get(task_id, ()), *new_keys)
+    return replace(state, signals=signals, signal_keys=state.signal_keys | {task_id: keys})
+
+
+def _without_signals(state: State, task_id: str) -> State:
+    if task_id not in state.signal_keys:
+        return state
+    signals = tuple(signal for signal in state.signals if signal.task_id != task_id)
+    keys = {other: keys for other, keys in state.signal_keys.items() if other != task_id}
+    return replace(state, signals=signals, signal_keys=keys)
 
 
 def _finish_task(state: State, result: Result) -> State:
@@ -107,4 +129,5 @@ def _finish_task(state: State, result: Result) -> State:
     request, *rest = root.excerpts
     if result.status != "done":
         request = replace(request, unanswered=result.status)
-    return replace(state, task=None, history=extended(state.history, root.messages, (request, *rest), state.task.keep))
+    history = extended(state.history, root.messages, (request, *rest), state.task.keep)
+    return replace(state, task=None, history=history, memory=without_passing(state.memory))

@@ -6,23 +6,23 @@
 | the call `ANSWER` | `TurnEnded`      | a `FunctionStep`       | another agent gets the thread                    |
 | `MemberCall`      | `ThreadOpened`   | `MemberReturned`       | its result is stored                             |
 | a wait            | `CallOpened`     | `CallEnded`            | its result is stored, or it becomes a `CodeCall` |
-| either, as a step | the same changes | `StepEnded`            | the workflow's next turn opens                   |
+| either, as a step | the same changes | `StepEnded`            | it ends, or is withdrawn                         |
 """
 
 from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
+from teambus.core.conversations import with_interaction
 from teambus.core.state import ROOT, STACK_DEPTH, State, Task, Thread, descendants, lineage
 from teambus.core.warnings import added, warnings_in
 from teambus_protocol.schema import changes as c, wording
 from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
-from teambus_protocol.schema.calls import ANSWER, CodeCall, MemberCall, OpenCall, Returned
-from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, UserMessage
+from teambus_protocol.schema.calls import ANSWER, CodeCall, MemberCall, OpenCall, Returned, SignalWait
+from teambus_protocol.schema.messages import Attachment, Excerpt, Message, ToolMessage, UserMessage
 from teambus_protocol.schema.results import NO_USAGE, TransferRecord, Usage
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, ToolStep, WorkflowStep, context_after, usage_of
 
-INTERACTIONS_KEPT = 20
 TEXTS_KNOWN = 32
 TOOL_NAMES_KEPT = 20
 
@@ -49,7 +49,7 @@ class _ThreadFold:
 
     def apply(self, change: c.ThreadChange, messages: tuple[Message, ...], excerpt: Excerpt) -> None:
         if messages and not isinstance(change, c.ThreadOpened) and (attachments := attachments_in(messages)):
-            self.task = replace(self.task, attachments=newest_that_fit(self.task.attachments + attachments))
+            self._keep_attachments(attachments)
         if warnings := [*warnings_in(change)]:
             self.task = replace(self.task, warnings=added(self.task.warnings, warnings))
         match change:
@@ -68,10 +68,15 @@ class _ThreadFold:
                 self._open_thread(Thread(change.assignment, change.agent_id, messages, (excerpt,)))
                 if change.assignment.part != "reasoner":
                     self._count_move(change.assignment.parent)
+                    self._note_clean_up_steps(change.assignment.parent, [change.assignment.step])
             case c.ThreadRestored():
                 self._restore_thread(change, excerpt)
             case c.MemberReturned():
                 self._take_response(change)
+            case c.ThreadShelved():
+                call_id = self.thread.assignment.call_id
+                self._close_thread()
+                self._drop_calls([call_id])
             case c.Reasoned(content=content, done=done):
                 call_id = self.thread.assignment.call_id
                 self._close_thread()
@@ -79,23 +84,57 @@ class _ThreadFold:
                 self._update(thoughts=(*self.thread.thoughts, content), planned=done)
             case c.CallOpened(call=call):
                 self._put_call(call)
-            case c.CallEnded(call=call, verdict=verdict):
-                if verdict.withdrawn and not self.thread.calls[call.call_id].is_step:
-                    self._drop_calls([call.call_id])
-                else:
-                    self._put_call(replace(self.thread.calls[call.call_id], verdict=verdict))
+            case c.CallEnded():
+                self._end_wait(change)
             case c.WorkflowSuspended(has_code_to_run=has_code_to_run):
                 self._update(waits_for_a_step=not has_code_to_run)
+                self._mark_waits_seen()
             case c.StepEnded(result=result):
-                ended = replace(self.thread.calls[result.call_id], result=excerpt)
-                self._drop_calls([result.call_id])  # So that ended steps stand in the order in which they ended.
-                self._put_call(ended)
+                self._drop_calls([result.call_id])
+                self._update(new_results=self.thread.new_results | {result.call_id: excerpt})
+                if result.kind == "cancel":
+                    self._update(stop="cleaning_up")
+            case c.ThreadsStopped():
+                self._update(ending=change.ending)
+                for stopped in change.stopped:
+                    stop = "clean_up_due" if stopped in change.workflows else "stopped"
+                    self.threads[stopped] = replace(self.threads[stopped], stop=stop)
+            case c.CleanUpEnded(failed=failed):
+                self._update(stop="stopped")
+                if failed and self.state.deletion:
+                    self.state = replace(self.state, deletion=c.SessionDeleted(clean_up_failed=True))
+
+    def _keep_attachments(self, new: tuple[Attachment, ...]) -> None:
+        conversation, kept = self.thread.assignment.conversation, self.task.attachments
+        latest = newest_that_fit(kept.get(conversation, ()) + new)
+        self.task = replace(self.task, attachments=kept | {conversation: latest})
+
+    def _end_wait(self, change: c.CallEnded) -> None:
+        wait = self.thread.calls[change.call.call_id]
+        if change.verdict.withdrawn:
+            self._drop_calls([wait.call_id])
+            return
+        self._put_call(replace(wait, verdict=change.verdict))
+        if wait.is_step:
+            self._update(unseen_waits=(*self.thread.unseen_waits, wait.call_id))
+        if isinstance(wait, SignalWait):
+            taken = self.state.next_signal(wait)
+            self.state = replace(self.state, signals=tuple(each for each in self.state.signals if each is not taken))
+
+    def _mark_waits_seen(self) -> None:
+        """The workflow has acted on all that its turn was given."""
+        thread = self.thread
+        if thread.unseen_waits:
+            self._update(unseen_waits=tuple(id for id in thread.unseen_waits if id in thread.new_results))
+
+    def _note_clean_up_steps(self, thread_id: int | None, names: Iterable[str]) -> None:
+        if thread_id is not None and (thread := self.threads[thread_id]).stop == "cleaning_up":
+            self.threads[thread_id] = replace(thread, steps_after_failure=(*thread.steps_after_failure, *names))
 
     def _open_turn(self, turn: c.OpenTurn) -> None:
         thread = self.thread
-        if ended := {call.call_id: call.result for call in thread.calls.values() if call.result}:
-            self._update(results=(*thread.results, *ended.values()))
-            self._drop_calls(ended)
+        if thread.new_results:
+            self._update(results=(*thread.results, *thread.new_results.values()), new_results={})
         if turn.agent_id != thread.agent_id:
             self._drop_calls([ANSWER])
         self._update(turn=turn, agent_id=turn.agent_id, waits_for_a_step=False)
@@ -110,8 +149,13 @@ class _ThreadFold:
         self._keep_calls_of(change)
         self._drop_calls(_answered_by(messages))
         if count := sum(isinstance(step, WorkflowStep) for step in steps):  # They come before the workflow's answer.
-            self._update(results=(*self.thread.results, replace(excerpt, stop=count)))
+            self._add_to_history(messages[:count], replace(excerpt, stop=count))
             messages, excerpt = messages[count:], replace(excerpt, start=count)
+        if steps or change.cut_off:
+            self._mark_waits_seen()
+        if change.steps_after_failure:
+            self._update(steps_after_failure=(*self.thread.steps_after_failure, *change.steps_after_failure))
+        self._note_clean_up_steps(self.thread_id, _steps_begun_in(change))
         self._add_messages(messages, excerpt)
         self._update(turn=None, turns_taken=self.thread.turns_taken + (1 if steps else 0), correction=())
 
@@ -128,6 +172,12 @@ class _ThreadFold:
         if texts := [digest for reply in replies if reply.sent for digest in reply.sent.texts]:
             known_texts = tuple(dict.fromkeys([*self.state.known_texts, *texts]))[-TEXTS_KNOWN:]
             self.state = replace(self.state, known_texts=known_texts)
+
+    def _add_to_history(self, messages: tuple[Message, ...], excerpt: Excerpt) -> None:
+        """A turn that learns of a call's end while it is open stores a copy, at the place where its code saw it."""
+        copied = set(_answered_by(messages))
+        still_new = {call_id: each for call_id, each in self.thread.new_results.items() if call_id not in copied}
+        self._update(results=(*self.thread.results, excerpt), new_results=still_new)
 
     def _keep_calls_of(self, change: c.TurnEnded) -> None:
         """Opens the calls that the turn left cut off, and keeps a function's answer until that has been acted on."""
@@ -188,6 +238,7 @@ class _ThreadFold:
                 thoughts=change.thoughts,
                 planned=change.planned,
                 tools_run=change.tools_run,
+                steps_after_failure=change.steps_after_failure,
             )
         )
         self._add_messages(change.messages, excerpt)
@@ -203,14 +254,13 @@ class _ThreadFold:
         if self.thread_id == ROOT:
             self.task = replace(self.task, responses=(*self.task.responses, returned))
         if change.interaction:
-            interactions = (*self.state.memory.interactions, change.interaction)[-INTERACTIONS_KEPT:]
-            self.state = self.state.remembering(interactions=interactions)
+            self.state = replace(self.state, memory=with_interaction(self.state.memory, change.interaction))
 
     def _close_thread(self) -> None:
         """Removes the thread and its descendants, and makes its parent the one that is being changed."""
         parent_id = self.thread.assignment.parent
         assert parent_id is not None
-        below = descendants(self.threads, self.thread_id) if self.thread.has_step_under_way() else []
+        below = descendants(self.threads, self.thread_id) if self.thread.calls else []
         for closed in (*below, self.thread_id):
             del self.threads[closed]
         self.thread_id = parent_id
@@ -258,6 +308,11 @@ class _ThreadFold:
 
 def _answered_by(messages: tuple[Message, ...]) -> Iterator[str]:
     return (message.call_id for message in messages if isinstance(message, ToolMessage))
+
+
+def _steps_begun_in(change: c.TurnEnded) -> Iterator[str]:
+    yield from (call.name for call in change.cut_off)
+    yield from (step.message.name for step in change.steps if isinstance(step, WorkflowStep) and step.started)
 
 
 def _tools_run_in(change: c.TurnEnded) -> Iterator[str]:

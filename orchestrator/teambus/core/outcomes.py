@@ -1,20 +1,23 @@
 """What each outcome of a turn leads to."""
 
+import itertools
 from typing import assert_never
 
 from msgspec.structs import replace
 
 from teambus.core.budget import caps, tightest
-from teambus.core.calls import begin_wait, close_calls, withdraw_waits
+from teambus.core.calls import begin_wait, close_calls, withdraw_wait
+from teambus.core.conversations import brief_path, conversation_for, past_for
 from teambus.core.decision import Closed, Decision, Parse
-from teambus.core.endings import end_task, end_thread, end_turn, fail_on_limit, fail_overdue_turn, fail_team
+from teambus.core.endings import end_task, end_thread, fail_on_limit, fail_overdue_turn, fail_team
 from teambus.core.policy import checked_failure, passed, refusal
-from teambus.core.state import ROOT
+from teambus.core.state import ROOT, ending_around
+from teambus.core.turns import end_turn
 from teambus_protocol.schema import changes as c, turns as t, wording
 from teambus_protocol.schema.attachments import newest_that_fit
-from teambus_protocol.schema.calls import Delegation, QuestionWait
+from teambus_protocol.schema.calls import AnyWait, Delegation, MemberCall, QuestionWait
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, ToolMessage, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Json, ToolCall, ToolMessage, UserMessage
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.steps import FunctionStep, not_made
 from teambus_protocol.schema.teams import Colleague, Member
@@ -23,7 +26,11 @@ from teambus_protocol.schema.teams import Colleague, Member
 def take_report(d: Decision, report: t.Report) -> None:
     """Acts on a report. One of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
     for thread_id, turn in d.state.turns().items():
-        if turn.number == report.number:
+        if turn.number != report.number:
+            continue
+        if report.turn_goes_on and isinstance(report.outcome, t.Suspended):
+            _suspend(d, thread_id, turn, report.outcome)
+        else:
             _take(d, thread_id, turn, report)
 
 
@@ -32,19 +39,22 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
     obstacle = _obstacle(d, thread_id, outcome.to) if isinstance(outcome, t.Transferred) else None
     if obstacle:
         steps = tuple(not_made(step, obstacle) for step in steps)
-    failed_call = outcome.call if isinstance(outcome, t.Failed) else None
+    reported: Json = {"recoveries": report.recoveries, "recovered_at": report.recovered_at}
+    if isinstance(outcome, t.Failed):
+        reported |= {"failed_call": outcome.call, "steps_after_failure": outcome.steps_after_failure}
     work = Closed(list(steps), report.cut_off, report.has_lost_steps)
-    end_turn(
-        d, thread_id, work, failed_call=failed_call, recoveries=report.recoveries, recovered_at=report.recovered_at
-    )
+    end_turn(d, thread_id, work, **reported)
     if report.brief is not None:
-        d.record(c.BriefSet(d.task.id, d.thread(thread_id).assignment.path, report.brief))
-    for cap in () if isinstance(outcome, t.Failed | t.Exhausted) else caps(d.team, d.task, thread_id):
+        d.record(c.BriefSet(d.task.id, brief_path(d.thread(thread_id).assignment), report.brief))
+    is_cleaning_up = d.thread(thread_id).stop == "cleaning_up"
+    for cap in () if is_cleaning_up or isinstance(outcome, t.Failed | t.Exhausted) else caps(d.team, d.task, thread_id):
         if cause := cap.problem(wants_more=False):
             outcome = t.Exhausted(cap.thread, cause)
             break
 
     match outcome:
+        case t.Answered() if is_cleaning_up:
+            end_thread(d, thread_id, turn.agent_name)
         case t.Answered():
             _answered(d, thread_id, turn, outcome)
         case t.Transferred(to):
@@ -59,7 +69,8 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
             close_calls(d, thread_id, "time ran out")
             fail_overdue_turn(d, thread_id, turn, error.message)
         case t.Failed(error):
-            end_thread(d, thread_id, turn.agent_name, error=checked_failure(d, turn.agent_name, error))
+            error = checked_failure(d, turn.agent_name, error)
+            end_thread(d, thread_id, turn.agent_name, error=error, code_has_ended=not outcome.was_given_up)
         case t.Exhausted(owner, cause):
             fail_team(d, thread_id, turn.agent_name, owner, cause)
         case t.Stopped():
@@ -72,21 +83,40 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
 
 def _suspend(d: Decision, thread_id: int, turn: c.OpenTurn, outcome: t.Suspended) -> None:
     """Opens the calls that the thread asks for. A question that the policy refuses ends the task."""
-    for question in (call.text for call in outcome.calls if isinstance(call, QuestionWait)):
+    thread = d.thread(thread_id)
+    # A workflow cannot be sure that an earlier report of its turn has arrived, and then asks for those calls again.
+    known = thread.calls.keys() | thread.new_results.keys()
+    calls = [call for call in outcome.calls if not (call.is_step and call.call_id in known)]
+    for question in (call.text for call in calls if isinstance(call, QuestionWait)):
         if passed(d, "output", question) is None:
             error = refusal(d, "output", d.rewritten("output", question))
+            if ending_around(d.task.threads, thread_id):
+                return end_thread(d, thread_id, turn.agent_name, error=error)
             return end_task(d, "failed", error, turn.agent_name, d.team.policy.ban_message)
     if d.kind_of(d.team_of(thread_id)).led_by_code:
         d.record(c.WorkflowSuspended(d.task.id, thread_id, outcome.has_code_to_run))
-    withdraw_waits(d, thread_id, outcome.withdrawn)
-    for call in outcome.calls:
+    for call_id in outcome.withdrawn:
+        _withdraw(d, thread_id, call_id)
+    for call in calls:
         if isinstance(call, QuestionWait):
             call = replace(call, text=d.rewritten("output", call.text))
         if not isinstance(call, Delegation):
             begin_wait(d, thread_id, turn.agent_name, call)
-    if delegations := tuple(call for call in outcome.calls if isinstance(call, Delegation)):
+    if delegations := tuple(call for call in calls if isinstance(call, Delegation)):
         _delegate(d, thread_id, turn, delegations)
     return None
+
+
+def _withdraw(d: Decision, thread_id: int, call_id: str) -> None:
+    """Ends a call that a workflow has cancelled, if it is still open."""
+    call = d.thread(thread_id).calls.get(call_id)
+    if isinstance(call, AnyWait):
+        withdraw_wait(d, thread_id, call)
+    elif isinstance(call, MemberCall):
+        for member in call.threads:
+            if not d.thread(member).stop:
+                error = Failure("agent", "The workflow cancelled the call.")
+                end_thread(d, member, d.thread(member).assignment.label, error=error)
 
 
 def _obstacle(d: Decision, thread_id: int, to: Colleague) -> str | None:
@@ -124,7 +154,7 @@ def _answered(d: Decision, thread_id: int, turn: c.OpenTurn, answer: t.Answered)
             d.record(c.AnswerRefused(d.task.id, thread_id, parsed.problem))
             if thread.refusals >= wording.OUTPUT_RETRIES:
                 cause = wording.never_well_formed(turn.agent_name, "" if d.task.guarded else parsed.problem)
-                end_thread(d, thread_id, turn.agent_name, error=Failure("model", cause))
+                end_thread(d, thread_id, turn.agent_name, error=Failure("model", cause), code_has_ended=True)
             return
         output = parsed.value
     end_thread(d, thread_id, turn.agent_name, answer.content, output)
@@ -132,15 +162,17 @@ def _answered(d: Decision, thread_id: int, turn: c.OpenTurn, answer: t.Answered)
 
 def _delegate(d: Decision, thread_id: int, turn: c.OpenTurn, delegations: tuple[Delegation, ...]) -> None:
     budget = tightest(d.team, d.task, thread_id, "transfers")
-    if sum(len(delegation.members) for delegation in delegations) > budget.left:
+    is_cleaning_up = d.thread(thread_id).stop == "cleaning_up"  # It may be this very limit that stopped it.
+    if sum(len(delegation.members) for delegation in delegations) > budget.left and not is_cleaning_up:
         return fail_on_limit(d, thread_id, turn.agent_name, "transfers", budget)
     leader = d.thread(thread_id).assignment
     forwards = d.kind_of(team := d.team_of(thread_id)).forwards
-    # A leader cannot say which files a member needs, so each gets the conversation's latest.
-    attachments = newest_that_fit(
-        [*(each for past in d.state.history for each in past.attachments), *d.task.attachments]
-    )
+    earlier_files = [each for past in d.state.history for each in past.attachments]
     for delegation in delegations:
+        # A leader cannot say which files a member needs, so each gets the latest of the session and its conversation.
+        conversation = conversation_for(delegation, leader)
+        files = (d.task.attachments.get(each, ()) for each in dict.fromkeys(["", leader.conversation, conversation]))
+        attachments = newest_that_fit([*earlier_files, *itertools.chain(*files)])
         for colleague in delegation.members:
             # One who has just left gets a thread all the same, which fails when its first turn is due.
             member = (team and team.member(colleague.id)) or Member(colleague.name, colleague.id)
@@ -154,21 +186,12 @@ def _delegate(d: Decision, thread_id: int, turn: c.OpenTurn, delegations: tuple[
                 step=delegation.name if delegation.is_step else "",
                 member_id=member.id,
                 label=member.name,
-                request=delegation.request,
+                conversation=conversation,
                 final=forwards and leader.final,
                 typed_by=leader.typed_by if forwards and leader.typed_by is not None else own_type,
             )
-            messages = (*_own_past(d, leader.path, member), UserMessage(delegation.request, (), attachments))
+            past = past_for(member, assignment, leader, d.state.memory)
+            messages = (*past, UserMessage(delegation.request, (), attachments))
             agent = member.team.default if member.team else member
             d.open_thread(assignment, turn.agent_name, agent, messages)
     return None
-
-
-def _own_past(d: Decision, path: tuple[str, ...], member: Member) -> list[Message]:
-    """A member remembers what it was asked in this session, and what it answered."""
-    past: list[Message] = []
-    speaker = member.team.default if member.team else member
-    for earlier in d.state.memory.interactions:
-        if (earlier.path, earlier.member_id) == (path, member.id):
-            past += UserMessage(earlier.request), AssistantMessage(earlier.content, agent_name=speaker.name)
-    return past

@@ -15,12 +15,11 @@ from teambus.core.endings import end_task
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State, Task, Thread, descendants
 from teambus.core.warnings import LOST_STEPS, added, of_steps
-from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import CodeCall, MemberCall, OpenCall, Returned
 from teambus_protocol.schema.commands import Retry, Submit
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
-from teambus_protocol.schema.results import Failure, TaskWarning
-from teambus_protocol.schema.step_results import is_forgotten
+from teambus_protocol.schema.results import Failure, MemberResponse, TaskWarning
 from teambus_protocol.schema.steps import WorkflowStep
 
 _CANNOT_GO_ON = (
@@ -37,12 +36,27 @@ def resume(d: Decision, retry: Retry) -> None:
     if not (failed := failed_state.state.task):
         return
     threads = sorted(failed_state.restored(ROOT, d.task.id), key=lambda restored: restored.thread)
-    reopened = {restored.thread for restored in threads}
+    reopened = failed_state.reopened()
     responses = tuple(given for given in failed.responses if given.thread not in reopened)
     request, has_lost_steps = failed.threads[ROOT].excerpts[0], failed_state.has_lost_steps
-    d.record(c.TaskResumed(d.task.id, request, failed.transfers, responses, failed_state.warnings, has_lost_steps))
+    d.record(
+        c.TaskResumed(
+            d.task.id,
+            request,
+            failed.transfers,
+            responses,
+            failed_state.warnings,
+            has_lost_steps,
+            signals=tuple(replace(signal, task_id=d.task.id) for signal in failed_state.state.signals),
+            signal_keys=failed_state.state.signal_keys.get(retry.task_id, ()),
+        )
+    )
     for restored in threads:
         d.record(restored)
+        if restored.results and restored.thread in reopened:
+            d.record(c.StepEnded(d.task.id, restored.thread, step_results.retry(d.task.id)))
+    for thread_id in sorted(failed_state.shelved, reverse=True):
+        d.record(c.ThreadShelved(d.task.id, thread_id))
     if has_lost_steps:
         d.record(c.Warned(d.task.id, LOST_STEPS))
         end_task(d, "failed", Failure("interrupted", _CANNOT_GO_ON))
@@ -61,6 +75,8 @@ class FailedTaskState:
         self.warnings: tuple[TaskWarning, ...] = ()
         """Those of the steps that stay."""
         self.has_lost_steps = False
+        self.shelved: set[int] = set()
+        """Of the threads that `restored` has given, those that are only kept for a later retry."""
         self._failed: dict[int, Thread] = {}
         """Threads that failed, with those below them, and that nobody has built upon."""
         self._unclosed: dict[int, Thread] = {}
@@ -78,11 +94,11 @@ class FailedTaskState:
                     self.warnings, self.has_lost_steps = change.warnings, change.has_lost_steps
                 self.state = apply(self.state, change, seq, position)
 
-    def restored(self, thread_id: int, task_id: str) -> Iterator[c.ThreadRestored]:
+    def restored(self, thread_id: int, task_id: str, *, goes_on: bool = True) -> Iterator[c.ThreadRestored]:
         """Yields that thread as the retry is to have it, and then those below it."""
         threads = self._failed | self.state.threads()
         latest = threads[thread_id]
-        members = [below for below, member in threads.items() if self._goes_on(member.assignment, thread_id, latest)]
+        members = self._members_to_go_on(thread_id)
         thread = self._unclosed.get(thread_id, latest)
         if not members and _responses_in(thread):  # Those results were the members' answers, and closed nothing.
             thread = latest
@@ -99,13 +115,32 @@ class FailedTaskState:
             messages,
             turns_taken=thread.turns_taken,
             calls={call.call_id: call for call in calls if call},
-            results=(*thread.results, *(call.result for call in thread.calls.values() if call.result)),
+            results=(*thread.results, *thread.new_results.values()),
             thoughts=thread.thoughts,
             planned=thread.planned,
             tools_run=latest.tools_run,
+            steps_after_failure=() if goes_on else latest.steps_after_failure,
         )
         for below in members:
-            yield from self.restored(below, task_id)
+            yield from self.restored(below, task_id, goes_on=goes_on)
+        for below, member in self._failed.items():
+            if member.assignment.parent == thread_id and member.assignment.step and below not in members:
+                self.shelved.add(below)
+                yield from self.restored(below, task_id, goes_on=False)
+
+    def reopened(self, thread_id: int = ROOT) -> list[int]:
+        """That thread, and those below it that a retry goes on with."""
+        return [thread_id, *(each for member in self._members_to_go_on(thread_id) for each in self.reopened(member))]
+
+    def steps_after_failure(self) -> list[str]:
+        """The names of the steps that ran after a failure, in the workflows that a retry would go on with."""
+        threads = self._failed | self.state.threads()
+        reopened = self.reopened() if threads else ()
+        return list(dict.fromkeys(name for each in reopened for name in threads[each].steps_after_failure))
+
+    def _members_to_go_on(self, parent_id: int) -> list[int]:
+        threads = self._failed | self.state.threads()
+        return [each for each in threads if self._goes_on(threads[each].assignment, parent_id, threads[parent_id])]
 
     def _goes_on(self, work: c.Assignment, parent_id: int, parent: Thread) -> bool:
         """Whether a thread that was open, or had failed, is a member of that parent's to be put back."""
@@ -127,12 +162,14 @@ class FailedTaskState:
                 staying = (step for step in steps if not isinstance(step, WorkflowStep) or step.interrupted)
                 self.warnings = added(self.warnings, of_steps(change, staying))
                 results = (step.message for step in steps if isinstance(step, WorkflowStep))
-                self._steps_to_redo[thread_id] |= {result.call_id for result in results if is_forgotten(result)}
+                self._steps_to_redo[thread_id] |= {
+                    result.call_id for result in results if step_results.is_forgotten(result)
+                }
             case c.MessagesAdded(messages=messages) if all(isinstance(each, ToolMessage) for each in messages):
                 self._unclosed.setdefault(thread_id, task.threads[thread_id])
             case c.MessagesAdded():
                 self._build_upon(thread_id)
-            case c.MemberReturned(response=response) if response.error:
+            case c.ThreadShelved() | c.MemberReturned(response=MemberResponse(error=Failure())):
                 below = descendants(task.threads, thread_id)
                 self._failed |= {failed: task.threads[failed] for failed in (thread_id, *below)}
 

@@ -4,13 +4,15 @@ from msgspec.structs import replace
 
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
-from teambus.core.calls import expire_waits
+from teambus.core.clean_up import advance_clean_up, is_clean, is_workflow
 from teambus.core.decision import Decision
 from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
-from teambus.core.endings import cut_turns, end_thread, fail_on_deadline, fail_overdue_turn
+from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
 from teambus.core.policy import refusal
 from teambus.core.retry import resume
-from teambus.core.state import ROOT, lineage
+from teambus.core.signals import deliver_signal
+from teambus.core.state import ROOT, descendants, ending_around, lineage
+from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.options import Priority
@@ -20,7 +22,6 @@ from teambus_protocol.schema.teams import Member
 
 def advance(d: Decision) -> None:
     """Does all that can be done without another input."""
-    expire_waits(d)
     while _step(d):
         pass
 
@@ -29,6 +30,8 @@ def _step(d: Decision) -> bool:
     task = d.state.task
     if task is None:
         return _start_next(d)
+    if _advance_endings(d) or deliver_signal(d):
+        return True
 
     ready = [thread_id for thread_id, thread in task.threads.items() if thread.is_ready()]
     turns = d.state.turns()
@@ -41,7 +44,7 @@ def _step(d: Decision) -> bool:
             d.record(c.ClockSet(task.id, task.deadline + max(d.now - task.paused_at, 0)))
         return bool(ready)
 
-    if d.now >= task.deadline:
+    if d.now >= task.deadline and not task.threads[ROOT].ending:
         fail_on_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
         return True
     for thread_id, turn in turns.items():
@@ -54,7 +57,7 @@ def _step(d: Decision) -> bool:
 
     # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
     for thread_id in ready:
-        if task.threads[thread_id].assignment.part == "team" and d.kind_of(d.team_of(thread_id)).led_by_code:
+        if is_workflow(d, thread_id):
             _give_turn(d, thread_id, 0)
             return True
         _, left, owner = tightest(d.team, task, thread_id, "model_calls")
@@ -67,8 +70,20 @@ def _step(d: Decision) -> bool:
     return False
 
 
+def _advance_endings(d: Decision) -> bool:
+    """Moves on one of the endings that wait for clean-up, innermost first, and says whether any could be."""
+    for thread_id, thread in reversed(d.task.threads.items()):
+        if thread.ending:
+            if is_clean(d, thread_id, *descendants(d.task.threads, thread_id)):
+                finish_thread(d, thread_id, thread.ending)
+                return True
+            if advance_clean_up(d, thread_id):
+                return True
+    return False
+
+
 def _start_next(d: Decision) -> bool:
-    if not d.state.queue:
+    if not d.state.queue or d.state.deletion:
         return False
     team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
     if not banned and (priority := _priority_to_queue_at(d)):
@@ -115,6 +130,7 @@ def _give_turn(d: Decision, thread_id: int, allowance: int) -> None:
         assignment = c.Assignment(part="reasoner", path=work.path, parent=thread_id, label=team.reasoning.member.name)
         request = d.text_of([message for message in thread.messages if isinstance(message, UserMessage)][-1])
         messages = reasoning_prompt(team, d.history() if thread_id == ROOT else [], request, thread.thoughts)
+        assignment = replace(assignment, conversation=work.conversation)
         d.open_thread(assignment, member.name, team.reasoning.member, messages)
     else:
         server = member if work.path or work.part == "reasoner" else d.state.served_by(team, member)
@@ -152,6 +168,8 @@ def _whose_turn(d: Decision, thread_id: int) -> Member | None:
 
 def _deadline(d: Decision, thread_id: int) -> float:
     """The task's deadline, or sooner if a team around this thread limits the time of each turn."""
+    if ending := ending_around(d.task.threads, thread_id):
+        return ending.until
     work = d.thread(thread_id).assignment
     teams_above = len(work.path) + 1 if work.part == "member" else len(work.path)
     above = (d.team.at(work.path[:depth]) for depth in range(teams_above))

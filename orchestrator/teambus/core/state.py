@@ -15,9 +15,11 @@ from teambus_protocol.schema.calls import (
     Question,
     QuestionWait,
     Returned,
+    SignalWait,
     status_while,
+    waits_to_show,
 )
-from teambus_protocol.schema.commands import Memory, Submit
+from teambus_protocol.schema.commands import Memory, Signal, Submit
 from teambus_protocol.schema.messages import Attachment, Excerpt, Message, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import NO_USAGE, TaskWarning, TransferRecord, Usage
@@ -40,7 +42,17 @@ class Thread(Wire, frozen=True):
     calls: dict[str, OpenCall] = {}
     """By id. A call stays until its result is in `messages` or `results`."""
     results: tuple[Excerpt, ...] = ()
-    """Those of a workflow's steps, in the order that its code sees them. They are no part of the conversation."""
+    """A workflow's history, in the order that its code sees it. It is no part of the conversation."""
+    new_results: dict[str, Excerpt] = {}
+    """What the coordinator has added to that since the workflow's last turn opened, by call id."""
+    unseen_waits: tuple[str, ...] = ()
+    """The ids of the waits that have ended, and that the workflow has done nothing about."""
+    steps_after_failure: tuple[str, ...] = ()
+    """The names of the steps that the workflow ran after it had failed or been stopped."""
+    ending: c.Ending | None = None
+    """Set while its end waits for workflows to clean up."""
+    stop: Literal["stopped", "clean_up_due", "cleaning_up"] | None = None
+    """Set if it was open when it, or a thread above it, was given an `ending`."""
     waits_for_a_step: bool = False
     """The workflow's code can do nothing until one of its calls ends."""
     thoughts: tuple[str, ...] = ()
@@ -63,16 +75,20 @@ class Thread(Wire, frozen=True):
     def has_step_under_way(self) -> bool:
         return any(call.is_step and call.is_pending for call in self.calls.values())
 
+    def has_begun(self) -> bool:
+        """Whether a workflow has done or begun anything."""
+        return bool(self.results or self.new_results or self.calls)
+
     def is_ready(self) -> bool:
         """Whether it should be given a turn."""
-        if self.turn:
+        if self.turn or self.stop in ("stopped", "clean_up_due"):
             return False
         pending = [call for call in self.calls.values() if call.is_pending]
         if not pending:
             return True
         if any(not call.is_step for call in pending):
             return False  # An agent needs the results of all its calls.
-        return not self.waits_for_a_step or any(call.result for call in self.calls.values())
+        return not self.waits_for_a_step or bool(self.new_results)
 
 
 class Task(Wire, frozen=True, kw_only=True):
@@ -95,8 +111,8 @@ class Task(Wire, frozen=True, kw_only=True):
     responses: tuple[Returned, ...] = ()
     usage: dict[str, Usage] = {}
     warnings: tuple[TaskWarning, ...] = ()
-    attachments: tuple[Attachment, ...] = ()
-    """The latest that any of its threads was given, by the user or by a tool."""
+    attachments: dict[str, tuple[Attachment, ...]] = {}
+    """The latest that the user or a tool gave to any thread, for each conversation."""
     redirected: bool = False
     """Someone switched the active agent, and no turn has begun since."""
 
@@ -114,6 +130,12 @@ class State(Wire, frozen=True):
     held: c.TaskHeld | None = None
     """Set while the first of the queue waits for room."""
     task: Task | None = None
+    signals: tuple[Signal, ...] = ()
+    """Those that wait for an unfinished task to take them, oldest first."""
+    signal_keys: dict[str, tuple[str, ...]] = {}
+    """Of all the signals that each unfinished task was sent."""
+    deletion: c.SessionDeleted | None = None
+    """Set while the session's deletion waits for its task to clean up."""
     turns_opened: int = 0
     highest_record: int = 0
     deletions: int = 0
@@ -155,9 +177,12 @@ class State(Wire, frozen=True):
         return sorted(questions, key=lambda question: question.asked_at)
 
     def status(self) -> Literal["idle", "running", "awaiting_approval", "waiting"]:
-        if waits := self.waits():
+        if waits := waits_to_show(self.waits(), is_at_work=bool(self.turns())):
             return status_while(waits)
         return "running" if self.task or self.held else "idle"
+
+    def next_signal(self, wait: SignalWait) -> Signal | None:
+        return next((each for each in self.signals if (each.task_id, each.name) == (wait.task_id, wait.name)), None)
 
     def unfinished(self) -> dict[str, int]:
         """The records of the running task and the queued ones, by their ids."""
@@ -179,6 +204,11 @@ def teams_around(threads: dict[int, Thread], thread_id: int) -> tuple[str, ...]:
     """The names of the nested teams that a thread is in, outermost first."""
     works = [threads[above].assignment for above in lineage(threads, thread_id) if above != ROOT]
     return tuple(work.label for work in reversed(works) if work.part == "team")
+
+
+def ending_around(threads: dict[int, Thread], thread_id: int) -> c.Ending | None:
+    """The nearest ending that waits for clean-up, of this thread or one above it."""
+    return next((ending for above in lineage(threads, thread_id) if (ending := threads[above].ending)), None)
 
 
 def descendants(threads: dict[int, Thread], thread_id: int) -> list[int]:

@@ -47,6 +47,8 @@ def of_steps(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[TaskWarning]:
         elif isinstance(step, FunctionStep):
             if step.not_stored:
                 yield _not_stored(turn.agent_name, step.not_stored, turn.guarded)
+        elif isinstance(step, WorkflowStep) and step.warning:
+            yield step.warning
         elif step.started and not step.denied:
             yield from _of_call(step, turn)
 
@@ -66,9 +68,10 @@ def _of_call(step: ToolStep, turn: c.TurnEnded) -> Iterator[TaskWarning]:
         yield _unknown(what)
     elif step.not_stored:
         yield _not_stored(what, step.not_stored, turn.guarded)
-    elif step.message.error:
-        cause = step_results.error_in(step.message).message if is_step else step.message.content
-        yield _failed(what, cause, turn.guarded)
+    elif step.message.error and not is_step:
+        yield _failed(what, step.message.content, turn.guarded)
+    elif step.message.error and (error := step_results.error_in(step.message)).kind != "retrying":
+        yield _failed(what, error.message, turn.guarded)
 
 
 def _named(name: str, agent_name: str, *, is_step: bool) -> str:

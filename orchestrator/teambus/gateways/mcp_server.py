@@ -142,7 +142,7 @@ async def _outcome(
         steps = itertools.count(1)
         async with contextlib.aclosing(until_question(task, session)) as events:
             async for event in events:
-                if event.type in ("task_started", "approval_requested", "sleep_started"):
+                if event.type in ("task_started", "approval_requested", "sleep_started", "signal_awaited"):
                     may_wait = event.type != "task_started"
                 if event.result:
                     settle(_result(team, event, is_new=is_new))
@@ -176,6 +176,8 @@ async def _waits_for(view: TaskView, session: Session) -> str | None:
             return f"approval of {wait.approval.tool} by the team's own people"
         if wait.question:
             return "an answer to its question"
+        if wait.kind == "signal":
+            return f"the signal {wait.step!r}"
         if wait.until and wait.until > time.time() + LOOK_SECONDS:
             return f"the end of a sleep, in {wait.until - time.time():.0f} s"
     if view.status == "queued" and await session.approvals():

@@ -32,7 +32,7 @@ from teambus_worker.agent.output import OutputType
 
 
 class RunnableTeam(TeamDefinition):
-    async def run(self, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]) -> Result:
+    async def run(self, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]) -> Result:
         """Runs one task, in a new session unless one is named.
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
@@ -41,14 +41,14 @@ class RunnableTeam(TeamDefinition):
         return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
 
     def stream(
-        self, msg: str, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
+        self, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> AsyncGenerator[Event, None]:
         """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
         task = Submission(self.name, msg, options)
         return background.iterate(raising(self._follow(task, True, timeout)))
 
     def print_response(
-        self, msg: str, stream: bool = True, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
+        self, msg: Any, stream: bool = True, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> Result:
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
         from teambus.terminal import print_answer, print_warnings, show

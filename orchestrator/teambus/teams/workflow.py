@@ -15,7 +15,7 @@ from teambus_worker.workflow.leader import WorkflowFunction, WorkflowLeader
 class WorkflowDefinition(TeamDefinition):
     """A team led by `async def fn(message, ctx)`, which returns the answer.
 
-    After a crash or a wait, `fn` runs again from its start, and each finished step of `ctx` gives its stored result.
+    After a crash or a deploy, `fn` runs again from its start, and each finished step of `ctx` gives its stored result.
 
     Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `on_agent_changed` and `processes`.
     """

@@ -47,8 +47,13 @@ async def workers(bus: Bus, coordinator: str = "") -> list[WorkerInfo]:
 
 
 async def has_coordinator(bus: Bus, team: str) -> bool:
+    return await coordinators_format(bus, team) is not None
+
+
+async def coordinators_format(bus: Bus, team: str) -> int | None:
+    """Returns the format that a coordinator of the team writes, or None if none is up."""
     try:
-        await bus.request(bus.names.coordinators(team), b"", 2)
+        reply = await bus.request(bus.names.coordinators(team), b"", 2)
     except NoReply:
-        return False
-    return True
+        return None
+    return int(reply) if reply.isdigit() else 1

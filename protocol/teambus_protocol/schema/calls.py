@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from teambus_protocol.schema.messages import Excerpt, Json, Wire
+from teambus_protocol.schema.messages import Json, Wire
 from teambus_protocol.schema.results import MemberResponse
 from teambus_protocol.schema.steps import FunctionStep
 from teambus_protocol.schema.teams import Colleague
@@ -67,8 +67,6 @@ class Call(Wire, frozen=True, kw_only=True):
     """The tool's, the step's or the agent's."""
     is_step: bool = False
     """A workflow made it. Its code gets the result as soon as there is one, whatever its other calls do."""
-    result: Excerpt | None = None
-    """Where a step's result is stored, from the step's end until the workflow's next turn."""
     verdict: Verdict | None = None
     """How its wait ended. It stays with a call that was approved and has begun to run."""
 
@@ -117,6 +115,8 @@ class Delegation(Call, frozen=True, kw_only=True, tag="delegation"):
 
     members: tuple[Colleague, ...]
     request: str
+    conversation: str | None = None
+    """A workflow's calls that name the same one see each other."""
 
 
 class Wait(Call, frozen=True, kw_only=True):
@@ -138,6 +138,11 @@ class Wait(Call, frozen=True, kw_only=True):
     @property
     def is_pending(self) -> bool:
         return self.verdict is None
+
+    @property
+    def has_marker(self) -> bool:
+        """Whether the index marks it. Listings find the other waits by their wake-ups."""
+        return self.is_for_a_person or self.until is None
 
     def _whereabouts(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("id", "team", "session_id", "task_id", "agent_name")}
@@ -173,11 +178,25 @@ class QuestionWait(Wait, frozen=True, kw_only=True, tag="question"):
 
 
 class TimerWait(Wait, frozen=True, kw_only=True, tag="timer"):
-    pass
+    """With a name it is a `ctx.sleep`. Without, it stands for the earliest of a workflow's asyncio timers."""
 
 
-AnyWait = ApprovalWait | QuestionWait | TimerWait
+class SignalWait(Wait, frozen=True, kw_only=True, tag="signal"):
+    """It takes the task's oldest signal of its name."""
+
+
+AnyWait = ApprovalWait | QuestionWait | TimerWait | SignalWait
 OpenCall = CodeCall | MemberCall | AnyWait
+
+
+def is_asyncio_timer(call: Call) -> bool:
+    return isinstance(call, TimerWait) and not call.name
+
+
+def waits_to_show(waits: Iterable[AnyWait], *, is_at_work: bool) -> list[AnyWait]:
+    """Leaves out an asyncio timer unless nothing else goes on, since it is then only a time limit on the rest."""
+    waits = list(waits)
+    return [wait for wait in waits if not is_asyncio_timer(wait)] or ([] if is_at_work else waits)
 
 
 def status_while(waits: Iterable[AnyWait]) -> Literal["awaiting_approval", "waiting"]:

@@ -1,14 +1,15 @@
 """The stored format of a session's log: one entry for each decision, holding the changes that it made."""
 
-from typing import Literal
+from collections.abc import Iterable
+from typing import Any, Literal
 
 from msgspec import Raw
 
 from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, Returned, Verdict
-from teambus_protocol.schema.commands import Begin, Interaction, Submit
+from teambus_protocol.schema.commands import Begin, Interaction, Signal, Submit
 from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, Wire
 from teambus_protocol.schema.options import Priority
-from teambus_protocol.schema.results import MemberResponse, Result, TaskWarning, TransferRecord
+from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, TransferRecord
 from teambus_protocol.schema.steps import ModelStep, Step, messages_of
 from teambus_protocol.schema.teams import Member, Path
 
@@ -25,11 +26,24 @@ class Assignment(Wire, frozen=True, kw_only=True):
     """The name of that call, if it is a workflow's step."""
     member_id: str = ""
     label: str = ""
-    request: str = ""
+    conversation: str = ""
+    """Members remember only what was said in the same one. Empty is the session's; see `core/conversations.py`."""
     final: bool = False
     """Its answer is the task's answer."""
     typed_by: Path | None = None
     """The team whose `output_type` its answer must have."""
+
+
+class Ending(Wire, frozen=True):
+    """How a thread ends."""
+
+    status: Status
+    error: Failure | None = None
+    agent_name: str = ""
+    content: str = ""
+    output: Any = None
+    until: float = 0
+    """If it must first wait for workflows to clean up, the time at which it stops waiting."""
 
 
 class OpenTurn(Wire, frozen=True, kw_only=True):
@@ -106,6 +120,7 @@ class TurnEnded(ThreadChange, frozen=True, tag="turn_ended"):
     has_lost_steps: bool = False
     """A part of its journal was gone, so anything may have run."""
     failed_call: ModelStep | None = None
+    steps_after_failure: tuple[str, ...] = ()
 
 
 class MessagesAdded(ThreadChange, frozen=True, tag="messages_added"):
@@ -168,7 +183,25 @@ class WorkflowSuspended(ThreadChange, frozen=True, tag="workflow_suspended"):
 
 
 class StepEnded(ThreadChange, frozen=True, tag="step_ended"):
+    """The coordinator adds to a workflow's history: mostly that a call has ended."""
+
     result: ToolMessage
+
+
+class SignalAccepted(TaskChange, frozen=True, tag="signal_accepted"):
+    signal: Signal
+
+
+class ThreadsStopped(ThreadChange, frozen=True, tag="threads_stopped"):
+    """The thread is to end, once the `workflows` among those that are `stopped` with it have cleaned up."""
+
+    ending: Ending
+    stopped: tuple[int, ...] = ()
+    workflows: tuple[int, ...] = ()
+
+
+class CleanUpEnded(ThreadChange, frozen=True, tag="clean_up_ended"):
+    failed: bool = False
 
 
 class Warned(TaskChange, frozen=True, tag="warned"):
@@ -183,6 +216,9 @@ class TaskResumed(TaskChange, frozen=True, tag="task_resumed"):
     responses: tuple[Returned, ...] = ()
     warnings: tuple[TaskWarning, ...] = ()
     has_lost_steps: bool = False
+    signals: tuple[Signal, ...] = ()
+    """Those that the failed task never took."""
+    signal_keys: tuple[str, ...] = ()
 
 
 class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):
@@ -198,6 +234,14 @@ class ThreadRestored(ThreadChange, frozen=True, tag="thread_restored"):
     thoughts: tuple[str, ...] = ()
     planned: bool = False
     tools_run: tuple[str, ...] = ()
+    steps_after_failure: tuple[str, ...] = ()
+
+
+class ThreadShelved(ThreadChange, frozen=True, tag="thread_shelved"):
+    """A member whose failure a workflow has in its history is closed again as soon as it is restored.
+
+    The workflow may yet fail of that, and the next retry must then find how far the member had got.
+    """
 
 
 class AgentChanged(Wire, frozen=True, tag="agent_changed"):
@@ -239,8 +283,12 @@ class SessionBegun(Wire, frozen=True, tag="session_begun"):
     past: Begin
 
 
+class DeletionRequested(Wire, frozen=True, tag="deletion_requested"):
+    """The session is deleted as soon as its task has cleaned up. No other task starts."""
+
+
 class SessionDeleted(Wire, frozen=True, tag="session_deleted"):
-    pass
+    clean_up_failed: bool = False
 
 
 class Refused(Wire, frozen=True, tag="refused"):
@@ -253,10 +301,11 @@ class Refused(Wire, frozen=True, tag="refused"):
 _OfQueues = TaskAccepted | CancelledEarly | TaskHeld
 _OfTasks = TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
-_OfThreads = ThreadOpened | ThreadRestored | MemberReturned | Reasoned
-_OfCalls = CallOpened | CallEnded | WorkflowSuspended | StepEnded
+_OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
+_OfCalls = CallOpened | CallEnded
+_OfWorkflows = WorkflowSuspended | StepEnded | SignalAccepted | ThreadsStopped | CleanUpEnded | DeletionRequested
 _OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
-Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfSessions | Refused
+Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfWorkflows | _OfSessions | Refused
 
 
 def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
@@ -273,6 +322,10 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
         case SessionBegun(past):
             return past.memory.history
     return ()
+
+
+def deletion_in(changes: Iterable[Change]) -> SessionDeleted | None:
+    return next((change for change in changes if isinstance(change, SessionDeleted)), None)
 
 
 NO_SNAPSHOT = Raw()

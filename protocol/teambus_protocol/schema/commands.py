@@ -42,6 +42,8 @@ class Interaction(Wire, frozen=True):
     agent_name: str
     request: str
     content: str
+    conversation: str = ""
+    """See `Assignment.conversation`."""
 
 
 class Memory(Wire, frozen=True):
@@ -102,6 +104,16 @@ class Decide(Wire, frozen=True, tag="decide"):
     at: float = 0
 
 
+class Signal(Wire, frozen=True, tag="signal"):
+    task_id: str
+    name: str
+    value: str
+    """As JSON."""
+    key: str
+    """A digest. A later signal with the same name and key is a repeat."""
+    at: float
+
+
 class Switch(Wire, frozen=True, tag="switch"):
     agent_name: str
 
@@ -136,9 +148,11 @@ class Begin(Wire, frozen=True, tag="begin"):
 class Delete(Wire, frozen=True, tag="delete"):
     idle_since: int | None = None
     """If set, delete only a session that is idle, and whose log still ends at this sequence."""
+    after_clean_up: bool = False
+    """It completes a deletion that has waited for a workflow, and does nothing if none is waiting."""
 
 
-Action = Submit | Cancel | Decide | Switch | GoBack | Repoint | Emit | SetBan | Begin | Delete
+Action = Submit | Cancel | Decide | Signal | Switch | GoBack | Repoint | Emit | SetBan | Begin | Delete
 
 
 class Command(Wire, frozen=True):

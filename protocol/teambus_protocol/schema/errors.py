@@ -56,7 +56,7 @@ class ToolError(TeambusError):
 
 
 class StepFailed(TeambusError):
-    """A workflow's step raised, or gave a value that is not JSON. `error_type` is the name of the exception's class."""
+    """A workflow's step raised. `error_type` is the name of the exception's class."""
 
     def __init__(self, step: str, error_type: str, cause: str) -> None:
         super().__init__(step, error_type, cause)

@@ -7,7 +7,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.calls import ANSWER, AnyWait, ApprovalWait, CodeCall, QuestionWait, TimerWait, Verdict
+from teambus_protocol.schema.calls import (
+    ANSWER,
+    AnyWait,
+    ApprovalWait,
+    CodeCall,
+    QuestionWait,
+    SignalWait,
+    TimerWait,
+    Verdict,
+    is_asyncio_timer,
+)
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
 from teambus_protocol.schema.results import Failure, Result, Usage, plain
@@ -202,16 +212,21 @@ def _describe(change: c.Change) -> Iterator[Json]:
         case c.TaskFinished(result):
             yield _event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
-            yield _event("delegation", from_agent=change.from_agent, to_agent=work.label, content=shown(work.request))
+            request = shown(change.messages[-1].content)
+            yield _event("delegation", from_agent=change.from_agent, to_agent=work.label, content=request)
         case c.MemberReturned(response=given):
             content = shown(given.content)
             yield _event("member_response", agent_name=given.agent_name, content=content, error=given.error)
         case c.Reasoned():
             yield _event("reasoning", agent_name=change.agent_name, content=shown(change.content))
-        case c.CallOpened(call=wait):
+        case c.CallOpened(call=wait) if not is_asyncio_timer(wait):
             yield _wait_began(wait)
-        case c.CallEnded(call=wait, verdict=verdict):
+        case c.CallEnded(call=wait, verdict=verdict) if not is_asyncio_timer(wait):
             yield _wait_ended(wait, verdict)
+        case c.SignalAccepted(signal=signal):
+            yield _event("signal_accepted", tool=signal.name, content=signal.value)
+        case c.StepEnded(result=result) if result.kind == "cancel":
+            yield _event("clean_up_started")
         case c.AgentChanged():
             yield _event("agent_changed", from_agent=change.from_agent, to_agent=change.to_agent, reason=change.reason)
         case c.AgentRepointed():
@@ -236,6 +251,8 @@ def _wait_began(wait: AnyWait) -> Json:
             return _event("question_asked", question_id=wait.id, agent_name=wait.agent_name, content=wait.text)
         case TimerWait():
             return _event("sleep_started", tool=wait.name, until=wait.until)
+        case SignalWait():
+            return _event("signal_awaited", tool=wait.name)
 
 
 def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
@@ -248,6 +265,8 @@ def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
             return _event(type, question_id=wait.id, agent_name=wait.agent_name, content=verdict.answer)
         case TimerWait():
             return _event("sleep_ended", tool=wait.name)
+        case SignalWait():
+            return _event("signal_withdrawn" if verdict.withdrawn else "signal_received", tool=wait.name)
 
 
 def _about(wait: ApprovalWait) -> Json:

@@ -13,6 +13,9 @@ MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_ID_CHARS = 256
 MAX_NESTING = 100
 MAX_LABELS = 20
+MAX_WAITING_SIGNALS = 1000
+CLEAN_UP_SECONDS = 60
+"""How long a workflow may go on after it was cancelled."""
 
 
 class Limits(msgspec.Struct, frozen=True):

@@ -120,6 +120,8 @@ class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
     attachments: tuple[Attachment, ...] = ()
     transfer: Literal["made", "not_made"] | None = None
     """Set if the call passed the conversation on, or tried to, and its content says no more than that."""
+    kind: Literal["result", "signal", "timer", "cancel", "retry", "note"] = "result"
+    """Only a workflow's history has the others. See `step_results.py`."""
 
 
 Message = UserMessage | AssistantMessage | ToolMessage

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from teambus_protocol.schema import wording
 from teambus_protocol.schema.merge import merged
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage, Wire, unanswered
-from teambus_protocol.schema.results import NO_USAGE, Failure, Usage
+from teambus_protocol.schema.results import NO_USAGE, Failure, TaskWarning, Usage
 from teambus_protocol.schema.sent import Sent
 
 
@@ -58,7 +58,9 @@ class ToolStep(Wire, frozen=True, tag="tool"):
 
 
 class WorkflowStep(ToolStep, frozen=True, tag="workflow"):
-    """Plain code that a workflow ran. Its message is as `step_results.py` describes."""
+    """An item of a workflow's history, as `step_results.py` describes. If it has `started`, it ran plain code."""
+
+    warning: TaskWarning | None = None
 
 
 class FunctionStep(Wire, frozen=True, tag="function"):

@@ -135,6 +135,14 @@ class TeamSpec(Wire, frozen=True):
             raise NotFound(f"The team {self.name!r} has no member {name!r}. Its members are: {names}.")
         return found
 
+    @property
+    def is_workflow(self) -> bool:
+        return self.kind == "workflow"
+
+    def has_workflow(self) -> bool:
+        """Whether it is a workflow, or has one among its members at any depth."""
+        return self.is_workflow or any(member.team and member.team.has_workflow() for member in self.members)
+
     def at(self, path: Path) -> "TeamSpec | None":
         if not path:
             return self

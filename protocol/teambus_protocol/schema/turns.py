@@ -42,8 +42,13 @@ class Turn(Wire, frozen=True, kw_only=True):
     agent_name: str
     teams: tuple[str, ...] = ()
     """The names of the nested teams that it is in, outermost first."""
+    thread: int = 0
+    opening: tuple[Message, ...] = ()
+    """How a member's conversation begins. In the log, that shares an entry with all the others of its fan-out."""
     history: tuple[Excerpt, ...] = ()
-    """The conversation so far, by reference."""
+    """The rest of the conversation so far, by reference."""
+    results: tuple[Excerpt, ...] = ()
+    """A workflow's history."""
     messages: tuple[Message, ...] = ()
     """What follows it and is in no log, such as a refused answer with the reason."""
     briefing: str = ""
@@ -114,6 +119,10 @@ class Failed(Wire, frozen=True, tag="failed"):
     error: Failure
     call: ModelStep | None = None
     """The model call that got no reply. It is no step, since a retry makes it again."""
+    steps_after_failure: tuple[str, ...] = ()
+    """The names of the steps that a workflow ran once it had begun to fail."""
+    was_given_up: bool = False
+    """The turn could not be run. So the agent's own code has not ended, and a workflow has yet to clean up."""
 
 
 class Exhausted(Wire, frozen=True, tag="exhausted"):
@@ -146,3 +155,5 @@ class Report(Wire, frozen=True, kw_only=True):
     """The calls that began in this turn, and of whose end nothing is stored."""
     has_lost_steps: bool = False
     """A part of the turn's journal is gone, so more may have run than is told here."""
+    turn_goes_on: bool = False
+    """It only opens and withdraws a workflow's calls, while that workflow's plain steps still run."""

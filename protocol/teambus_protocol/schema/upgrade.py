@@ -18,6 +18,7 @@ from teambus_protocol.schema.turns import Turn
 
 _OPTIONS = ("context", "labels", "params", "priority", "nested", "trace")
 _TRANSFER_NOT_MADE = "This transfer was not made:"
+_WITHDRAWN_WAIT = '"message":"The workflow had cancelled it."'
 _SHORTEST_JOURNAL_MARGIN = 30
 
 
@@ -52,6 +53,8 @@ def turn(old: Json, _version: int) -> Json:
         calls[ANSWER] = _presumed(ANSWER)
     options = {name: old[name] for name in ("params", "trace") if name in old}
     hints = old.get("routing_hints", {})
+    if any(tool["spec"]["name"] == "call" for tool in old.get("team_tools", ())):  # It is a workflow's.
+        old = old | {"history": old["history"][:1], "results": old["history"][1:]}
     return old | {
         "calls": calls,
         "options": options,
@@ -100,6 +103,8 @@ def _change(old: Json, step_names: dict[tuple[int, str], str]) -> Json:
             return old | {"assignment": _assignment(old["assignment"], step_names)}
         case "thread_restored":
             return _thread_restored(old) | {"assignment": _assignment(old["assignment"], step_names)}
+        case "step_ended" if _WITHDRAWN_WAIT in old["result"]["content"] and old["result"].get("error"):
+            return old | {"result": old["result"] | {"content": "", "error": False}}
         case "steps_begun":
             return old | {"type": "workflow_suspended", "has_code_to_run": not old["blocked"]}
         case "wait_began" | "approval_requested":
@@ -135,7 +140,19 @@ def _turn_ended(old: Json) -> Json:
     cut_off = [_presumed_tool(call) for call in old.get("cut_off", ())]
     if old.get("interrupted") and not any(step["type"] == "function" for step in steps):
         cut_off.append(_presumed(ANSWER))
-    return old | {"steps": steps, "cut_off": cut_off}
+    return old | {"steps": steps, "cut_off": cut_off, "steps_after_failure": _steps_after_failure(steps)}
+
+
+def _steps_after_failure(steps: list[Json]) -> list[str]:
+    """A workflow that failed took back the results that it blamed. These are the steps that began after those."""
+    results = [step for step in steps if step["type"] == "workflow"]
+    blamed = {step["message"]["name"] for step in results if not step["message"]["content"]}
+    ran = [step for step in results if step.get("started")]
+    if not blamed:
+        return []
+    ends = {step["message"]["name"]: step["started"] + step.get("seconds", 0) for step in ran}
+    failed_at = min(ends.get(name, 0) for name in blamed)
+    return [step["message"]["name"] for step in ran if step["started"] > failed_at]
 
 
 def _thread_restored(old: Json) -> Json:

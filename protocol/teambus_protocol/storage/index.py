@@ -8,15 +8,15 @@
   it, so one request for subjects finds them all. A marker can be out of date, so what it leads to is checked.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Literal
 
-from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.commands import SessionRef
-from teambus_protocol.schema.ids import digest, session_key, team_keys
+from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Result, Status, WarningCode
 from teambus_protocol.storage.content import pack, unpack
@@ -50,9 +50,6 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     questions: tuple[Question, ...] = ()
     labels: dict[str, str] = {}
     title: str = ""
-
-    def wait_ids(self) -> list[str]:
-        return [each.id for each in self.approvals] + [each.id for each in self.questions]
 
 
 def label_tags(labels: Mapping[str, str]) -> list[str]:
@@ -124,16 +121,10 @@ class Index:
     async def end_wait(self, wait_id: str) -> None:
         await self._store.purge(self._names.registry, self._names.parked(wait_id))
 
-    async def remove_ended_waits(self, team: str) -> None:
-        """Removes the markers that a crash, or a coordinator that was slow to write one, has left after their waits."""
+    async def wait_markers(self) -> AsyncIterator[tuple[Stored, SessionRef]]:
         async for marker in self._store.scan(self._names.registry, self._names.parked(None)):
-            if (ref := codec.decode(marker.data, SessionRef)).team == team:
-                _, row = await self.session(session_key(team, ref.session_id))
-                if row and row.seq >= ref.seq and marker.subject not in map(self._names.parked, row.wait_ids()):
-                    await self._store.delete(self._names.registry, marker.seq)
+            yield marker, codec.decode(marker.data, SessionRef)
 
     async def waiting_sessions(self) -> set[tuple[str, str]]:
         """Each as its team and its id."""
-        markers = self._store.scan(self._names.registry, self._names.parked(None))
-        refs = [codec.decode(marker.data, SessionRef) async for marker in markers]
-        return {(ref.team, ref.session_id) for ref in refs}
+        return {(ref.team, ref.session_id) async for _, ref in self.wait_markers()}

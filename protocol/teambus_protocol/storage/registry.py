@@ -12,6 +12,7 @@ from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, TeamUnavailable
 from teambus_protocol.schema.ids import agent_id, service_queue
+from teambus_protocol.schema.limits import CLEAN_UP_SECONDS
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.teams import AgentInfo, Member, TeamSpec
 from teambus_protocol.storage.content import pack, unpack
@@ -37,7 +38,8 @@ class Roster(Wire, frozen=True):
         return replace(self.defined, members=present, former=self.removed, guests=self.guests)
 
     def deadline_of_any_turn(self) -> float:
-        return max(self.longest_deadline, self.defined.limits.deadline)
+        clean_up = CLEAN_UP_SECONDS if self.defined.has_workflow() else 0
+        return max(self.longest_deadline, self.defined.limits.deadline, clean_up)
 
     def adding(self, member: Member) -> "Roster":
         if member.id == self.defined.default.id and member.queue != self.defined.default.queue:

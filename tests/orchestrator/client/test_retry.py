@@ -213,7 +213,9 @@ async def test_a_workflow_runs_again_only_the_failures_that_nothing_was_built_up
         await client.answer((await until(client.questions))[0].id, "yes")
         assert "ConnectionError" in (await failed(task)).message
         broken.clear()
-        assert (await (await task.retry()).result()).content == "yes"
+        with pytest.raises(InvalidInput, match=r"been stopped: 'alarm'\. They"):
+            await task.retry()
+        assert (await (await task.retry(force=True)).result()).content == "yes"
     assert sorted(ran) == ["alarm", "file", "first card", "mail", "mail", "post", "post", "second card"]
 
 

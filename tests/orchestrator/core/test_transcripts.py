@@ -165,6 +165,8 @@ def report(number, verb, *words):
             outcome = t.Suspended(tuple(QuestionWait(call_id=call.id, text="Which?") for call in calls))
         case "awaits":
             steps, outcome = (), t.Suspended(tuple(map(workflow_step, words)))
+        case "has_cleaned_up":
+            steps, outcome = (), t.Answered("")
         case "fails":
             steps, outcome = (), t.Failed(Failure("model", " ".join(words) or "broken"))
     return t.Report(key="team.s", number=number, outcome=outcome, steps=steps, cut_off=())
@@ -224,7 +226,7 @@ def describe(change, state):
                 "expired" if verdict.expired else "withdrawn" if verdict.withdrawn else verdict.answer or "approved"
             )
         case c.StepEnded(result=result):
-            detail = result.name
+            detail = result.name or result.kind
         case c.Warned(warning=warning):
             detail = warning.code
         case c.Refused(message):

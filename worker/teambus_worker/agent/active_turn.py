@@ -41,6 +41,7 @@ from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.progress import TurnProgress
+from teambus_worker.agent.session_link import SessionLink
 from teambus_worker.agent.turn_context import TurnAccess, TurnContext
 from teambus_worker.tools.base import Approved
 from teambus_worker.tools.context import Tracked
@@ -61,9 +62,15 @@ class ActiveTurn:
     """Adding a step takes the same time however many came before."""
 
     def __init__(
-        self, turn: Turn, history: list[Message], journal: Journal, progress: TurnProgress, stopping: Callable[[], bool]
+        self,
+        turn: Turn,
+        history: list[Message],
+        journal: Journal,
+        progress: TurnProgress,
+        session: SessionLink,
+        stopping: Callable[[], bool],
     ) -> None:
-        self.turn, self.progress = turn, progress
+        self.turn, self.progress, self.session = turn, progress, session
         self._journal, self.is_stopping = journal, stopping
         self._asking: anyio.CancelScope | None = None
         self._held_up = False
@@ -137,6 +144,11 @@ class ActiveTurn:
             return False
         passing_on = {tool.spec.name for tool in self.turn.team_tools if tool.members}
         return all(call.name in passing_on for call in step.message.calls)
+
+    @property
+    def was_interrupted(self) -> bool:
+        """Whether an earlier holder has worked on the turn."""
+        return len(self._journal.claims) > 1
 
     @property
     def note(self) -> str | None:

@@ -30,7 +30,7 @@ from teambus_worker.tools.toolbox import Toolbox
 
 _NO_CONTEXT = ToolContext("", "", "")
 UNKNOWN_OUTCOME = (
-    "A crash interrupted this call, and its outcome is unknown: it may or may not have taken effect. "
+    "This call was interrupted, and its outcome is unknown: it may or may not have taken effect. "
     "It was not run again. Check before you repeat it."
 )
 _EARLIER_TRY = (

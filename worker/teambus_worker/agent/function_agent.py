@@ -69,7 +69,7 @@ class CodeAgent(LocalAgent):
                 active.progress.write(step.message.content)
                 await active.record(step)
             else:
-                cause = f"{self.name} was interrupted by a crash, and its outcome is unknown."
+                cause = f"{self.name} was interrupted, and its outcome is unknown."
                 return Failed(Failure("interrupted", f"{cause} If it is safe to run again, set idempotent=True."))
         ended = active.steps[0]
         assert isinstance(ended, FunctionStep)

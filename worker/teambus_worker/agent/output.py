@@ -14,12 +14,12 @@ _FENCED = re.compile(r"```(?:json)?\s*(.*?)```", re.DOTALL)
 
 
 class OutputType:
-    def __init__(self, annotation: Any) -> None:
+    def __init__(self, annotation: Any, used_as: str = "an output_type") -> None:
         try:
             self._type = JsonType(annotation)
         except TypeError as error:
             raise InvalidInput(
-                f"Cannot use {annotation!r} as an output_type: {error}. Give a dataclass, msgspec or pydantic type."
+                f"Cannot use {annotation!r} as {used_as}: {error}. Give a dataclass, msgspec or pydantic type."
             ) from None
         self.schema = self._type.schema
 

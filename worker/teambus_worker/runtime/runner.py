@@ -15,17 +15,20 @@ from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.queue import Delivery
 from teambus_protocol.schema.calls import Delegation
+from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Message, unanswered
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.steps import Step, in_call_order, messages_of
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.schema.turns import Exhausted, Failed, Outcome, Report, Stopped, Suspended, Turn
 from teambus_protocol.storage.content import pack
+from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Concluded, Journal, Released
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.base import TakeTurn
 from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
+from teambus_worker.agent.session_link import SessionLink
 from teambus_worker.agent.team_tools import brief_in
 from teambus_worker.runtime.holder import still_holds
 from teambus_worker.runtime.suspects import Suspects
@@ -39,6 +42,7 @@ class Runtime:
     def __init__(self, store: Store, concurrency: int) -> None:
         self.store, self.progress = store, ProgressPublisher(store.bus)
         self.slots = anyio.CapacityLimiter(concurrency)
+        self.history = HistoryReader(store)
         self.stopping = False
         self.suspects = Suspects(self.slots)
 
@@ -118,7 +122,7 @@ class TurnRunner:
             crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
             if crashes >= attempts and journal.holder and journal.holder.alone:
                 cause = f"The process of {self._turn.agent_name} died {crashes} times at the same step of this task."
-                return Failed(Failure("crashed", f"{cause} Its log may say why."))
+                return Failed(Failure("crashed", f"{cause} Its log may say why."), was_given_up=True)
             suspect = crashes >= min(CRASHES_BEFORE_SUSPICION, max(attempts - 1, 1))
             trial = self._runtime.suspects.trial(self._delivery, attempts - crashes) if suspect else None
             async with trial or contextlib.nullcontext(False) as alone:
@@ -135,7 +139,8 @@ class TurnRunner:
 
     async def _work(self, take_turn: TakeTurn) -> Outcome:
         progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
-        active = ActiveTurn(self._turn, self._history, self._journal, progress, lambda: self._runtime.stopping)
+        session = SessionLink(self._runtime.store, self._key, self._turn, self._runtime.history, self._runtime.report)
+        active = ActiveTurn(self._turn, self._history, self._journal, progress, session, lambda: self._runtime.stopping)
         self.active, self._steps = active, active.steps
         if self._journal.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))
@@ -144,7 +149,7 @@ class TurnRunner:
             outcome = await take_turn(active)
         except OverLimit as over:
             outcome = over.outcome
-        except (Conflict, HandOver):
+        except (Conflict, HandOver, Damaged):
             raise
         except Exception as error:
             log().exception("the agent failed")

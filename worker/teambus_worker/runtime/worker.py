@@ -22,7 +22,6 @@ from teambus_protocol.schema.steps import in_call_order
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.turns import Failed, Report, Stopped, Turn
 from teambus_protocol.storage.content import set_aside, unpack
-from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.model_facts import ModelFacts
 from teambus_protocol.storage.registry import Registry
@@ -51,7 +50,6 @@ class Worker:
             Queue(store, names.turns, names.consumer(name), names.turns_of(name), runtime.slots, private)
             for name, _, private in queues
         ]
-        self._history = HistoryReader(store)
         self._runners: set[TurnRunner] = set()
         self._models = WorkersModels(functools.partial(ModelFacts, store))
 
@@ -68,7 +66,7 @@ class Worker:
         store, bus, names = self._store, self._bus, self._names
         await ensure_streams(store)
         await take_over(store, names.turns)
-        bus.on_reconnect.add(self._history.clear)  # The server may have been restored from a backup.
+        bus.on_reconnect.add(self._runtime.history.clear)  # The server may have been restored from a backup.
         workers_models.set(self._models)
         async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as chores:
             chores.start_soon(self._runtime.progress.run)
@@ -92,12 +90,12 @@ class Worker:
         except Damaged as error:
             await set_aside(self._store, self._names.turns, key, delivery.message, error)
             failure = Failure("agent", f"The worker of {self._agent.name} cannot read its turn. {error}")
-            return await self._give_up(delivery, key, number, Failed(failure))
+            return await self._give_up(delivery, key, number, Failed(failure, was_given_up=True))
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
         in_a_turn.set(True)
         log().debug("turn received", turn=number)
         try:
-            history = [*await self._history.read(key, turn.history), *turn.messages]
+            history = [*turn.opening, *await self._runtime.history.read(key, turn.history), *turn.messages]
         except Damaged:
             await (journal := Journal(self._store, key, number)).read()
             if not journal.closed:  # So the session was not deleted, and a stream's old leader may have answered.

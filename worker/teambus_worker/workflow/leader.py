@@ -2,30 +2,34 @@
 
 import asyncio
 import contextlib
+import functools
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 from teambus_protocol.schema import step_results
-from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed, TeambusError
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import check_size
 from teambus_protocol.schema.messages import AssistantMessage, current_request
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.steps import FunctionStep, WorkflowStep
 from teambus_protocol.schema.teams import LEADER, AgentInfo
-from teambus_protocol.schema.text import encodable
-from teambus_protocol.schema.turns import Answered, Failed, Outcome, Suspended
-from teambus_protocol.telemetry.logs import log
+from teambus_protocol.schema.text import cut
+from teambus_protocol.schema.turns import Answered, Failed, Outcome
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.output import OutputType
 from teambus_worker.tools.options import needs_approval
 from teambus_worker.tools.results import as_text
-from teambus_worker.workflow.context import WorkflowContext
-from teambus_worker.workflow.run import Misuse, Run
+from teambus_worker.workflow.context import WorkflowContext, parsed_once
+from teambus_worker.workflow.execution import Execution
+from teambus_worker.workflow.failure import Failing, failure_of
+from teambus_worker.workflow.run import Run, store_notes
+from teambus_worker.workflow.values import message_type_of
+from teambus_worker.workflow.waiting import WaitingFunctions
 
-WorkflowFunction = Callable[[str, WorkflowContext], Awaitable[Any]]
+WorkflowFunction = Callable[[Any, WorkflowContext], Awaitable[Any]]
 
 
 class WorkflowLeader(LocalAgent):
@@ -44,62 +48,106 @@ class WorkflowLeader(LocalAgent):
             raise InvalidInput(
                 "The workflow's function needs approval, or holds one that does. Give that to an Agent as a tool."
             )
+        self._message_type = message_type_of(fn)
+        self._reader_of_messages()
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
         output_types = {id: OutputType(annotation) for id, annotation in self._output_types.items()}
-        yield self.info(), lambda active: self._take_turn(active, output_types)
+        with contextlib.closing(WaitingFunctions()) as waiting:
+            yield self.info(), OpenWorkflow(self.fn, self._reader_of_messages(), output_types, waiting).take_turn
 
-    async def _take_turn(self, active: ActiveTurn, output_types: Mapping[str, OutputType]) -> Outcome:
-        if not (active.steps and isinstance(active.steps[-1], FunctionStep)):
-            started, run = time.time(), Run(active)
-            context = WorkflowContext(run, active.turn, output_types)
-            try:
-                ended = await run.until_stopped(self._answer(current_request(active.history), context))
-            except Misuse as misuse:
-                return Failed(Failure("agent", f"The workflow failed. {misuse}"))
-            if isinstance(ended, Suspended):
-                return ended
-            answer = InvalidInput("Its code was cancelled.") if ended.cancelled() else ended.result()
-            if isinstance(answer, BaseException):
-                blamed = {each.step for each in _causes(answer) if isinstance(each, StepFailed | MemberFailed)}
-                for result in run.to_redo(blamed):
-                    active.add(WorkflowStep(step_results.forgotten(result)))
-                return Failed(_failure(answer))
-            active.progress.write(answer)
-            message = AssistantMessage(answer, agent_name=active.turn.agent_name)
-            await active.record(FunctionStep(message, started=started, seconds=time.time() - started))
-        return Answered(active.steps[-1].message.content)
+    def _reader_of_messages(self) -> OutputType | None:
+        if self._message_type is None:
+            return None
+        return OutputType(self._message_type, "the type of a workflow's message")
 
-    async def _answer(self, message: str, context: WorkflowContext) -> str | BaseException:
-        """It returns what the code raises, since a `SystemExit` that left a task would stop the event loop."""
+
+class OpenWorkflow:
+    def __init__(
+        self,
+        fn: WorkflowFunction,
+        message_type: OutputType | None,
+        output_types: Mapping[str, OutputType],
+        waiting: WaitingFunctions,
+    ) -> None:
+        self._fn = fn
+        self._message_type = message_type
+        self._output_types = output_types
+        self._waiting = waiting
+
+    async def take_turn(self, active: ActiveTurn) -> Outcome:
+        if active.steps and isinstance(active.steps[-1], FunctionStep):
+            return Answered(active.steps[-1].message.content)
+        started = time.time()
+        execution = await self._waiting.take(active)
         try:
-            value = await self.fn(message, context)
+            if execution.main is None:
+                context = WorkflowContext(execution, active.turn, self._output_types)
+                execution.start(functools.partial(self._answer, execution, current_request(active.history), context))
+            suspended = await Run(active, execution).until_stopped()
+            if suspended is None:
+                return await _outcome_of(execution, active, started)
+            _add_notes(execution, active)
+            self._waiting.keep(active, execution)
+            return suspended
+        finally:
+            if execution.active is active:
+                execution.active = None
+                execution.loop.drop()
+
+    async def _answer(self, execution: Execution, text: str, context: WorkflowContext) -> str | BaseException:
+        """Returns the function's answer or its exception. A `SystemExit` that left a task would stop the loop."""
+        try:
+            value = await self._fn(self._message_in(execution, text), context)
             answer = "" if value is None else as_text(value)
             check_size("answer", len(answer.encode()))
-        except (asyncio.CancelledError, GeneratorExit):
+        except GeneratorExit:
             raise
         except BaseException as error:
             return error
         return answer if answer.strip() else "Done."
 
+    def _message_in(self, execution: Execution, text: str) -> Any:
+        if self._message_type is None:
+            return text
+        try:
+            return parsed_once(execution, "message", self._message_type, text)
+        except ValueError as error:
+            raise InvalidInput(
+                f"Its message does not have the type of its first parameter, so no step was run: {error}. "
+                "Send a value of that type, or its JSON."
+            ) from None
 
-def _causes(error: BaseException) -> Iterator[BaseException]:
-    waiting, seen = [error], set[int]()
-    while waiting:
-        if id(found := waiting.pop()) not in seen:
-            seen.add(id(found))
-            yield found
-            waiting += filter(None, [found.__cause__, found.__context__, *getattr(found, "exceptions", ())])
+
+async def _outcome_of(execution: Execution, active: ActiveTurn, started: float) -> Outcome:
+    """Returns the outcome of a function that has ended."""
+    if misuse := execution.loop.misuse:
+        _add_notes(execution, active)
+        return Failed(Failure("agent", f"The workflow failed. {misuse}"))
+    if left_out := ", ".join(map(repr, dict.fromkeys(execution.left_out()))):
+        execution.warn("code_changed", f"The workflow's code has left out steps that had run: {cut(left_out, 300)}.")
+    assert execution.main
+    answer = execution.main.result()
+    if execution.is_cancelled and isinstance(answer, str | asyncio.CancelledError):
+        await store_notes(active, execution)
+        return Answered("")
+    if isinstance(answer, BaseException):
+        _add_notes(execution, active)
+        failing = Failing(execution, answer)
+        for item in () if execution.is_cancelled else failing.to_take_back():
+            active.add(WorkflowStep(step_results.forgotten(item)))
+        return Failed(failure_of(answer), steps_after_failure=failing.steps_after())
+    await store_notes(active, execution)
+    active.progress.write(answer)
+    message = AssistantMessage(answer, agent_name=active.turn.agent_name)
+    await active.record(FunctionStep(message, started=started, seconds=time.time() - started))
+    return Answered(answer)
 
 
-def _failure(error: BaseException) -> Failure:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if not isinstance(error, TeambusError):
-        log().warning("the workflow raised", exc_info=error)
-        return Failure("agent", encodable(f"The workflow failed. {type(error).__name__}: {error}"))
-    message = encodable(f"The workflow failed. {error}")
-    if isinstance(error, MemberFailed) and error.error.code != "deadline":  # That would mean the workflow's own.
-        return Failure(error.error.code, message)
-    return Failure("interrupted" if isinstance(error, OutcomeUnknown) else "agent", message)
+def _add_notes(execution: Execution, active: ActiveTurn) -> None:
+    """Adds the last notes to a turn that does not end in an answer. They are stored together with its outcome."""
+    for note in execution.notes.unstored.values():
+        active.add(note)
+        execution.add(note.message)
+    execution.notes.unstored.clear()

@@ -1,190 +1,201 @@
-"""One turn of a workflow: run its code from the start, until it ends or must wait for members, people or time.
+"""One turn of a workflow: run the steps that its function asks for, and have the coordinator open its other calls.
 
-Stored results are handed to the code one at a time, in the order in which they were stored, and each branch runs as far
-as it can in between. So branches that race end the same way in every run. New steps start only when no stored result
-is left to hand over.
-
-Users write their branches with asyncio, so this uses its futures and tasks.
+The turn lasts while any plain step runs. Calls that the function asks for meanwhile are opened at once, and their
+results are read from the session's log, so a slow step holds up no other branch. With none left, the turn ends.
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Awaitable, Callable
 from typing import Any
 
+import anyio
+import anyio.lowlevel
+
 from teambus_protocol.schema import step_results
-from teambus_protocol.schema.calls import AnyWait, CodeCall, Delegation
-from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.messages import ToolMessage
-from teambus_protocol.schema.steps import ToolStep
+from teambus_protocol.schema.calls import AnyWait, Call, CodeCall, Delegation, SignalWait, TimerWait, is_asyncio_timer
+from teambus_protocol.schema.ids import digest
+from teambus_protocol.schema.steps import WorkflowStep
 from teambus_protocol.schema.turns import Suspended
 from teambus_worker.agent.active_turn import ActiveTurn
-from teambus_worker.workflow.steps import Code, run_step, running_step
+from teambus_worker.workflow.execution import Execution, Request
+from teambus_worker.workflow.steps import Code, run_step
 
-Work = Code | Delegation | AnyWait
-
-QUIET_LOOPS = 16
-"""A branch that has asked for nothing in this many rounds of the event loop is taken to be waiting."""
-LOOK_UP_AFTER = 0.5
-"""Seconds of plain steps after which a turn ends, to learn whether other branches' members and waits have."""
-
-
-class Misuse(InvalidInput):
-    """A mistake in the workflow's code. It fails the task even if that code catches it."""
+GRACE_SECONDS = 3
+"""For which a step may still run after the function has cancelled it, so that its outcome is known."""
+SHORTEST_POLL, LONGEST_POLL = 0.02, 0.5
+ITEMS_BETWEEN_PAUSES = 50
 
 
 class Run:
-    def __init__(self, active: ActiveTurn) -> None:
-        self._active, self._began = active, time.monotonic()
-        self._results: dict[str, tuple[int, ToolMessage]] = {}
-        """By name, each with its place in the order."""
-        self._stored = self._handed_over = 0
-        stored = [*active.history, *(step.message for step in active.steps if isinstance(step, ToolStep))]
-        for result in stored:
-            if isinstance(result, ToolMessage):
-                self._keep(result)
-        self._under_way = {
-            call.name: call.call_id for call in active.turn.calls.values() if not isinstance(call, CodeCall)
+    def __init__(self, active: ActiveTurn, execution: Execution) -> None:
+        """The execution's history must be complete, up to and including the steps that the turn has stored."""
+        self._active = active
+        self._execution = execution
+        self._steps_added = len(active.steps)
+        self._running: dict[asyncio.Task[None], tuple[Request, anyio.CancelScope]] = {}
+        self._started: set[Request] = set()
+        self._open: dict[str, Call] = {
+            id: call for id, call in active.turn.calls.items() if not isinstance(call, CodeCall)
         }
-        """The ids of the steps that are with members or in waits, by name."""
-        self._cut_off = {call.name: call.call_id for call in active.cut_off_calls().values() if call.is_step}
-        self._used: set[str] = set()
-        self._awaited: dict[str, asyncio.Future[ToolMessage]] = {}
-        self._new: dict[str, tuple[str, Work]] = {}
-        self._running: set[asyncio.Task[ToolMessage]] = set()
-        self._asked: asyncio.Future[None] | None = None
-        self._main: asyncio.Task[Any] | None = None
-        self._misuse: Misuse | None = None
-        self._is_over = self._has_run_code = False
-        self._not_built_on: set[str] = set()
-        """The failures that the code has been given since it last asked for a step."""
+        """The calls that the coordinator is known to have opened, and whose end we have not seen."""
+        self._opening: tuple[asyncio.Task[bool], Suspended] | None = None
+        self._may_have_news = bool(self._open or active.was_interrupted)
+        self._poll_seconds = SHORTEST_POLL
+        self._next_poll = anyio.current_time() + SHORTEST_POLL
 
-    async def result_of(self, name: str, call_id: str, work: Callable[[], Work]) -> ToolMessage:
-        """`work` is called only if the step is new."""
-        if self._is_over:
-            raise asyncio.CancelledError
-        self._check(name, call_id)
-        if name not in self._results and name not in self._under_way:
-            self._new[name] = call_id, work()
-        self._used.add(name)
-        self._not_built_on.clear()
-        if name in self._results and self._is_plainly_next(name):
-            return self._hand_over(name)
-        self._awaited[name] = future = asyncio.Future[ToolMessage]()
-        if self._asked and not self._asked.done():
-            self._asked.set_result(None)
-        return await future
-
-    async def until_stopped(self, code: Awaitable[Any]) -> "Suspended | asyncio.Task[Any]":
-        """Gives the code's task if it has ended. Steps that are running are always stored first."""
-        self._main = main = asyncio.ensure_future(code)
+    async def until_stopped(self) -> Suspended | None:
+        """Returns None once the function has ended. Either way its steps are stored first, but for its last notes."""
         try:
-            while not (outcome := await self._advance(main)):
-                pass
-            return outcome
+            while True:
+                await self._catch_up()
+                to_run = self._steps_to_run()
+                can_start = to_run and not self._active.is_stopping()
+                if not (self._running or can_start):
+                    return self._suspended(has_code_to_run=bool(to_run))
+                if await self._store_news():
+                    continue
+                self._start(to_run if can_start else [])
+                await self._wait()
         finally:
-            self._is_over = True
-            for pending in (main, *self._awaited.values(), *self._running):
-                pending.cancel()
+            for task in self._tasks():
+                task.cancel()
 
-    def to_redo(self, blamed: set[str]) -> list[ToolMessage]:
-        """The failed steps that a retry should run again: those `blamed`, and those that nothing was built upon."""
-        return [
-            result
-            for name, (_, result) in self._results.items()
-            if result.error and step_results.error_in(result).kind in ("raised", "member")
-            if name in blamed or name in self._not_built_on or name in self._awaited
-        ]
+    async def _catch_up(self) -> None:
+        """Gives the function all that it can use of what has been stored."""
+        handed_over = 0
+        while True:
+            for step in self._active.steps[self._steps_added :]:
+                assert isinstance(step, WorkflowStep)
+                self._execution.add(step.message)
+                self._open.pop(step.message.call_id, None)
+            self._steps_added = len(self._active.steps)
+            if not self._execution.advance():
+                return
+            handed_over += 1
+            if handed_over % ITEMS_BETWEEN_PAUSES == 0:  # A long replay must not hold up the worker's other turns.
+                await anyio.lowlevel.checkpoint()
 
-    async def _advance(self, main: "asyncio.Task[Any]") -> "Suspended | asyncio.Task[Any] | None":
-        await self._settle(main)
-        for step in [step for step in self._running if step.done()]:
-            self._running.remove(step)
-            step.result()
-        if main.done() or self._misuse:
-            if self._running:
-                await asyncio.wait(self._running)
-                return None
-            if self._misuse:
-                raise self._misuse
-            return main
+    def _steps_to_run(self) -> list[Request]:
+        pending = () if self._execution.has_ended else self._execution.pending.values()
+        return [request for request in pending if isinstance(request.work, Code) and request not in self._started]
 
-        waiting = [name for name, future in self._awaited.items() if not future.done()]
-        if known := [name for name in waiting if name in self._results]:
-            name = min(known, key=lambda name: self._results[name][0])
-            self._awaited.pop(name).set_result(self._hand_over(name))
+    async def _store_news(self) -> bool:
+        """Stores whatever must be in the history before anything more begins, and says whether there was any."""
+        execution, active = self._execution, self._active
+        self._warn_of_new_steps_before_stored_ones()
+        if execution.notes.unstored:
+            await store_notes(active, execution)
+            return True
+        if execution.has_ended:
+            return False
+        timer = execution.clock.next_timer()
+        is_timer_due = timer is not None and timer.when <= time.time()
+        # Before a timer fires, since what it limits may have ended in time.
+        if self._may_have_news and (is_timer_due or anyio.current_time() >= self._next_poll):
+            results = [result for result in await active.session.new_results() if not execution.history.has(result)]
+            self._poll_seconds = SHORTEST_POLL if results else min(self._poll_seconds * 2, LONGEST_POLL)
+            self._next_poll = anyio.current_time() + self._poll_seconds
+            for result in results:
+                await active.record(WorkflowStep(result))
+            if results:
+                return True
+        if timer and is_timer_due:
+            await active.record(WorkflowStep(step_results.timers_due(f"timers at {timer.when!r}", timer.when)))
+        return len(active.steps) > self._steps_added
+
+    def _start(self, steps: list[Request]) -> None:
+        for request in steps:
+            assert isinstance(request.work, Code)
+            scope = anyio.CancelScope()
+            task = asyncio.create_task(run_step(self._active, request.call_id, request.name, request.work, scope))
+            self._running[task] = request, scope
+            self._started.add(request)
+            self._execution.begun[request.key] = CodeCall(call_id=request.call_id, name=request.name, is_step=True)
+        if not (self._opening or self._execution.has_ended or self._active.is_stopping()):
+            changes = self._changes_to_calls(with_timer=False)
+            if changes.calls or changes.withdrawn:
+                self._opening = asyncio.create_task(self._active.session.open_calls(changes)), changes
+                self._may_have_news = True
+                self._poll_seconds = SHORTEST_POLL
+                self._next_poll = anyio.current_time() + SHORTEST_POLL
+
+    async def _wait(self) -> None:
+        """Waits until a step ends, a coordinator answers, a timer is due, or it is time to read the log."""
+        self._limit_cancelled_steps()
+        timeouts = []
+        if not self._execution.has_ended:
+            if timer := self._execution.clock.next_timer():
+                timeouts.append(timer.when - time.time() + 0.001)
+            if self._may_have_news:
+                timeouts.append(self._next_poll - anyio.current_time() + 0.001)
+        await asyncio.wait(self._tasks(), timeout=min(timeouts, default=None), return_when=asyncio.FIRST_COMPLETED)
+        for task in [task for task in self._running if task.done()]:
+            del self._running[task]
+            task.result()
+        if self._opening and self._opening[0].done():
+            report, changes = self._opening
+            self._opening = None
+            if report.result():
+                self._note_as_made(changes)
+
+    def _tasks(self) -> "list[asyncio.Task[Any]]":
+        return [*self._running, self._opening[0]] if self._opening else [*self._running]
+
+    def _limit_cancelled_steps(self) -> None:
+        """A step that was merely left behind when the function ended may take as long as it needs."""
+        ended_at = self._execution.ended_at or math.inf
+        for request, scope in self._running.values():
+            if request.cancelled_at and request.cancelled_at < ended_at and scope.deadline == math.inf:
+                scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+    def _suspended(self, *, has_code_to_run: bool) -> Suspended | None:
+        execution = self._execution
+        if not (execution.has_ended or execution.pending or execution.receivers or execution.clock.next_timer()):
+            execution.loop.fail(
+                "It waits for something that is no step, call, signal or timer of its own, such as a thread or a lock "
+                "that it shares with other tasks. Put that code in a step: await ctx.step(name, fn)."
+            )
+        if execution.has_ended:
             return None
+        self._warn_of_new_steps_before_stored_ones()
+        changes = self._changes_to_calls(with_timer=True)
+        execution.to_withdraw.clear()
+        return Suspended(changes.calls, changes.withdrawn, has_code_to_run)
 
-        new = {name: self._new[name] for name in waiting if name in self._new}
-        code = {name: (call_id, work) for name, (call_id, work) in new.items() if isinstance(work, Code)}
-        is_stopping, has_others_out = self._active.is_stopping(), any(name in self._under_way for name in waiting)
-        is_overdue = self._has_run_code and time.monotonic() > self._began + LOOK_UP_AFTER
-        if len(new) > len(code) or (has_others_out and (is_overdue or not code)) or (code and is_stopping):
-            if not self._running:
-                return self._suspended(new, has_code_to_run=bool(code))
-        else:
-            for name, (call_id, work) in code.items():
-                del self._new[name]
-                self._has_run_code = True
-                self._running.add(asyncio.create_task(self._run(name, call_id, work)))
-        self._asked = asyncio.get_running_loop().create_future()
-        await asyncio.wait([main, self._asked, *self._running], return_when=asyncio.FIRST_COMPLETED)
-        return None
-
-    async def _settle(self, main: "asyncio.Task[Any]") -> None:
-        quiet, asked = 0, len(self._used)
-        while quiet < QUIET_LOOPS and not main.done():
-            await asyncio.sleep(0)
-            quiet, asked = quiet + 1 if asked == len(self._used) else 0, len(self._used)
-
-    async def _run(self, name: str, call_id: str, code: Code) -> ToolMessage:
-        self._keep(result := await run_step(self._active, call_id, name, code))
-        return result
-
-    def _suspended(self, new: dict[str, tuple[str, Work]], *, has_code_to_run: bool) -> Suspended:
-        cancelled = {name for name, future in self._awaited.items() if future.cancelled()}
+    def _changes_to_calls(self, *, with_timer: bool) -> Suspended:
+        """Returns the calls that the function waits for and that are not open, and the open ones that it does not."""
+        execution = self._execution
+        works = (request.work for request in execution.pending.values())
+        wanted: list[Delegation | AnyWait] = [work for work in works if work and not isinstance(work, Code)]
+        for name in execution.receivers:
+            call_id = digest("signal", name, str(len(execution.history.signal_ids[name])), length=16)
+            wanted.append(SignalWait(call_id=call_id, name=name, is_step=True))
+        if with_timer and (timer := execution.clock.next_timer()):
+            wanted.append(TimerWait(call_id=digest(repr(timer.when), length=16), is_step=True, until=timer.when))
+        wanted_ids = {call.call_id for call in wanted}
+        unnamed = {id for id, call in self._open.items() if isinstance(call, SignalWait) or is_asyncio_timer(call)}
         return Suspended(
-            calls=tuple(work for _, work in new.values() if not isinstance(work, Code)),
-            withdrawn=tuple(call_id for name, call_id in self._under_way.items() if name in cancelled),
-            has_code_to_run=has_code_to_run,
+            calls=tuple(call for call in wanted if call.call_id not in self._open),
+            withdrawn=tuple(sorted(execution.to_withdraw | (unnamed - wanted_ids))),
         )
 
-    def _check(self, name: str, call_id: str) -> None:
-        if name in self._results:
-            earlier = self._results[name][1].call_id
-        else:
-            earlier = self._under_way.get(name) or self._cut_off.get(name, call_id)
-        if outer := running_step.get():
-            problem = f"is inside the step {outer!r}, which will not run again. Move it out."
-        elif name in self._used:
-            problem = f'is used twice. Give each step a name of its own, such as f"{name} {{number}}".'
-        elif earlier != call_id:
-            problem = (
-                "has come back with other arguments than it first had. Whatever can change between runs, such as the "
-                "time, belongs inside a step. If the code has changed on purpose, rename the step."
-            )
-        else:
-            return
-        self._misuse = self._misuse or Misuse(f"The step {name!r} {problem}")
-        raise self._misuse
+    def _note_as_made(self, changes: Suspended) -> None:
+        self._open |= {call.call_id: call for call in changes.calls}
+        for call_id in changes.withdrawn:
+            self._open.pop(call_id, None)
+            self._execution.to_withdraw.discard(call_id)
 
-    def _is_plainly_next(self, name: str) -> bool:
-        """No branch can have a result that comes before this one, so there is no need to let them run first."""
-        is_alone = not self._under_way and all(future.done() for future in self._awaited.values())
-        return is_alone and asyncio.current_task() is self._main and self._results[name][0] == self._handed_over + 1
+    def _warn_of_new_steps_before_stored_ones(self) -> None:
+        execution = self._execution
+        if not execution.has_ended and (stored := next(execution.left_out(), None)):
+            for request in execution.pending.values():
+                if request.work and not execution.has_begun(request) and not execution.is_cancelled:
+                    message = f"The new step {request.name!r} came before the stored step {stored!r}."
+                    execution.warn("code_changed", message, once_for=f"before {stored}")
 
-    def _hand_over(self, name: str) -> ToolMessage:
-        place, result = self._results[name]
-        self._handed_over = max(self._handed_over, place)
-        if result.error:
-            self._not_built_on.add(name)
-            if (error := step_results.error_in(result)).kind == "not_stored":  # Code must not take it for a failure.
-                problem = f"The step {name!r} ran, and will not run again, but its value is lost. {error.message}"
-                self._misuse = self._misuse or Misuse(problem)
-        return result
 
-    def _keep(self, result: ToolMessage) -> None:
-        self._stored += 1
-        self._results[result.name] = self._stored, result
-        if step_results.is_forgotten(result):
-            del self._results[result.name]
+async def store_notes(active: ActiveTurn, execution: Execution) -> None:
+    for key, note in list(execution.notes.unstored.items()):
+        await active.record(note)
+        del execution.notes.unstored[key]

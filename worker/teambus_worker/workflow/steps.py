@@ -5,33 +5,50 @@ import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
+import anyio
 import msgspec
 from msgspec.structs import replace
 
 from teambus_protocol.schema import step_results
 from teambus_protocol.schema.calls import CodeCall
-from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed
+from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed, ToolError
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.limits import check_json
-from teambus_protocol.schema.messages import ToolCall, ToolMessage
+from teambus_protocol.schema.messages import Json, ToolCall, ToolMessage
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.step_results import StepError
 from teambus_protocol.schema.steps import WorkflowStep
+from teambus_protocol.schema.values import as_json
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.run_once import Finished, Raised, run_once
 from teambus_worker.tools.invoke import UsersError, invoke
 from teambus_worker.tools.layers import signature
+from teambus_worker.workflow.values import return_type_of, what_is_lost
 
-running_step = ContextVar("running_step", default="")
+
+class RunningStep(NamedTuple):
+    name: str
+    context: Json
+
+
+running_step = ContextVar[RunningStep | None]("running_step", default=None)
 
 
 @dataclass(frozen=True)
 class Code:
+    """One attempt at a plain step."""
+
     fn: Callable[..., Any]
     args: tuple[Any, ...]
     idempotent: bool
+    first_attempt_id: str
+    """The idempotency key comes from this."""
+    is_last_attempt: bool
+
+
+class _Stopped(ToolError):
+    """The function had cancelled the step, and it did not end within its grace."""
 
 
 def call_id_of(name: str, kind: str, arguments: tuple[Any, ...]) -> str:
@@ -49,36 +66,43 @@ def call_id_of(name: str, kind: str, arguments: tuple[Any, ...]) -> str:
     return digest(name, kind, *map(text_of, arguments), length=16)
 
 
-async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code) -> ToolMessage:
-    """Runs plain code as a step, and returns its result once that is stored."""
-    running_step.set(name)
-    started, context = time.time(), active.tool_context(f"{active.turn.place} {call_id}", ToolCall(call_id, name))
+async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scope: anyio.CancelScope) -> None:
+    """Runs plain code as a step, and stores its result. To cancel `scope` stops the code."""
+    started = time.time()
+    context = active.tool_context(f"{active.turn.place} {code.first_attempt_id}", ToolCall(call_id, name))
+    running_step.set(RunningStep(name, context.context))
     bound = functools.partial(code.fn, *code.args, **dict.fromkeys(_context_parameter(code.fn), context))
+
+    async def unless_stopped() -> Any:
+        with scope:
+            return await invoke(bound, users_own=True)
+        raise _Stopped("The workflow cancelled it.")
+
     call = CodeCall(call_id=call_id, name=name, is_step=True)
     was_cut_off = active.cut_off(call_id) is not None
-    ending = await run_once(
-        active, call, context, functools.partial(invoke, bound, users_own=True), idempotent=code.idempotent
-    )
+    ending = await run_once(active, call, context, unless_stopped, idempotent=code.idempotent)
     if isinstance(ending, Finished):
-        step = _finished(call, ending)
-    elif isinstance(ending, Raised):
+        step = _finished(call, code, ending)
+    elif isinstance(ending, Raised) and not isinstance(ending.error, _Stopped):
         source = ending.error.type_name if isinstance(ending.error, UsersError) else type(ending.error).__name__
-        step = WorkflowStep(step_results.failed(call_id, name, StepError("raised", str(ending.error), source)))
-        step = replace(step, interrupted=was_cut_off)
+        error = StepError("raised" if code.is_last_attempt else "retrying", str(ending.error), source)
+        step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=was_cut_off)
     else:
-        unknown = StepError("unknown", str(OutcomeUnknown(name)))
-        step = WorkflowStep(step_results.failed(call_id, name, unknown), interrupted=True)
+        error = StepError("unknown", str(OutcomeUnknown(name)))
+        if isinstance(ending, Raised) and code.idempotent:  # A retry may run it again.
+            error = StepError("raised", str(ending.error), "CancelledError")
+        step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=True)
     await active.record(replace(step, started=started, seconds=time.time() - started, usage=context.added_usage()))
-    return step.message
 
 
-def _finished(call: CodeCall, ending: Finished[Any]) -> WorkflowStep:
+def _finished(call: CodeCall, code: Code, ending: Finished[Any]) -> WorkflowStep:
     try:
-        value = check_json("step's value", {"value": ending.value})["value"]
+        value = as_json("step's value", ending.value)
     except InvalidInput as problem:
         result = step_results.failed(call.call_id, call.name, StepError("not_stored", str(problem)))
         return WorkflowStep(result, ending.context, not_stored=str(problem))
-    return WorkflowStep(step_results.done(call.call_id, call.name, value), ending.context, not_stored=ending.not_stored)
+    not_stored = ending.not_stored or what_is_lost(ending.value, value, return_type_of(code.fn))
+    return WorkflowStep(step_results.done(call.call_id, call.name, value), ending.context, not_stored=not_stored)
 
 
 def value_of(result: ToolMessage) -> Any:

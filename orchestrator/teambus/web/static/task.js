@@ -20,7 +20,7 @@ export class Task {
     this.team = this.session = this.message = this.attachments = this.labels = this.retryOf = this.result = null;
     this.submittedAt = this.acceptedAt = this.startedAt = this.finishedAt = null;
     this.turns = new Map();
-    /** Approvals, questions and sleeps: the events that began them, which gain their `end` later. */
+    /** Approvals, questions, sleeps and signals: the events that began them, which gain their `end` later. */
     this.waits = new Map();
     /** What has happened, in order. */
     this.story = [];
@@ -70,12 +70,15 @@ export class Task {
       case "approval_requested":
       case "question_asked":
       case "sleep_started":
+      case "signal_awaited":
         this.waits.set(waitKey(event), Object.assign(event, { said: this.#lastSaid(event) }));
         return this.story.push(event);
       case "approval_decided":
       case "question_answered":
       case "question_withdrawn":
       case "sleep_ended":
+      case "signal_received":
+      case "signal_withdrawn":
         return Object.assign(this.waits.get(waitKey(event)) ?? {}, { end: event });
     }
     if (this.turns.has(event.turn)) this.#takeOfTurn(this.turns.get(event.turn), event);
@@ -132,4 +135,4 @@ export class Task {
   }
 }
 
-const waitKey = (event) => event.approval_id ?? event.question_id ?? JSON.stringify([event.path, event.tool]);
+const waitKey = (event) => event.approval_id ?? event.question_id ?? JSON.stringify([event.path, event.tool, event.type.split("_")[0]]);

@@ -37,10 +37,12 @@ export const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task
 export function outcome(task, delay) {
   if (task.result) return ending(task);
   const sleeps = task.openWaits.filter((wait) => wait.type === "sleep_started");
+  const signals = task.openWaits.filter((wait) => wait.type === "signal_awaited");
   const held = delay ? `Waiting for ${delay}.` : !task.startedAt && "Queued.";
   return [
     task.openTurns.map((turn) => underWay(task, turn, held)),
     sleeps.map((sleep) => h("p.muted", null, "Sleeping until ", date(sleep.until), ".")),
+    signals.map((signal) => h("p.muted", null, `Waiting for the signal “${signal.tool}”.`)),
     held && h("p.held", null, withCode(held)),
   ];
 }

@@ -44,6 +44,8 @@ export function told(event) {
       return ["wait", [agent, " asked a question", event.end && (event.end.content ? ": answered" : ": withdrawn")]];
     case "sleep_started":
       return ["wait", ["The workflow ", event.end ? "slept at " : "sleeps at ", code(event.tool)]];
+    case "signal_awaited":
+      return ["wait", ["The workflow ", event.end ? "waited for the signal " : "waits for the signal ", code(event.tool)]];
     case "task_finished": {
       const { status, error, warnings } = event.result;
       if (status === "done" && warnings?.length) return ["wait", [`A task is done, with ${count(warnings.length, "warning")}`]];

@@ -85,7 +85,7 @@ function lanesOf(task) {
     }
   }
   for (const wait of task.waits.values()) {
-    const label = wait.approval_id ? "approval" : wait.question_id ? "question" : "sleep";
+    const label = wait.approval_id ? "approval" : wait.question_id ? "question" : wait.type === "signal_awaited" ? "signal" : "sleep";
     const [from, to] = [wait.at, wait.end?.at ?? end];
     const about = `Wait for ${wait.approval_id ? `approval of ${wait.tool}` : `a ${label}`}, ${duration(to - from)}`;
     laneOf(wait.path, wait.agent_name ?? "leader").bars.push({ id: wait.id, kind: "wait", from, to, label, about });

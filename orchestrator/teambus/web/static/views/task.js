@@ -23,7 +23,7 @@ export function taskView(root, { id = "" }, signal) {
     if (task.team === null) return patch(root, loading());
     const { pending } = controls;
     for (const about of pending.tasks) if (about.task_id === id && !task.acceptedAt) task.describe(about);
-    const cards = [...task.waits.values()].filter((wait) => wait.type !== "sleep_started");
+    const cards = [...task.waits.values()].filter((wait) => wait.approval_id || wait.question_id);
     const team = h("a", { href: href("team", { name: task.team }) }, named(task.team));
     patch(
       root,

@@ -1,8 +1,11 @@
-"""Workflows, on a real bus. The agents share the test's process, so that plain lists can record what ran."""
+"""Steps, calls, waits and branches."""
 
 import asyncio
 import contextlib
 import datetime
+import socket
+import subprocess
+import threading
 from dataclasses import dataclass
 
 import pytest
@@ -16,40 +19,16 @@ from teambus import (
     Policy,
     StepFailed,
     TaskCancelled,
-    TaskFailed,
     Team,
     ToolContext,
     Workflow,
     tool,
 )
 from teambus.testing import ScriptedModel, call
+from tests.orchestrator.workflows.people import answer, failure_of
 from tests.support.commands import until
 
 loud = FunctionAgent("loud", str.upper)
-
-
-@pytest.fixture
-async def start(client):
-    """Serves a workflow as `flow`, and submits a task."""
-    async with contextlib.AsyncExitStack() as stack:
-
-        async def start(fn, *members, message="go", **options):
-            await stack.enter_async_context(Workflow(fn, members, name="flow", processes=False, **options))
-            return await client.submit("flow", message, session_id="s")
-
-        yield start
-
-
-async def answer(client, text):
-    [question, *_] = await until(client.questions)
-    await client.answer(question.id, text)
-    return question
-
-
-async def failure_of(task):
-    with pytest.raises(TaskFailed) as raised:
-        await task.result()
-    return raised.value.result.error
 
 
 async def test_steps_run_once_through_loops_branches_and_waits(start, client):
@@ -118,6 +97,7 @@ async def test_plain_steps_and_members_run_side_by_side(start):
     ).content == '[[0,1,2],["True","True","True"]]'
 
 
+@pytest.mark.parametrize("start", ["replayed"], indirect=True)
 async def test_a_race_ends_the_same_way_in_every_run(start, client):
     winners = []
 
@@ -152,6 +132,7 @@ async def test_a_cancelled_question_is_withdrawn(start, client):
         await client.answer(first, "late")
 
 
+@pytest.mark.parametrize("start", ["replayed"], indirect=True)
 async def test_a_branch_in_the_background_has_ended_as_early_in_every_run(start, client):
     seen = []
 
@@ -209,6 +190,16 @@ async def paying(ctx):
     await ctx.step("pay", refund, 1)
 
 
+async def spinning(ctx):
+    asked = asyncio.ensure_future(ctx.ask("ask", "Well?"))
+    while not asked.done():
+        await asyncio.sleep(0)
+
+
+async def keeping_a_set(ctx):
+    ctx.context["seen"] = {1}
+
+
 async def exiting(ctx):
     raise SystemExit(3)
 
@@ -219,7 +210,7 @@ async def exiting(ctx):
         (twice, "'same' is used twice"),
         (changing, "'stamp' has come back with other arguments"),
         (
-            lambda ctx: ctx.step("when", datetime.date.today),
+            lambda ctx: ctx.step("when", object),
             "'when' ran, and will not run again, but its value is lost",
         ),
         (lambda ctx: ctx.step("outer", lambda: ctx.sleep("inner", 1)), "'inner' is inside the step 'outer'"),
@@ -230,8 +221,18 @@ async def exiting(ctx):
         (lambda ctx: ctx.sleep("nap", -1), "'nap' cannot begin. Its time must be"),
         (lambda ctx: ctx.sleep(None, 1), "step's name must be text"),
         (exiting, "SystemExit: 3"),
+        (lambda ctx: ctx.step("again", int, retries=-1), "'again' cannot begin. retries must be"),
+        (lambda ctx: asyncio.to_thread(int), "a thread or the network outside a step"),
+        (lambda ctx: asyncio.open_connection("127.0.0.1", 9), "a socket outside a step"),
+        (lambda ctx: socket.create_connection(("127.0.0.1", 9)), "a socket outside a step"),
+        (lambda ctx: threading.Thread(target=int).start(), "a thread outside a step"),
+        (lambda ctx: subprocess.run(["true"]), "another process outside a step"),
+        (lambda ctx: asyncio.Event().wait(), "waits for something that is no step"),
+        (spinning, "never waits"),
+        (keeping_a_set, "`ctx.context` cannot be stored"),
     ],
 )
+@pytest.mark.parametrize("start", ["replayed"], indirect=True)
 async def test_a_mistake_fails_the_task_and_names_the_step(start, mistake, said):
     async def flow(message, ctx):
         await mistake(ctx)
