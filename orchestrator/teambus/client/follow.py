@@ -1,12 +1,12 @@
 """Following a log: every stored entry once and in order, with live progress in between, and the events of both."""
 
+import asyncio
 import contextlib
 import time
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any, Self
 
-import anyio
 from nats.aio.msg import Msg
 
 from teambus_protocol.bus.jetstream import Store, Stored
@@ -65,6 +65,9 @@ async def log_events(store: Store, key: str, *, live: bool) -> AsyncGenerator[Ev
             yield event
 
 
+_Live = Progress | JournalNews
+
+
 class Feed:
     """An endless iterator of a log's news.
 
@@ -82,7 +85,7 @@ class Feed:
         """The log may hold entries that no notice will bring."""
         self._has_missed = not self._is_one_session
         self._notices: deque[Msg] = deque(maxlen=BUFFERED)
-        self._arrived = anyio.Event()
+        self._waiting: asyncio.Future[bool] | None = None
 
     def __aiter__(self) -> Self:
         return self
@@ -107,21 +110,32 @@ class Feed:
             elif quiet:
                 return Quiet()
             else:
-                self._arrived = anyio.Event()
-                with anyio.move_on_after(self.quiet_seconds) as timer:
-                    await self._arrived.wait()
-                quiet = timer.cancelled_caught
+                quiet = await self._wait_for_news()
                 self.behind |= quiet
+
+    async def _wait_for_news(self) -> bool:
+        """Returns True if none came in time. This runs for each piece of streamed text, so it uses a bare future."""
+        loop = asyncio.get_running_loop()
+        self._waiting = loop.create_future()
+        timer = loop.call_later(self.quiet_seconds, self._wake, True)
+        try:
+            return await self._waiting
+        finally:
+            timer.cancel()
+
+    def _wake(self, is_quiet: bool = False) -> None:
+        if self._waiting and not self._waiting.done():
+            self._waiting.set_result(is_quiet)
 
     async def take_notice(self, notice: Msg) -> None:
         if notice.headers or self._detailed:
             self._notices.append(notice)
-            self._arrived.set()
+            self._wake()
 
     def read_again(self) -> None:
         self.behind = True
         self._has_missed = True
-        self._arrived.set()
+        self._wake()
 
     async def _open_notice(self, notice: Msg) -> News | None:
         if not notice.headers:
@@ -140,7 +154,7 @@ class Feed:
     def _open_live(self, data: bytes) -> Progress | JournalNews | None:
         """Decodes what a worker sent. Progress names no session, so a follower of many is given none."""
         with contextlib.suppress(Undecodable):
-            news: Progress | JournalNews | None = codec.open_envelope(data, Progress | JournalNews).body
+            news: Progress | JournalNews | None = codec.open_envelope(data, _Live).body
             if self._is_one_session or isinstance(news, JournalNews):
                 return news
         return None

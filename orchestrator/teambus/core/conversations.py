@@ -61,6 +61,8 @@ def with_interaction(memory: Memory, interaction: Interaction) -> Memory:
 
 
 def without_passing(memory: Memory) -> Memory:
+    if not (memory.interactions or memory.briefs):
+        return memory
     interactions = tuple(each for each in memory.interactions if not is_passing(each.conversation))
     briefs = {path: brief for path, brief in memory.briefs.items() if not is_passing(path.rpartition("/")[2])}
     return replace(memory, interactions=interactions, briefs=briefs)

@@ -1,5 +1,6 @@
 """Fitting a conversation into a model's context window. The stored history is never changed."""
 
+import itertools
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -16,6 +17,9 @@ _ENVELOPE_BYTES = 40
 _ATTACHMENT_BYTES = 3500  # A picture takes about a thousand tokens, whatever its size.
 _SHORT_CHARS = 1000
 _SHORTEST_CHARS = 100
+_LONG_CHARS = 1000
+_SIZES_KEPT = 10_000
+_encoded_sizes: dict[tuple[int, int], int] = {}
 
 
 class Window:
@@ -64,10 +68,32 @@ def compacted(groups: Sequence[Group], room: int) -> list[Group]:
 
 
 def size_of(groups: Sequence[Group]) -> int:
-    messages = [message for group in groups for message in group]
-    if attached := sum(len(message.attachments) for message in messages):
-        messages = [replace(message, attachments=()) if message.attachments else message for message in messages]
-    return len(encode(messages)) + _ENVELOPE_BYTES * len(messages) + _ATTACHMENT_BYTES * attached if groups else 0
+    if not groups:
+        return 0
+    size, messages = 0, []
+    for message in itertools.chain(*groups):
+        size += _ENVELOPE_BYTES
+        if message.attachments:
+            size += _ATTACHMENT_BYTES * len(message.attachments)
+            message = replace(message, attachments=())
+        if len(message.content) > _LONG_CHARS:
+            size += _encoded_size(message.content)
+            message = replace(message, content=" ")
+        messages.append(message)
+    return size + len(encode(messages))
+
+
+def _encoded_size(text: str) -> int:
+    """Returns the bytes that a text adds to JSON in place of one space.
+
+    Every request of a conversation holds the same long results, so their sizes are kept, though not their text.
+    """
+    key = hash(text), len(text)
+    if (size := _encoded_sizes.get(key)) is None:
+        if len(_encoded_sizes) > _SIZES_KEPT:
+            _encoded_sizes.clear()
+        size = _encoded_sizes[key] = len(encode(text)) - len('" "')
+    return size
 
 
 def _is_request(group: Group) -> bool:
