@@ -56,10 +56,15 @@ def _step(d: Decision) -> bool:
         return True
 
     # Turns that run at once share out the model calls that are left, so that together they cannot pass the limit.
+    out_of_calls: set[int | None] = set()
     for thread_id in ready:
         if is_workflow(d, thread_id):
             _give_turn(d, thread_id, 0)
             return True
+        work = task.threads[thread_id].assignment
+        nearest_team = thread_id if work.part == "team" else work.parent
+        if nearest_team in out_of_calls:  # A wide fan-out has hundreds of threads with the same budget.
+            continue
         _, left, owner = tightest(d.team, task, thread_id, "model_calls")
         if left > 0 or not any(owner in lineage(task.threads, other) for other in turns):
             # A workflow may call another member at any moment, so it has a share kept for that.
@@ -67,6 +72,7 @@ def _step(d: Decision) -> bool:
             shares = len(ready) + (1 if any(thread.has_step_under_way() for thread in around) else 0)
             _give_turn(d, thread_id, max(left // shares, min(left, 1), 0))
             return True
+        out_of_calls.add(nearest_team)
     return False
 
 
