@@ -59,13 +59,15 @@ class Shop:
 
 
 @pytest.fixture
-async def shop(cli, tmp_path, monkeypatch):
+async def shop(cli, tmp_path, monkeypatch, request):
     with NatsServer(tmp_path / "nats") as server:
         monkeypatch.setenv("NATS_URL", server.url)
         monkeypatch.setenv("TEAMBUS_LEASE", "2")
+        for stage in getattr(request, "param", ()):  # The order does not stand still at these.
+            (cli.folder / stage).touch()
         shop = Shop(cli, server)
         async with Client() as client:
-            shop.task = await client.submit("orders", {"item": "lamp", "euros": 30})
+            shop.task = await client.submit("orders", {"id": "A7", "euros": 30})
             yield shop
 
 
@@ -78,7 +80,7 @@ async def test_an_order_is_shipped(shop, cli):
     shop.restart()
     result = await shop.task.result()
     assert (result.content, result.warnings) == ("Shipped by DHL.", [])
-    assert shop.effects() == ["reserve lamp", "charge 30"]
+    assert shop.effects() == ["reserve A7", "charge A7"]
 
 
 async def test_a_cancelled_order_is_refunded_and_released(shop, cli):
@@ -91,8 +93,15 @@ async def test_a_cancelled_order_is_refunded_and_released(shop, cli):
     with pytest.raises(TaskCancelled) as raised:
         await shop.task.result()
     assert raised.value.result.warnings == []
-    assert shop.effects() == ["reserve lamp", "charge 30", "refund 30", "release hold-lamp"]
+    assert shop.effects() == ["reserve A7", "charge A7", "refund A7", "release hold-A7"]
     assert "'refund', 'release'" in cli("retry", shop.task.task_id, status=2).stderr
+
+
+@pytest.mark.parametrize("shop", [("reserve", "refund", "release")], indirect=True)
+async def test_an_order_that_is_cancelled_in_mid_charge_is_refunded(shop, cli):
+    await until((cli.folder / "charge").exists)
+    await shop.task.cancel()
+    assert shop.effects() == ["reserve A7", "charge A7", "refund A7", "release hold-A7"]
 
 
 async def test_an_order_that_cannot_be_charged_is_released(shop, cli):
@@ -100,4 +109,4 @@ async def test_an_order_that_cannot_be_charged_is_released(shop, cli):
     await shop.crash_in("reserve", "tried", "release")
     with pytest.raises(TaskFailed, match="The bank is busy"):
         await shop.task.result()
-    assert shop.effects() == ["reserve lamp", "release hold-lamp"]
+    assert shop.effects() == ["reserve A7", "release hold-A7"]

@@ -97,7 +97,6 @@ async def run(message, ctx):
                 signals.append(await ctx.receive("news"))
                 assert signals == list(range(len(signals)))
             case "context":
-                ctx.context["count"] = ctx.context.get("count", 0) + 1
                 seen.append(dict(ctx.context))
             case "first":
                 waits = [ctx.sleep(name, 3), asyncio.sleep(seconds), ctx.ask(f"{name}?", "Well?")]

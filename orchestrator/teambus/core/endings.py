@@ -12,13 +12,13 @@ from teambus.core.conversations import is_passing
 from teambus.core.decision import Decision
 from teambus.core.policy import checked_answer, passed
 from teambus.core.state import ROOT, descendants, ending_around
-from teambus.core.turns import cut_turns, stop_turns
+from teambus.core.turns import stop_turns
 from teambus.core.warnings import added, of_calls_cut_off_earlier
 from teambus_protocol.schema import changes as c, step_results, wording
-from teambus_protocol.schema.calls import MemberCall
+from teambus_protocol.schema.calls import ApprovalWait, MemberCall
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, current_request, unanswered
-from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
+from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, Usage
 from teambus_protocol.schema.text import cut
 
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
@@ -77,7 +77,10 @@ def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.End
     work, leader = thread.assignment, d.thread(leader_id).assignment
     if thread.turn or thread.calls:
         subtree = [thread_id, *descendants(task.threads, thread_id)]
-        cut_turns(d, subtree, _NOT_WANTED)
+        stopped = stop_turns(d, subtree)
+        _warn_of_approved_calls(d, subtree)
+        for each in stopped:
+            close_calls(d, each, _NOT_WANTED)
         abandon_waits(d, subtree)
     interaction = None
     is_only_call = is_passing(work.conversation) and not is_passing(leader.conversation)
@@ -93,6 +96,14 @@ def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.End
         d.record(c.StepEnded(task.id, leader_id, result))
     elif not any(call.is_pending for call in d.thread(leader_id).calls.values()):
         _resume_leader(d, leader_id, ending.agent_name, ending.output)
+
+
+def _warn_of_approved_calls(d: Decision, threads: list[int]) -> None:
+    """Their task may yet end well, and whoever approved them must not take that to mean that they ran."""
+    for call in [call for thread_id in threads for call in d.thread(thread_id).calls.values()]:
+        if isinstance(call, ApprovalWait) and call.verdict and call.verdict.approved:
+            message = f"The tool {call.name} was approved, and was not run, because its agent was stopped first."
+            d.record(c.Warned(d.task.id, TaskWarning("not_run", message)))
 
 
 def _resume_leader(d: Decision, thread_id: int, agent_name: str, output: Any) -> None:

@@ -6,7 +6,7 @@
 | the call `ANSWER` | `TurnEnded`      | a `FunctionStep`       | another agent gets the thread                    |
 | `MemberCall`      | `ThreadOpened`   | `MemberReturned`       | its result is stored                             |
 | a wait            | `CallOpened`     | `CallEnded`            | its result is stored, or it becomes a `CodeCall` |
-| either, as a step | the same changes | `StepEnded`            | it ends, or is withdrawn                         |
+| either, as a step | the same changes | `StepEnded`            | the workflow has been given that result          |
 """
 
 from collections.abc import Iterable, Iterator
@@ -90,7 +90,6 @@ class _ThreadFold:
                 self._update(waits_for_a_step=not has_code_to_run)
                 self._mark_waits_seen()
             case c.StepEnded(result=result):
-                self._drop_calls([result.call_id])
                 self._update(new_results=self.thread.new_results | {result.call_id: excerpt})
                 if result.kind == "cancel":
                     self._update(stop="cleaning_up")
@@ -135,6 +134,7 @@ class _ThreadFold:
         thread = self.thread
         if thread.new_results:
             self._update(results=(*thread.results, *thread.new_results.values()), new_results={})
+            self._drop_calls(thread.new_results)
         if turn.agent_id != thread.agent_id:
             self._drop_calls([ANSWER])
         self._update(turn=turn, agent_id=turn.agent_id, waits_for_a_step=False)

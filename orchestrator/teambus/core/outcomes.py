@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from teambus.core.budget import caps, tightest
 from teambus.core.calls import begin_wait, close_calls, withdraw_wait
+from teambus.core.clean_up import is_workflow
 from teambus.core.conversations import brief_path, conversation_for, past_for
 from teambus.core.decision import Closed, Decision, Parse
 from teambus.core.endings import end_task, end_thread, fail_on_limit, fail_overdue_turn, fail_team
@@ -93,7 +94,7 @@ def _suspend(d: Decision, thread_id: int, turn: c.OpenTurn, outcome: t.Suspended
             if ending_around(d.task.threads, thread_id):
                 return end_thread(d, thread_id, turn.agent_name, error=error)
             return end_task(d, "failed", error, turn.agent_name, d.team.policy.ban_message)
-    if d.kind_of(d.team_of(thread_id)).led_by_code:
+    if is_workflow(d, thread_id):
         d.record(c.WorkflowSuspended(d.task.id, thread_id, outcome.has_code_to_run))
     for call_id in outcome.withdrawn:
         _withdraw(d, thread_id, call_id)
@@ -110,7 +111,7 @@ def _suspend(d: Decision, thread_id: int, turn: c.OpenTurn, outcome: t.Suspended
 def _withdraw(d: Decision, thread_id: int, call_id: str) -> None:
     """Ends a call that a workflow has cancelled, if it is still open."""
     call = d.thread(thread_id).calls.get(call_id)
-    if isinstance(call, AnyWait):
+    if isinstance(call, AnyWait) and call.is_pending:
         withdraw_wait(d, thread_id, call)
     elif isinstance(call, MemberCall):
         for member in call.threads:

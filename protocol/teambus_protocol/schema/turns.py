@@ -122,7 +122,7 @@ class Failed(Wire, frozen=True, tag="failed"):
     steps_after_failure: tuple[str, ...] = ()
     """The names of the steps that a workflow ran once it had begun to fail."""
     was_given_up: bool = False
-    """The turn could not be run. So the agent's own code has not ended, and a workflow has yet to clean up."""
+    """The agent's own code has not ended, but cannot go on. So a workflow has yet to clean up."""
 
 
 class Exhausted(Wire, frozen=True, tag="exhausted"):

@@ -16,9 +16,13 @@ loud = FunctionAgent("loud", str.upper)
 async def test_a_time_limit_on_a_step_takes_one_branch(start):
     booked = []
 
+    async def quote():
+        await asyncio.sleep(1)
+        booked.append("quoted")
+
     async def flow(message, ctx):
         try:
-            await asyncio.wait_for(ctx.step("quote", asyncio.sleep, 1), 0.2)
+            await asyncio.wait_for(ctx.step("quote", quote), 0.2)
         except TimeoutError:
             await ctx.step("other van", booked.append, "other")
         else:
@@ -26,7 +30,7 @@ async def test_a_time_limit_on_a_step_takes_one_branch(start):
         await ctx.sleep("run again", 0)
 
     result = await (await start(flow)).result()
-    assert (booked, result.warnings) == (["other"], [])
+    assert (booked, codes(result)) == (["quoted", "other"], ["outcome_unknown"])
 
 
 async def test_a_cancelled_step_that_does_not_end_is_stopped_and_reported(start, monkeypatch):
@@ -101,6 +105,22 @@ async def test_a_set_of_tasks_has_one_order(start):
         return sorted(joined.split())[-1]
 
     assert (await (await start(flow, loud)).result()).content == "N7"
+
+
+async def test_as_completed_begins_its_coroutines_in_the_order_given(start):
+    async def flow(message, ctx):
+        one_at_a_time = asyncio.Semaphore(1)
+
+        async def quote(number):
+            async with one_at_a_time:
+                return await ctx.step(f"quote {number}", int, number)
+
+        quotes = [await each for each in asyncio.as_completed([quote(number) for number in range(12)])]
+        await ctx.sleep("run again", 0)
+        return quotes == list(range(12))
+
+    result = await (await start(flow)).result()
+    assert (result.content, result.warnings) == ("true", [])
 
 
 async def test_a_sleep_is_a_wait_that_outlasts_the_deadline_and_a_deploy(start):

@@ -90,6 +90,12 @@ async def test_a_branch_in_the_background_is_cancelled_too(start, client):
     assert ran == ["hold room", "release room"]
 
 
+async def test_a_value_that_cannot_be_stored_ends_the_workflow_with_its_clean_up(start):
+    ran = []
+    task = await start(holding(ran, then=lambda ctx: ctx.step("odd", object)))
+    assert "its value is lost" in (await failure_of(task)).message and ran == ["hold room", "release room"]
+
+
 async def test_a_clean_up_that_takes_too_long_is_reported(start, client, monkeypatch):
     monkeypatch.setattr(clean_up, "CLEAN_UP_SECONDS", 1)
 

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from teambus import StepFailed
 from tests.orchestrator.workflows.people import answer, codes, failure_of, waits_for
 from tests.support.commands import until
 
@@ -105,3 +106,34 @@ async def test_an_answer_that_steps_have_followed_stands(start, client):
     await task.send("go")
     result = await task.result()
     assert (result.content, codes(result)) == ("nine", ["code_changed"])
+
+
+async def test_a_bug_in_new_code_does_not_have_a_retry_repeat_a_failure_that_was_dealt_with(start):
+    ran = []
+
+    def first_card():
+        ran.append("first card")
+        raise ConnectionError
+
+    def paying(*, has_a_bug):
+        async def flow(message, ctx):
+            try:
+                await ctx.step("first card", first_card)
+            except StepFailed:
+                is_declined = True
+            if has_a_bug:
+                raise KeyError
+            if is_declined:
+                await ctx.step("second card", ran.append, "second card")
+            await ctx.receive("go")
+
+        return flow
+
+    task = await start(paying(has_a_bug=False))
+    await waits_for(task, "signal")
+    await start(paying(has_a_bug=True), message=None)
+    await task.send("go")
+    await failure_of(task)
+    await start(paying(has_a_bug=False), message=None)
+    await (await task.retry()).result()
+    assert ran == ["first card", "second card"]

@@ -19,6 +19,7 @@ from teambus import (
     Policy,
     StepFailed,
     TaskCancelled,
+    TaskFailed,
     Team,
     ToolContext,
     Workflow,
@@ -196,8 +197,12 @@ async def spinning(ctx):
         await asyncio.sleep(0)
 
 
-async def keeping_a_set(ctx):
-    ctx.context["seen"] = {1}
+async def changing_the_context(ctx):
+    ctx.context["plan"] = "gold"
+
+
+async def completing_in_any_order(ctx):
+    list(asyncio.as_completed({ctx.step(name, int) for name in "ab"}))
 
 
 async def exiting(ctx):
@@ -229,7 +234,8 @@ async def exiting(ctx):
         (lambda ctx: subprocess.run(["true"]), "another process outside a step"),
         (lambda ctx: asyncio.Event().wait(), "waits for something that is no step"),
         (spinning, "never waits"),
-        (keeping_a_set, "`ctx.context` cannot be stored"),
+        (changing_the_context, "changes `ctx.context` outside a step"),
+        (completing_in_any_order, "Give it a list"),
     ],
 )
 @pytest.mark.parametrize("start", ["replayed"], indirect=True)
@@ -239,6 +245,20 @@ async def test_a_mistake_fails_the_task_and_names_the_step(start, mistake, said)
 
     error = await failure_of(await start(flow, loud))
     assert error.code == "agent" and said in error.message
+
+
+async def test_a_connection_that_is_open_already_is_refused_too(start):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as connection:
+
+        async def flow(message, ctx):
+            await ctx.step("inside", connection.sendall, b"inside")
+            connection.sendall(b"outside")
+
+        with pytest.raises(TaskFailed, match="a socket outside a step") as raised:
+            await (await start(flow)).result()
+        with server.accept()[0] as received:
+            assert received.recv(100) == b"inside"
+    assert [warning.code for warning in raised.value.result.warnings] == ["not_run"]
 
 
 @pytest.mark.parametrize("fn", [lambda message, ctx: "sync", asyncio.Barrier(1).wait, "text"])

@@ -87,21 +87,19 @@ async def test_only_a_workflow_takes_a_value(client):
     assert [row async for row in client.tasks()] == []
 
 
-async def test_the_context_is_stored_and_reads_the_same_in_every_run(start, client):
+async def test_steps_change_the_context_and_it_reads_the_same_in_every_run(start, client):
     def upgrade(ctx: ToolContext):
         ctx.context["plan"] += "+"
 
     async def flow(message, ctx):
-        ctx.context["plan"] = "gold"
-        ctx.context.setdefault("visits", []).append(message)
+        await ctx.step("set", lambda: ctx.context.update(plan="gold"))
         first = await ctx.step("first", str, ctx.context["plan"])
         await ctx.step("upgrade", upgrade)
-        await ctx.step("in a closure", lambda: ctx.context.update(seen=True))
         await ctx.sleep("run again", 0)
         return [first, ctx.context["plan"]]
 
     assert (await (await start(flow)).result()).content == '["gold","gold+"]'
-    assert await client.session("flow", "s").get_context() == {"plan": "gold+", "visits": ["go"], "seen": True}
+    assert await client.session("flow", "s").get_context() == {"plan": "gold+"}
 
 
 async def test_attempts_share_a_key_and_a_retry_has_them_all_again(start, monkeypatch):
@@ -155,6 +153,7 @@ async def name() -> str: ...
 async def flow(message: str, ctx: WorkflowContext) -> None:
     reveal_type((await ctx.step("a", count), await ctx.step("b", name)))
 """
-    command = [sys.executable, "-m", "mypy", "--disable-error-code", "empty-body", "-c", code]
+    (tmp_path / "flow.py").write_text(code)
+    command = [sys.executable, "-m", "mypy", "--disable-error-code", "empty-body", tmp_path / "flow.py"]
     said = subprocess.run(command, capture_output=True, text=True).stdout
     assert 'is "tuple[int, str]"' in said.replace("builtins.", "")

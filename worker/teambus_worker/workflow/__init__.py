@@ -5,7 +5,8 @@ waits, so the same history always brings the function to the same place, in whic
 
 Read in this order:
     context     what the function is given
-    loop        its event loop, which knows when all branches wait, and refuses I/O
+    loop        its event loop, which knows when all branches wait
+    guard       refusing I/O outside a step
     history     what it has been told, and which of that it has yet to see
     execution   one run of the function: the calls that it asks for, and handing it their results
     clock       its time and its timers

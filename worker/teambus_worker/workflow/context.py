@@ -48,7 +48,7 @@ class WorkflowContext:
 
     @property
     def context(self) -> Json:
-        """The session's context. Every run reads the same at the same place, and changes to it are stored."""
+        """The session's context. Every run reads the same at the same place. Only a step may change it."""
         step = running_step.get()
         return step.context if step else self._execution.context.read()
 

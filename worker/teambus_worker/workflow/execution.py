@@ -65,6 +65,7 @@ class Execution:
         self.ended_at: int | None = None
         """When the function returned or raised. Its other tasks may still be cleaning up."""
         self.is_cancelled = False
+        self.must_be_cancelled = False
 
         self.requests: list[Request] = []
         self.pending: dict[StepKey, Request] = {}
@@ -169,6 +170,10 @@ class Execution:
         """Yields the names of the stored steps that the function has not come to."""
         return (name for (name, _), item in self._unasked.items() if not item.is_optional)
 
+    def not_reached(self) -> list[str]:
+        """Returns the names of the steps that have ended or begun in other runs, and that this one has not come to."""
+        return [*self.left_out(), *(name for name, attempt in self.begun if (name, attempt) not in self._asked)]
+
     def has_begun(self, request: Request) -> bool:
         return request.key in self.history.results or request.key in self.begun
 
@@ -204,7 +209,12 @@ class Execution:
     def _answer(self, item: Item) -> None:
         result = item.message
         if result.error and (error := step_results.error_in(result)).kind == "not_stored":
-            # The code must not take it for a failure, and undo or repeat it.
+            # The code must not take it for a failure, and repeat it. It is cancelled instead, and so can clean up.
+            if self.history.cancel:
+                self._ready.remove((item.position, key_of(result.name, result.call_id)))
+                heapq.heapify(self._ready)
+                return
+            self.must_be_cancelled = True
             self.loop.fail(
                 f"The step {result.name!r} ran, and will not run again, but its value is lost. {error.message}"
             )
@@ -246,10 +256,11 @@ class Execution:
         if then and self.loop.tasks:
             self.loop.run_until_idle(then)
         self.clock.end_moment()
-        try:
-            self.context.note_changes()
-        except InvalidInput as error:
-            self.loop.fail(f"Its change to `ctx.context` cannot be stored. {error}")
+        if self.context.was_changed():
+            self.loop.fail(
+                "It changes `ctx.context` outside a step, which a later run would do again. Change it in a step: "
+                'await ctx.step(name, lambda: ctx.context.update(plan="gold")).'
+            )
 
     # The details of a request.
 

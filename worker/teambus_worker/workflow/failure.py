@@ -35,6 +35,8 @@ class Failing:
         self._last_attempts = {request.name: request for request in execution.requests if request.has_effect}
         forward = (request.asked_at for request in execution.requests if not self._is_clean_up(request))
         self._last_went_forward = max(forward, default=0)
+        self._not_reached = execution.not_reached()
+        """New code has failed short of these, and they may have been built on any failure before them."""
 
     def steps_after(self) -> tuple[str, ...]:
         """Returns the steps that began after the failure. They may have undone what a retry would build on."""
@@ -44,13 +46,16 @@ class Failing:
         just_before_clean_up = (request.asked_at - 1 for request in requests if id(request.handling) in self._causes)
         failed_at = min([self._last_went_forward, *failures, *just_before_clean_up])
         later = (request for request in requests if request.asked_at > failed_at and request.has_effect)
-        return tuple(dict.fromkeys(request.name for request in later if self._may_have_run(request)))
+        names = [request.name for request in later if self._may_have_run(request)]
+        return tuple(dict.fromkeys([*names, *(self._not_reached if self._blamed else ())]))
 
     def to_take_back(self) -> Iterator[ToolMessage]:
         """Yields the items that a retry should not see: the failures and timeouts that nothing was built upon."""
         results = self._execution.history.results
         to_redo = {name for name, request in self._last_attempts.items() if self._should_run_again(request)}
         yield from (item.message for (name, _), item in results.items() if name in to_redo)
+        if self._not_reached:
+            return
         has_timed_out = any(isinstance(cause, TimeoutError) for cause in self._causes.values())
         since = self._last_went_forward
         if not has_timed_out:  # Then only the timers of the clean-up go, or a long sleep would be slept again.
@@ -72,7 +77,8 @@ class Failing:
         if step_results.error_in(stored.message).kind not in ("raised", "member", "retrying"):
             return False
         ended_at = request.answered_at or request.cancelled_at
-        return request.name in self._blamed or ended_at is None or ended_at > self._last_went_forward
+        was_built_upon = self._not_reached or (ended_at is not None and ended_at < self._last_went_forward)
+        return request.name in self._blamed or not was_built_upon
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

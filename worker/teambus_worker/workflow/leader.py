@@ -123,8 +123,11 @@ class OpenWorkflow:
 async def _outcome_of(execution: Execution, active: ActiveTurn, started: float) -> Outcome:
     """Returns the outcome of a function that has ended."""
     if misuse := execution.loop.misuse:
+        has_had_effects = any(each.has_effect and execution.has_begun(each) for each in execution.requests)
+        if has_had_effects and not (execution.must_be_cancelled or execution.is_cancelled):
+            execution.warn("not_run", "The workflow was stopped at a mistake in its code, and ran no clean-up.")
         _add_notes(execution, active)
-        return Failed(Failure("agent", f"The workflow failed. {misuse}"))
+        return Failed(Failure("agent", f"The workflow failed. {misuse}"), was_given_up=execution.must_be_cancelled)
     if left_out := ", ".join(map(repr, dict.fromkeys(execution.left_out()))):
         execution.warn("code_changed", f"The workflow's code has left out steps that had run: {cut(left_out, 300)}.")
     assert execution.main

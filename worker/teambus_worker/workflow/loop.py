@@ -1,36 +1,28 @@
 """An event loop for one workflow's function. It has no I/O and no time of its own, and runs only until it is idle."""
 
-import _thread
 import asyncio
 import contextlib
 import contextvars
-import functools
+import inspect
 import itertools
 import selectors
 import sys
-import threading
 import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.workflow.clock import Clock
+from teambus_worker.workflow.guard import refusing_io
 
 MOST_ROUNDS = 100_000
 """Of the loop, without its having become idle."""
 ROUNDS_TO_DROP = 20
-_NOT_REPEATABLE = {
-    **dict.fromkeys(["socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname"], "a socket"),
-    **dict.fromkeys(["_thread.start_new_thread", "_thread.start_joinable_thread"], "a thread"),
-    **dict.fromkeys(["subprocess.Popen", "os.system", "os.fork", "os.posix_spawn"], "another process"),
-}
-"""By the name of Python's audit event."""
 
 # A thread can run only one event loop at a time, and the worker's has its own.
 _threads = ThreadPoolExecutor(thread_name_prefix="workflow")
-_this_thread = threading.local()
 
 
 class Misuse(InvalidInput):
@@ -93,6 +85,7 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
         self._clock = clock
         self._numbers = itertools.count(1)
         self._futures = weakref.WeakSet[_Future]()
+        self._begun_in_order: dict[object, asyncio.Task[Any]] = {}
         self.tasks: dict[asyncio.Task[Any], None] = {}
         """Those that have not ended, oldest first."""
         self.misuse: Misuse | None = None
@@ -100,7 +93,6 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
         self.is_dropped = False
         self.set_task_factory(self._new_task)
         self.set_exception_handler(self._log_stray_exception)
-        _watch_for_io()
 
     def run_until_idle(self, first: Callable[[], object]) -> None:
         """Calls `first` on this loop, and returns when every task waits. The caller's thread waits meanwhile."""
@@ -156,21 +148,27 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
         self.refuse("a thread or the network")
 
     def _new_task(self, _loop: asyncio.AbstractEventLoop, code: Any, **options: Any) -> "asyncio.Task[Any]":
+        """`as_completed` asks for its tasks in the order of a set, so they are all begun here, in the user's order."""
+        if code not in self._begun_in_order and (given := _given_to_as_completed()) is not None:
+            if not isinstance(given, Sequence):
+                raise self.fail(
+                    "`as_completed` would begin its coroutines in another order in each run. Give it a list."
+                )
+            self._begun_in_order = {each: self._begin_task(each) for each in given if asyncio.iscoroutine(each)}
+        return self._begun_in_order.pop(code, None) or self._begin_task(code, **options)
+
+    def _begin_task(self, code: Any, **options: Any) -> "asyncio.Task[Any]":
         task = _Task(code, self, next(self._numbers), **options)
         self.tasks[task] = None
         task.add_done_callback(self.tasks.pop)
         return task
 
     def _run_in_this_thread(self) -> None:
-        _this_thread.loop = self
-        if sys.version_info < (3, 12):
-            sys.setprofile(_refuse_new_threads)
         try:
-            self.run_forever()
+            with refusing_io(self.refuse):
+                self.run_forever()
         except (SystemExit, KeyboardInterrupt) as error:
             self.fail(f"One of its tasks raised {type(error).__name__}: {error}")
-        finally:
-            _this_thread.loop = None
 
     def _wake_all_to_drop(self) -> None:
         for future in list(self._futures):
@@ -184,23 +182,14 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
 
 def exception_being_handled() -> BaseException | None:
     """Returns the exception whose `except` or `finally` the caller is in, or in which its task was begun."""
-    loop = getattr(_this_thread, "loop", None)
-    task = asyncio.current_task(loop) if loop else None
-    return sys.exception() or getattr(task, "begun_while_handling", None)
+    return sys.exception() or getattr(asyncio.current_task(), "begun_while_handling", None)
 
 
-def _refuse_new_threads(_frame: object, _event: str, called: object) -> None:
-    """Python 3.11 has no audit event for a new thread, but it tells a profiler of each call."""
-    if called is _thread.start_new_thread and (loop := _this_thread.loop):
-        loop.refuse("a thread")
-
-
-@functools.cache
-def _watch_for_io() -> None:
-    """Blocking libraries go past the event loop, but not past Python's audit events."""
-
-    def refuse_in_a_workflow(event: str, _arguments: tuple[Any, ...]) -> None:
-        if event in _NOT_REPEATABLE and (loop := getattr(_this_thread, "loop", None)):
-            loop.refuse(_NOT_REPEATABLE[event])
-
-    sys.addaudithook(refuse_in_a_workflow)
+def _given_to_as_completed() -> Any:
+    """Returns the first argument of `asyncio.as_completed`, if it is that which is creating a task, or else None."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(("asyncio.", __name__)):
+        if frame.f_code is asyncio.as_completed.__code__:
+            return frame.f_locals[frame.f_code.co_varnames[0]]
+        frame = frame.f_back
+    return None

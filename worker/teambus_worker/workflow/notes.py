@@ -9,8 +9,7 @@ import msgspec
 from teambus_protocol.schema import step_results
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import TaskWarning
-from teambus_protocol.schema.steps import ContextChange, WorkflowStep, context_after
-from teambus_worker.tools.context import changes_to
+from teambus_protocol.schema.steps import WorkflowStep
 from teambus_worker.workflow.history import History, Item
 
 
@@ -27,58 +26,44 @@ class Notes:
             return Item(self._history.length, step.message)
         return self._history.notes.get(key)
 
-    def add(
-        self, key: str, value: Any = None, *, context: ContextChange | None = None, warning: TaskWarning | None = None
-    ) -> None:
+    def add(self, key: str, value: Any = None, *, warning: TaskWarning | None = None) -> None:
         """Takes a note, unless an earlier run has."""
         if not self.find(key):
-            self.unstored[key] = WorkflowStep(step_results.note(key, value), context, warning=warning)
+            self.unstored[key] = WorkflowStep(step_results.note(key, value), warning=warning)
 
 
 class SessionContext:
-    """`ctx.context`: one dict, which is brought up to date when it is read, and whose changes are stored."""
+    """`ctx.context` outside a step: a copy, as it was when the function first came to where it is.
+
+    It must not be changed. A change has no name, so after a deploy nothing could tell whether it had been made already.
+    """
 
     def __init__(self, notes: Notes, read_stored: Callable[[], Json]) -> None:
         self._notes = notes
         self._read_stored = read_stored
-        self._context: Json = {}
-        self._before: Json | None = None
-        """That dict as it was read, or as it was when its changes were last taken."""
         self._read_at: str | None = None
-        self._last_copy: tuple[str, Json] | None = None
-        """The key and the value of the latest note that holds the whole context. Others only name it."""
+        self._given: Json = {}
+        self._noted: tuple[str, Json] | None = None
+        """The key and the value of the note that the copy is of. A later note only names that, if nothing is new."""
 
     def read(self) -> Json:
-        if self._read_at != self._notes.moment and not self._has_changed():
+        if self._read_at != self._notes.moment and not self.was_changed():
             self._read_at = self._notes.moment
-            self._before = self._noted_context()
-            for key in self._context.keys() - self._before.keys():
-                del self._context[key]
-            for key, value in self._before.items():
-                if key not in self._context or not _is_same(self._context[key], value):
-                    self._context[key] = copy.deepcopy(value)
-        return self._context
+            self._noted = self._find_or_note(f"context at {self._read_at}")
+            self._given = copy.deepcopy(self._noted[1])
+        return self._given
 
-    def note_changes(self) -> None:
-        """Raises `InvalidInput` if the function has put in a value that JSON cannot hold."""
-        if self._before is not None and self._has_changed():
-            change = changes_to(self._before, self._context)
-            self._notes.add(f"context changed at {self._notes.moment}", context=change)
-            self._before = copy.deepcopy(self._context)
+    def was_changed(self) -> bool:
+        return self._noted is not None and not _is_same(self._noted[1], self._given)
 
-    def _has_changed(self) -> bool:
-        return self._before is not None and not _is_same(self._before, self._context)
-
-    def _noted_context(self) -> Json:
-        key = f"context at {self._notes.moment}"
+    def _find_or_note(self, key: str) -> tuple[str, Json]:
         if not self._notes.find(key):
-            current = context_after(list(self._notes.unstored.values()), self._read_stored())
-            is_unchanged = self._last_copy is not None and _is_same(self._last_copy[1], current)
-            self._notes.add(key, self._last_copy[0] if self._last_copy and is_unchanged else current)
-        while (note := self._notes.find(key)) and isinstance(value := note.value, str):
-            key = value
-        self._last_copy = key, value
-        return dict(value)
+            stored = self._read_stored()
+            self._notes.add(key, self._noted[0] if self._noted and _is_same(self._noted[1], stored) else stored)
+        note = self._notes.find(key)
+        assert note
+        value = note.value
+        return self._find_or_note(value) if isinstance(value, str) else (key, value)
 
 
 def _is_same(one: Any, other: Any) -> bool:

@@ -33,7 +33,7 @@ class Run:
         self._active = active
         self._execution = execution
         self._steps_added = len(active.steps)
-        self._running: dict[asyncio.Task[None], tuple[Request, anyio.CancelScope]] = {}
+        self._running: dict[asyncio.Task[bool], tuple[Request, anyio.CancelScope]] = {}
         self._started: set[Request] = set()
         self._open: dict[str, Call] = {
             id: call for id, call in active.turn.calls.items() if not isinstance(call, CodeCall)
@@ -77,8 +77,14 @@ class Run:
                 await anyio.lowlevel.checkpoint()
 
     def _steps_to_run(self) -> list[Request]:
-        pending = () if self._execution.has_ended else self._execution.pending.values()
+        pending = [] if self._execution.has_ended else self._free_to_begin()
         return [request for request in pending if isinstance(request.work, Code) and request not in self._started]
+
+    def _free_to_begin(self) -> list[Request]:
+        """An `except` or a `finally` waits for the cancelled steps, so that a refund cannot overtake its charge."""
+        first_cancel = min((each.cancelled_at for each, _ in self._running.values() if each.cancelled_at), default=None)
+        pending = self._execution.pending.values()
+        return [each for each in pending if not (first_cancel and each.handling and each.asked_at > first_cancel)]
 
     async def _store_news(self) -> bool:
         """Stores whatever must be in the history before anything more begins, and says whether there was any."""
@@ -131,8 +137,10 @@ class Run:
                 timeouts.append(self._next_poll - anyio.current_time() + 0.001)
         await asyncio.wait(self._tasks(), timeout=min(timeouts, default=None), return_when=asyncio.FIRST_COMPLETED)
         for task in [task for task in self._running if task.done()]:
-            del self._running[task]
-            task.result()
+            request, _ = self._running.pop(task)
+            if task.result() and self._was_given_up_on(request):
+                message = f"The step {request.name!r} took effect after the workflow had stopped waiting for it."
+                self._execution.warn("outcome_unknown", message)
         if self._opening and self._opening[0].done():
             report, changes = self._opening
             self._opening = None
@@ -143,11 +151,13 @@ class Run:
         return [*self._running, self._opening[0]] if self._opening else [*self._running]
 
     def _limit_cancelled_steps(self) -> None:
-        """A step that was merely left behind when the function ended may take as long as it needs."""
-        ended_at = self._execution.ended_at or math.inf
         for request, scope in self._running.values():
-            if request.cancelled_at and request.cancelled_at < ended_at and scope.deadline == math.inf:
+            if self._was_given_up_on(request) and scope.deadline == math.inf:
                 scope.deadline = anyio.current_time() + GRACE_SECONDS
+
+    def _was_given_up_on(self, request: Request) -> bool:
+        """Whether the function cancelled it. One that was merely left behind when the function ended was not."""
+        return request.cancelled_at is not None and request.cancelled_at < (self._execution.ended_at or math.inf)
 
     def _suspended(self, *, has_code_to_run: bool) -> Suspended | None:
         execution = self._execution
@@ -166,7 +176,7 @@ class Run:
     def _changes_to_calls(self, *, with_timer: bool) -> Suspended:
         """Returns the calls that the function waits for and that are not open, and the open ones that it does not."""
         execution = self._execution
-        works = (request.work for request in execution.pending.values())
+        works = (request.work for request in self._free_to_begin())
         wanted: list[Delegation | AnyWait] = [work for work in works if work and not isinstance(work, Code)]
         for name in execution.receivers:
             call_id = digest("signal", name, str(len(execution.history.signal_ids[name])), length=16)

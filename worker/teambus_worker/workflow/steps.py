@@ -66,8 +66,8 @@ def call_id_of(name: str, kind: str, arguments: tuple[Any, ...]) -> str:
     return digest(name, kind, *map(text_of, arguments), length=16)
 
 
-async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scope: anyio.CancelScope) -> None:
-    """Runs plain code as a step, and stores its result. To cancel `scope` stops the code."""
+async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scope: anyio.CancelScope) -> bool:
+    """Runs plain code as a step, stores its result, and says whether it ran to its end. `scope` can stop the code."""
     started = time.time()
     context = active.tool_context(f"{active.turn.place} {code.first_attempt_id}", ToolCall(call_id, name))
     running_step.set(RunningStep(name, context.context))
@@ -93,6 +93,7 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
             error = StepError("raised", str(ending.error), "CancelledError")
         step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=True)
     await active.record(replace(step, started=started, seconds=time.time() - started, usage=context.added_usage()))
+    return isinstance(ending, Finished)
 
 
 def _finished(call: CodeCall, code: Code, ending: Finished[Any]) -> WorkflowStep:

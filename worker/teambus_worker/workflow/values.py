@@ -1,6 +1,7 @@
 """Giving stored JSON the types that a workflow's annotations name."""
 
 import collections.abc
+import dataclasses
 import functools
 import inspect
 import types
@@ -72,16 +73,20 @@ def typed(stored: Any, annotation: Any) -> Any:
 
 
 def what_is_lost(value: Any, stored: Any, annotation: Any) -> str:
-    """Says why a pydantic model will not come back as it was returned, or returns "" if it will."""
-    if not hasattr(value, "model_dump") or annotation is Any:
+    """Says why a model or a dataclass will not come back as it was returned, or returns "" if it will."""
+    is_model = hasattr(value, "model_dump")
+    if annotation is Any or not (is_model or dataclasses.is_dataclass(value)):
         return ""
     try:
         again = typed(stored, annotation)
     except ValueError:
         return ""  # The function is told, in every run.
-    if again is stored or again == value:
-        return ""
-    return f"Its {type(value).__name__} comes back changed, as it does with a secret, private or excluded field."
+    name = type(value).__name__
+    if again is not stored and type(again).__name__ != name:
+        return f"Its {name} comes back as a {type(again).__name__}, which is its function's return type."
+    if again is not stored and is_model and again != value:
+        return f"Its {name} comes back changed, as it does with a secret, private or excluded field."
+    return ""
 
 
 def _json_type(annotation: Any) -> JsonType | None:
