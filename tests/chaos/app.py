@@ -60,7 +60,7 @@ async def pipeline(message, ctx):
             return await ctx.step("pay", step, "pay", task, [])
         return "cut"
 
-    paid, reply = await asyncio.gather(pay(), ctx.call("clerk", "clerk", message))
+    paid, reply = await asyncio.gather(pay(), ctx.call("clerk", "clerk", message, conversation="all"))
     await ctx.ask("confirm", paid)
     looked = await ctx.step("look", step, "look", task, [paid], idempotent=True)
     await ctx.sleep("rest", 0.5)
