@@ -77,8 +77,7 @@ class Server:
                     continue
                 takers = [process for process in self.processes if process.takes(message)]
                 if takers and at <= time.time():
-                    taker = self.rng.choice(takers)
-                    taker.spawn(self._handle(taker, stream, message))
+                    self._hand_to(self.rng.choice(takers), stream, message)
                     if self.happens(0.03):
                         self.undelivered.append((time.time() + self.rng.random(), stream, message))
                 else:
@@ -89,13 +88,15 @@ class Server:
             if timer:
                 timer.cancel()
 
-    async def _handle(self, process, stream, message):
+    def _hand_to(self, process, stream, message):
+        """It comes again unless it was acknowledged, even if the process is killed before it has looked at it."""
         delivery = Delivery(process, stream, message)
-        try:
-            await process.handle(delivery)
-        finally:
+
+        def deliver_again(_task):
             if message.seq in self.streams[stream]:
                 self.deliver_later(stream, message, delivery.delay or REDELIVER_AFTER)
+
+        process.spawn(process.handle(delivery)).add_done_callback(deliver_again)
 
 
 class Delivery:
@@ -139,6 +140,7 @@ class Process:
         task = asyncio.ensure_future(coroutine)
         self.tasks[task] = None
         task.add_done_callback(self._ended)
+        return task
 
     def _ended(self, task):
         del self.tasks[task]
