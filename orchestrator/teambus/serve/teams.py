@@ -27,6 +27,7 @@ from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.text import json_text
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
 
@@ -129,7 +130,13 @@ class RunnableTeam(TeamDefinition):
         """`output` crosses the bus as JSON. Here, where the type is known, it becomes a value of it again."""
         for output_type in self._output_types(result.agent_name):
             with contextlib.suppress(ValueError):
-                return replace(result, output=OutputType(output_type).parse(result.content))
+                reader = OutputType(output_type)
+                value = reader.parse(result.content)
+                if reader.as_json(result.content) != result.output:  # The type makes something up, such as an id.
+                    with contextlib.suppress(ValueError):
+                        if reader.as_json(stored := json_text(result.output)) == result.output:
+                            value = reader.parse(stored)
+                return replace(result, output=value)
         return result
 
     def _output_types(self, agent_name: str) -> list[Any]:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from teambus import StepFailed
-from tests.orchestrator.workflows.people import answer, codes, failure_of, waits_for
+from tests.orchestrator.workflows.people import answer, cancelled, codes, failure_of, waits_for
 from tests.support.commands import until
 
 pytestmark = pytest.mark.parametrize("start", ["kept"], indirect=True)
@@ -137,3 +137,24 @@ async def test_a_bug_in_new_code_does_not_have_a_retry_repeat_a_failure_that_was
     await start(paying(has_a_bug=False), message=None)
     await (await task.retry()).result()
     assert ran == ["first card", "second card"]
+
+
+async def test_a_sleep_that_the_history_does_not_know_keeps_no_cancel_from_its_clean_up(start):
+    ran = []
+
+    def holding(seconds):
+        async def flow(message, ctx):
+            await asyncio.sleep(seconds)
+            await ctx.step("hold", ran.append, "hold")
+            try:
+                await ctx.receive("go")
+            finally:
+                await ctx.sleep("one more turn", 0)
+                await ctx.step("release", ran.append, "release")
+
+        return flow
+
+    task = await start(holding(0))
+    await waits_for(task, "signal")
+    await start(holding(600), message=None)
+    assert (await cancelled(task)).warnings == [] and ran == ["hold", "release"]

@@ -372,3 +372,28 @@ async def test_the_policy_sees_questions_and_answers(start, client):
     await answer(client, "a secret")
     assert (await failure_of(task)).code == "policy"
     assert [event.content async for event in task.events() if event.type == "question_asked"] == ["What shall I ask?"]
+
+
+def test_many_workflows_run_at_once_under_a_low_limit_on_open_files(cli):
+    script = """
+        import asyncio, resource
+        from teambus import Workflow
+
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+
+        async def flow(message, ctx):
+            await ctx.ask("ask", "Well?")
+
+        async def main():
+            async with Workflow(flow, processes=False) as team:
+                tasks = [asyncio.ensure_future(team.run("go")) for _ in range(40)]
+                while len(questions := await team.questions()) < 40 and not any(task.done() for task in tasks):
+                    await asyncio.sleep(0.1)
+                for question in questions:
+                    await team.answer(question.id, "Yes")
+                await asyncio.gather(*tasks)
+                print(len(questions))
+
+        asyncio.run(main())
+    """
+    assert cli.python(cli.write("script.py", script)).stdout == "40\n"

@@ -157,3 +157,13 @@ async def flow(message: str, ctx: WorkflowContext) -> None:
     command = [sys.executable, "-m", "mypy", "--disable-error-code", "empty-body", tmp_path / "flow.py"]
     said = subprocess.run(command, capture_output=True, text=True).stdout
     assert 'is "tuple[int, str]"' in said.replace("builtins.", "")
+
+
+async def test_a_results_output_has_the_id_that_was_stored(client):
+    class Ticket(pydantic.BaseModel):
+        id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+
+    clerk = Agent("clerk", model=ScriptedModel(["{}"]), output_type=Ticket)
+    async with SwarmTeam([clerk], name="plain", processes=False) as team:
+        told = await team.run("go")
+    assert (await client.task(told.task_id).result()).output == {"id": str(told.output.id)}

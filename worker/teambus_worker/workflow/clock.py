@@ -35,6 +35,8 @@ class Timer:
     seconds: float = field(compare=False)
     handle: asyncio.TimerHandle = field(compare=False)
     fire: Callable[[], object] = field(compare=False)
+    noted_at: float = field(compare=False, default=math.inf)
+    """The position in the history of an earlier run's note of it."""
 
 
 class Clock:
@@ -89,6 +91,8 @@ class Clock:
         if note := self._notes.find(key) or self._note_left_by_other_code(timers):
             self._used_keys.add(note.message.call_id)
             _give_noted_times(timers, _reading_in(note).timers)
+            for timer in timers:
+                timer.noted_at = note.position
         self._notes.add(key, Reading(self.latest, [(timer.seconds, timer.when) for timer in timers]))
         self._used_keys.add(key)
         for timer in timers:

@@ -19,7 +19,7 @@ from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.messages import Json, ToolMessage
 from teambus_protocol.schema.results import TaskWarning, WarningCode
 from teambus_worker.agent.active_turn import ActiveTurn
-from teambus_worker.workflow.clock import Clock
+from teambus_worker.workflow.clock import Clock, Timer
 from teambus_worker.workflow.history import History, Item, StepKey, key_of
 from teambus_worker.workflow.loop import Dropped, WorkflowLoop, exception_being_handled
 from teambus_worker.workflow.notes import Notes, SessionContext
@@ -183,7 +183,10 @@ class Execution:
         cancel = None if self.is_cancelled else history.cancel
         # A wait that ended before the cancel, and that nothing was done about, must start nothing now.
         held_back = cancel.value if cancel else ()
-        if cancel:
+        if cancel and (timer := self._sleep_in_the_way_of(cancel)):
+            moment = f"{cancel.position} skips {timer.number}"
+            yield cancel, functools.partial(self._run_moment, moment, self.clock.fire_next)
+        elif cancel:
             yield cancel, functools.partial(self._cancel, cancel)
         if history.retries:
             yield history.retries[0], self._begin_retry
@@ -197,6 +200,17 @@ class Execution:
                 if due.value >= timer.when and due.message.call_id not in held_back:
                     yield due, functools.partial(self._fire, due)
                     break
+
+    def _sleep_in_the_way_of(self, cancel: Item) -> Timer | None:
+        """Returns a timer that keeps the function short of its stored steps, and so of their clean-up.
+
+        Such a sleep is new code's, or was slept under a release that kept no record of it.
+        """
+        timer = self.clock.next_timer()
+        if timer is None or timer.noted_at < cancel.position or self.pending or self.receivers:
+            return None
+        ahead = (item for item in self._unasked.values() if item.position < cancel.position and not item.is_optional)
+        return timer if next(ahead, None) else None
 
     def _oldest_result(self, held_back: list[str] | tuple[()]) -> Item | None:
         while self._ready and self._ready[0][1] not in self.pending:

@@ -25,9 +25,10 @@ from teambus_worker.tools.results import as_text
 from teambus_worker.workflow.context import WorkflowContext, parsed_once
 from teambus_worker.workflow.execution import Execution
 from teambus_worker.workflow.failure import Failing, failure_of
+from teambus_worker.workflow.loop import allow_open_files_for
 from teambus_worker.workflow.run import Run, store_notes
 from teambus_worker.workflow.values import message_type_of
-from teambus_worker.workflow.waiting import WaitingFunctions
+from teambus_worker.workflow.waiting import MOST_KEPT, WaitingFunctions
 
 WorkflowFunction = Callable[[Any, WorkflowContext], Awaitable[Any]]
 
@@ -54,6 +55,7 @@ class WorkflowLeader(LocalAgent):
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
         output_types = {id: OutputType(annotation) for id, annotation in self._output_types.items()}
+        allow_open_files_for(self.concurrency + MOST_KEPT)
         with contextlib.closing(WaitingFunctions()) as waiting:
             yield self.info(), OpenWorkflow(self.fn, self._reader_of_messages(), output_types, waiting).take_turn
 

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import inspect
 import itertools
+import resource
 import selectors
 import sys
 import weakref
@@ -20,6 +21,7 @@ from teambus_worker.workflow.guard import refusing_io
 MOST_ROUNDS = 100_000
 """Of the loop, without its having become idle."""
 ROUNDS_TO_DROP = 20
+OPEN_FILES_FOR_STEPS = 2048
 
 # A thread can run only one event loop at a time, and the worker's has its own.
 _threads = ThreadPoolExecutor(thread_name_prefix="workflow")
@@ -178,6 +180,16 @@ class WorkflowLoop(asyncio.SelectorEventLoop):
     def _log_stray_exception(self, _loop: asyncio.AbstractEventLoop, about: dict[str, Any]) -> None:
         if not (self.is_dropped or self.misuse):
             log().warning(f"in a workflow: {about['message']}", exc_info=about.get("exception"))
+
+
+def allow_open_files_for(loops: int) -> None:
+    """Raises the process's soft limit, which is often 1,024, since every event loop holds a pair of sockets."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * loops + OPEN_FILES_FOR_STEPS
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(
+            resource.RLIMIT_NOFILE, (wanted if hard == resource.RLIM_INFINITY else min(wanted, hard), hard)
+        )
 
 
 def exception_being_handled() -> BaseException | None:
