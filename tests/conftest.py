@@ -2,11 +2,13 @@ import gc
 import os
 import signal
 import uuid
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
-from tests.support import nats_server
+from teambus.local.process import Process, on_our_exit
+from tests.support import nats_server, preloaded
 from tests.support.commands import Commands
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -64,6 +66,19 @@ def clean_environment(monkeypatch):
     monkeypatch.setenv("AWS_REGION", "us-east-1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def preloaded_fork_servers():
+    """A team that a test starts in its own process gets its fork server without waiting for the imports."""
+
+    class PreloadedProcess(Process):
+        def __init__(self, command, **options):
+            self._guard = on_our_exit("kill -KILL 0")
+            self._popen = preloaded.start(command, process_group=self._guard.pid, **options)
+
+    with mock.patch("teambus.local.forks.Process", PreloadedProcess):
+        yield
 
 
 @pytest.fixture(scope="session")

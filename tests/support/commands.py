@@ -1,5 +1,6 @@
 """Running the `teambus` command as a user does."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -7,8 +8,11 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import anyio
+
+from tests.support import preloaded
 
 ROOT = Path(__file__).parents[2]
 PATIENCE = 60
@@ -48,11 +52,16 @@ def descendants(pid):
     return found
 
 
-class Background(subprocess.Popen):
-    def __init__(self, command, log, **options):
+class Background:
+    """A running process whose output goes to the file `log`. It has the methods of a `subprocess.Popen`."""
+
+    def __init__(self, command, log, start=subprocess.Popen, **options):
         self._log = log
-        with log.open("wb") as file:
-            super().__init__(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, **options)
+        with log.open("wb") as file, Path(os.devnull).open() as nothing:
+            self._process = start(command, stdin=nothing, stdout=file, stderr=file, **options)
+
+    def __getattr__(self, name):
+        return getattr(self._process, name)
 
     @property
     def output(self):
@@ -64,8 +73,8 @@ class Background(subprocess.Popen):
         return self
 
     def kill(self):
-        super().kill()
-        self.wait()
+        self._process.kill()
+        self._process.wait()
 
 
 class Commands:
@@ -74,6 +83,7 @@ class Commands:
     def __init__(self, folder):
         self.folder = folder
         self._started = []
+        self._log_numbers = itertools.count()
 
     def write(self, name, code):
         (self.folder / name).write_text(textwrap.dedent(code))
@@ -84,8 +94,15 @@ class Commands:
 
     def python(self, *arguments, status=0, env=None, input=None):
         command = [sys.executable, "-P", *map(str, arguments)]
-        options = {"capture_output": True, "text": True, "timeout": PATIENCE, "input": input or ""}
-        done = subprocess.run(command, cwd=self.folder, env=self.environment(env), **options)
+        with TemporaryFile("w+") as stdin, TemporaryFile("w+") as stdout, TemporaryFile("w+") as stderr:
+            stdin.write(input or "")
+            stdin.seek(0)
+            streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
+            process = self.adopt(preloaded.start(command, cwd=self.folder, env=self.environment(env), **streams))
+            process.wait(PATIENCE)
+            stdout.seek(0)
+            stderr.seek(0)
+            done = subprocess.CompletedProcess(command, process.returncode, stdout.read(), stderr.read())
         assert done.returncode == status, f"{arguments} gave {done.returncode}:\n{done.stdout}\n{done.stderr}"
         return done
 
@@ -96,9 +113,9 @@ class Commands:
         return self.start_python("-m", "teambus", *arguments, ready=ready, env=env)
 
     def start_python(self, *arguments, ready=None, env=None):
-        log = self.folder / f"process-{len(self._started)}.log"
+        log = self.folder / f"process-{next(self._log_numbers)}.log"
         command = [sys.executable, "-P", *map(str, arguments)]
-        process = self.adopt(Background(command, log, cwd=self.folder, env=self.environment(env)))
+        process = self.adopt(Background(command, log, preloaded.start, cwd=self.folder, env=self.environment(env)))
         return process.wait_for(ready) if ready else process
 
     def adopt(self, process):
