@@ -1,13 +1,12 @@
 import gc
 import os
 import signal
+import subprocess
 import uuid
-from unittest import mock
 
 import pytest
 from hypothesis import settings
 
-from teambus.local.process import Process, on_our_exit
 from tests.support import nats_server, preloaded
 from tests.support.commands import Commands
 
@@ -70,14 +69,7 @@ def clean_environment(monkeypatch):
 
 @pytest.fixture(scope="session", autouse=True)
 def preloaded_fork_servers():
-    """A team that a test starts in its own process gets its fork server without waiting for the imports."""
-
-    class PreloadedProcess(Process):
-        def __init__(self, command, **options):
-            self._guard = on_our_exit("kill -KILL 0")
-            self._popen = preloaded.start(command, process_group=self._guard.pid, **options)
-
-    with mock.patch("teambus.local.forks.Process", PreloadedProcess):
+    with preloaded.fork_servers():
         yield
 
 
@@ -101,6 +93,12 @@ def cli(tmp_path):
     commands = Commands(tmp_path)
     yield commands
     commands.close()
+
+
+@pytest.fixture
+def process_tree(cli):
+    """For a test that looks at a command's descendants: each is then started by its own parent."""
+    cli.launch = subprocess.Popen
 
 
 @pytest.fixture

@@ -25,6 +25,7 @@ team = Team([worker("quick"), worker("slow")], model=ScriptedModel(lead))
 
 
 @pytest.mark.parametrize("victim", ["worker leader", "worker slow", "worker quick", "coordinator team"])
+@pytest.mark.usefixtures("process_tree")
 async def test_no_finished_members_work_is_repeated(victim, bus, cli, client, ledger):
     up = cli.start("up", cli.write("app.py", APP))
     task = await client.submit("team", "Go")

@@ -27,7 +27,8 @@ from tests.support.desk import APP
 
 @pytest.fixture
 def team(bus, cli, ledger, request):
-    return cli.start("up", APP, "--replicas", getattr(request, "param", 2))
+    """With the lease that users have. Nothing is killed here, and renewing a short one starves a busy machine."""
+    return cli.start("up", APP, "--replicas", getattr(request, "param", 2), env={"TEAMBUS_LEASE": None})
 
 
 alone_too = pytest.mark.parametrize("team", [1, 2], indirect=True)

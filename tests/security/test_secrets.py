@@ -1,6 +1,7 @@
 import stat
 
 import anyio
+import pytest
 
 from teambus import RemoteAgent
 from teambus.client.locate import read_address
@@ -34,6 +35,7 @@ def reply(body):
     return failure(401, f"Bad login: {URL_PASSWORD}") if "fail" in body["messages"][1]["content"] else "fine"
 
 
+@pytest.mark.usefixtures("process_tree")
 async def test_no_secret_reaches_a_log_an_error_the_bus_or_a_command_line(cli, tmp_path, monkeypatch):
     app, heard = cli.write("app.py", APP), []
     config = f'authorization {{ user: ada, password: "{BUS_PASSWORD}" }}'
@@ -83,6 +85,7 @@ async def test_no_secret_reaches_a_log_an_error_the_bus_or_a_command_line(cli, t
     assert [(secret, place) for place, text in places.items() for secret in secrets if secret in text] == []
 
 
+@pytest.mark.usefixtures("process_tree")
 def test_only_its_owner_can_read_or_reach_the_private_bus(cli, tmp_path):
     script = "import os; os.umask(0); from teambus.cli.main import main; main()"
     up = cli.start_python("-c", script, "up", "tests.security.desk", ready="ready", env={"TEAMBUS_LOG": "debug"})

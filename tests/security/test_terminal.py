@@ -4,8 +4,8 @@ import os
 import pty
 import re
 import select
-import subprocess
 import sys
+from pathlib import Path
 
 from tests.support.commands import PATIENCE, wait_until
 from tests.support.model_server import Calls, ModelServer, failure
@@ -51,7 +51,8 @@ def reply(body):
 def on_a_terminal(cli, *arguments, env):
     ours, theirs = pty.openpty()
     options = {"cwd": cli.folder, "env": cli.environment(env | {"TERM": "xterm"}), "stdout": theirs, "stderr": theirs}
-    process = subprocess.Popen([sys.executable, "-m", "teambus", *arguments], stdin=subprocess.DEVNULL, **options)
+    with Path(os.devnull).open() as nothing:
+        process = cli.launch([sys.executable, "-P", "-m", "teambus", *arguments], stdin=nothing, **options)
     os.close(theirs)
     shown = b""
     try:

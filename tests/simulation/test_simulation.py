@@ -3,10 +3,16 @@ import pytest
 from tests.simulation.breaks import BREAKS, WORKFLOW_BREAKS
 from tests.simulation.run import simulate
 
-SEEDS_IN_A_TEST = 50
+SEEDS_IN_A_TEST = 25
 
 
-@pytest.mark.parametrize("first", range(0, 300, SEEDS_IN_A_TEST))
+def firsts(seeds):
+    """The first seed of each test. All but two of those tests are left to `make test-system`."""
+    numbers = range(0, seeds, SEEDS_IN_A_TEST)
+    return [*numbers[:2], *(pytest.param(first, marks=pytest.mark.system) for first in numbers[2:])]
+
+
+@pytest.mark.parametrize("first", firsts(300))
 def test_no_guarantee_is_broken(first):
     found = {seed: simulate(seed)[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
     assert {seed: violations for seed, violations in found.items() if violations} == {}
@@ -24,9 +30,9 @@ def test_a_seed_always_has_the_same_run():
     assert [seq for seq, _ in first.entries] == [seq for seq, _ in second.entries]
 
 
-@pytest.mark.parametrize("first", range(0, 200, 50))
+@pytest.mark.parametrize("first", firsts(200))
 def test_an_interrupted_workflow_has_the_effects_of_one_run(first):
-    found = {seed: simulate(seed, workflow=True)[1] for seed in range(first, first + 50)}
+    found = {seed: simulate(seed, workflow=True)[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
     assert {seed: violations for seed, violations in found.items() if violations} == {}
 
 

@@ -82,6 +82,8 @@ class Commands:
 
     def __init__(self, folder):
         self.folder = folder
+        self.launch = preloaded.start
+        """Set to `subprocess.Popen` where it matters which process is whose child."""
         self._started = []
         self._log_numbers = itertools.count()
 
@@ -98,7 +100,7 @@ class Commands:
             stdin.write(input or "")
             stdin.seek(0)
             streams = {"stdin": stdin, "stdout": stdout, "stderr": stderr}
-            process = self.adopt(preloaded.start(command, cwd=self.folder, env=self.environment(env), **streams))
+            process = self.adopt(self.launch(command, cwd=self.folder, env=self.environment(env), **streams))
             process.wait(PATIENCE)
             stdout.seek(0)
             stderr.seek(0)
@@ -115,7 +117,7 @@ class Commands:
     def start_python(self, *arguments, ready=None, env=None):
         log = self.folder / f"process-{next(self._log_numbers)}.log"
         command = [sys.executable, "-P", *map(str, arguments)]
-        process = self.adopt(Background(command, log, preloaded.start, cwd=self.folder, env=self.environment(env)))
+        process = self.adopt(Background(command, log, self.launch, cwd=self.folder, env=self.environment(env)))
         return process.wait_for(ready) if ready else process
 
     def adopt(self, process):

@@ -6,7 +6,6 @@ other: it has its own id, files, folder and environment, signals reach it, and i
 
 import atexit
 import contextlib
-import functools
 import gc
 import importlib
 import io
@@ -21,6 +20,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest import mock
 
 ROOT = Path(__file__).parents[2]
 _READ_AT_START = re.compile(r"PYTHON.*|LC_.*|LANG|TZ")  # A process with other values of these starts afresh.
@@ -50,6 +50,20 @@ def start(command, *, stdin, stdout=None, stderr=None, cwd=None, env=None, proce
     request = {"arguments": command[2:], "cwd": str(cwd or Path.cwd()), "env": env, "group": process_group}
     streams = [stdin, stdout or 1, stderr or 2]
     return _parent().fork(request, [each if isinstance(each, int) else each.fileno() for each in streams])
+
+
+@contextlib.contextmanager
+def fork_servers():
+    """Has the teams that this process starts get their fork server in the same way."""
+    from teambus.local.process import Process, on_our_exit
+
+    class PreloadedProcess(Process):
+        def __init__(self, command, **options):
+            self._guard = on_our_exit("kill -KILL 0")
+            self._popen = start(command, process_group=self._guard.pid, **options)
+
+    with mock.patch("teambus.local.forks.Process", PreloadedProcess):
+        yield
 
 
 def _read_at_start(env):
@@ -90,28 +104,30 @@ class Forked:
 
 
 class _Parent:
-    """The process that the others are forked from. It ends when its stdin closes."""
+    """The process that the others are forked from. Each is given `socket` too, so that it can ask for more."""
 
-    def __init__(self):
+    shared = None
+
+    def __init__(self, socket):
         self.settings = _read_at_start(os.environ) - {("PYTHONPATH", os.environ.get("PYTHONPATH"))}
-        self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
-            env = {**os.environ, "PYTHONPATH": str(ROOT)}
-            self._process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, env=env)
-        atexit.register(self._close)
+        self._socket = socket
 
     def fork(self, request, streams):
         news, theirs = os.pipe()
-        socket.send_fds(self._socket, [json.dumps(request).encode()], [*streams, theirs])
+        socket.send_fds(self._socket, [json.dumps(request).encode()], [*streams, self._socket.fileno(), theirs])
         os.close(theirs)
         return Forked(os.fdopen(news, "rb", buffering=0))
 
-    def _close(self):
-        self._socket.close()
-        self._process.wait()
 
-
-_parent = functools.cache(_Parent)
+def _parent():
+    if _Parent.shared is None:
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            env = {**os.environ, "PYTHONPATH": str(ROOT)}
+            process = subprocess.Popen([sys.executable, "-P", __file__], stdin=theirs, env=env)
+        atexit.register(lambda: (process.kill(), process.wait()))
+        _Parent.shared = _Parent(ours)
+    return _Parent.shared
 
 
 def _serve():
@@ -133,17 +149,20 @@ def _serve():
                 os.close(pipe)
 
     signal.signal(signal.SIGCHLD, reap)
-    while (received := socket.recv_fds(tests, _REQUEST_BYTES, 4))[0]:
-        *streams, pipe = received[1]
+    while (received := socket.recv_fds(tests, _REQUEST_BYTES, 5))[0]:
+        *streams, asking, pipe = received[1]
         signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])  # Until we know whose pipe this is.
         if (pid := os.fork()) == 0:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             for number, stream in enumerate(streams):
                 os.dup2(stream, number)
+            os.set_inheritable(asking, False)
+            _Parent.shared = _Parent(socket.socket(fileno=asking))
             streams += [tests.detach(), pipe, *pipes.values()]
         else:
             pipes[pid] = pipe
             tell(pipe, pid)
+            os.close(asking)
         for descriptor in streams:
             os.close(descriptor)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
@@ -178,7 +197,7 @@ def _run(arguments, cwd, env, group):
 def _reopened(stream):
     is_unbuffered = stream.write_through and stream.mode == "w"
     raw = os.fdopen(stream.fileno(), f"{stream.mode}b", buffering=0 if is_unbuffered else -1, closefd=False)
-    options = {"line_buffering": stream.line_buffering, "write_through": stream.write_through}
+    options = {"line_buffering": raw.isatty() or stream is sys.__stderr__, "write_through": stream.write_through}
     return io.TextIOWrapper(raw, stream.encoding, stream.errors, **options)
 
 
@@ -189,4 +208,6 @@ def _run_as_main(code, filename, **names):
 
 
 if __name__ == "__main__":
-    _run(**_serve())
+    request = _serve()
+    with fork_servers():
+        _run(**request)

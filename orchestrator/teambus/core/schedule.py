@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
 from teambus.core.clean_up import advance_clean_up, is_clean, is_workflow
-from teambus.core.decision import Decision
+from teambus.core.decision import Close, Decision
 from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
 from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
 from teambus.core.policy import refusal
@@ -14,6 +14,7 @@ from teambus.core.signals import deliver_signal
 from teambus.core.state import ROOT, descendants, ending_around, lineage
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.calls import ANSWER
 from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, Result
@@ -45,12 +46,13 @@ def _step(d: Decision) -> bool:
         return bool(ready)
 
     if d.now >= task.deadline and not task.threads[ROOT].ending:
-        fail_on_deadline(d, " and ".join(sorted({turn.agent_name for turn in turns.values()})) or "a coordinator")
+        fail_on_deadline(d, _waited_for(d, turns) or "a coordinator")
         return True
     for thread_id, turn in turns.items():
         if d.now >= turn.deadline:
+            waited_for = _waited_for(d, {thread_id: turn})
             cut_turns(d, [thread_id], "time ran out")
-            fail_overdue_turn(d, thread_id, turn, turn.agent_name)
+            fail_overdue_turn(d, thread_id, turn, waited_for)
             return True
     if cut_stranded_turn(d):
         return True
@@ -74,6 +76,15 @@ def _step(d: Decision) -> bool:
             return True
         out_of_calls.add(nearest_team)
     return False
+
+
+def _waited_for(d: Decision, turns: dict[int, c.OpenTurn]) -> str:
+    """Names the agents of overdue turns, each with the tool that it was running, as their workers would."""
+    names = set()
+    for turn, closed in zip(turns.values(), d.ask(Close(tuple(each.number for each in turns.values()))), strict=True):
+        tool = next((call.name for call in closed.cut_off if not call.is_step and call.call_id != ANSWER), None)
+        names.add(f"the tool {tool} of {turn.agent_name}" if tool else turn.agent_name)
+    return " and ".join(sorted(names))
 
 
 def _advance_endings(d: Decision) -> bool:

@@ -37,6 +37,7 @@ def test_run_keeps_stdout_for_the_result_and_shows_the_transfers(cli):
     assert server.requests[0]["messages"][-1]["content"] == "1 + 2?"
 
 
+@pytest.mark.usefixtures("process_tree")
 def test_up_starts_a_private_bus_that_other_commands_in_the_folder_find(cli, ledger):
     up = cli.start("up", APP)
     assert cli("submit", "desk", "orders lookup:a", "--session", "s", "--id", "t").stdout == "orders: found a\n"

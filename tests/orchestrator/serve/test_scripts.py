@@ -60,6 +60,7 @@ asyncio.run(inside_a_loop())
 
 
 @pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.usefixtures("process_tree")
 def test_nothing_outlives_a_script(cli, tmp_path, how):
     (scratch := tmp_path / "tmp").mkdir()
     tail = "asyncio.run(team.run('one'))\nprint('running', flush=True)\ntime.sleep(600)"
