@@ -27,7 +27,7 @@ from tests.support.desk import APP
 
 @pytest.fixture
 def team(bus, cli, ledger, request):
-    """With the lease that users have. Nothing is killed here, and renewing a short one starves a busy machine."""
+    """With the lease that users have. To renew a short one for hundreds of turns starves a busy machine."""
     return cli.start("up", APP, "--replicas", getattr(request, "param", 2), env={"TEAMBUS_LEASE": None})
 
 

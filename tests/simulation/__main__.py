@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 
 from tests.simulation.breaks import BREAKS, WORKFLOW_BREAKS
-from tests.simulation.run import simulate
+from tests.simulation.run import WORLDS, simulate
 
 
 def main():
@@ -15,7 +15,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("--seeds", type=int, default=1000, help="how many to run")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--workflows", action="store_true", help="run one random workflow for each seed")
+    parser.add_argument("--kind", choices=WORLDS, default="teams", help="or random workflows, or lost writes")
     parser.add_argument("--show", action="store_true", help="print each run's log and payments")
     parser.add_argument("--break", dest="broken", choices=breaks, help="put in a fault, which the checks must find")
     options = parser.parse_args()
@@ -29,7 +29,7 @@ def run_seeds(options):
     """Returns how many seeds had each kind of violation."""
     kinds, totals = Counter(), Counter()
     for seed in range(options.first, options.first + options.seeds):
-        world, found = simulate(seed, workflow=options.workflows)
+        world, found = simulate(seed, options.kind)
         totals.update(result.status for result in world.results.values())
         totals.update(retries=len(world.retried), payments=len(world.bank.payments))
         totals.update(code for result in world.results.values() for code in {each.code for each in result.warnings})

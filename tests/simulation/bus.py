@@ -102,6 +102,7 @@ class Server:
 class Delivery:
     def __init__(self, process, stream, message):
         self.process, self.stream, self.message, self.delay = process, stream, message, 0
+        self.predates_connection = message.seq <= process.last_seqs_at_start[stream]
 
     def free_slot(self):
         pass
@@ -125,7 +126,7 @@ class Process:
 
     def __init__(self, server, instance):
         self.server, self.instance = server, instance
-        self.store = MemoryStore(self)
+        self.store, self.on_reconnect, self.last_seqs_at_start = MemoryStore(self), set(), dict(server.last_seq)
         self.is_alive, self.tasks, self.listeners = True, {}, {}
         server.processes.append(self)
         server.has_news.set()
@@ -228,6 +229,15 @@ class MemoryStore(Store):
 
     async def last(self, stream, subject):
         return next(reversed(self._server.matching(stream, subject)), None)
+
+    async def last_many(self, stream, subjects):
+        return [await self.last(stream, subject) for subject in subjects]
+
+    async def subjects(self, stream, pattern):
+        return list(dict.fromkeys(message.subject for message in self._server.matching(stream, pattern)))
+
+    async def api(self, operation):
+        return await self.info(operation.removeprefix("STREAM.INFO."))
 
     async def next(self, stream, subject, after):
         if stream == NAMES.sessions:  # It is long, and read one entry after another.

@@ -32,11 +32,17 @@ def test_a_seed_always_has_the_same_run():
 
 @pytest.mark.parametrize("first", firsts(200))
 def test_an_interrupted_workflow_has_the_effects_of_one_run(first):
-    found = {seed: simulate(seed, workflow=True)[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
+    found = {seed: simulate(seed, "workflows")[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
     assert {seed: violations for seed, violations in found.items() if violations} == {}
 
 
 @pytest.mark.parametrize("name", WORKFLOW_BREAKS)
 def test_a_broken_workflow_is_found(name):
     with WORKFLOW_BREAKS[name]():
-        assert any(simulate(seed, workflow=True)[1] for seed in range(200))
+        assert any(simulate(seed, "workflows")[1] for seed in range(200))
+
+
+@pytest.mark.parametrize("first", firsts(200))
+def test_nothing_is_paid_twice_or_left_hanging_when_the_store_loses_writes(first):
+    found = {seed: simulate(seed, "losses")[1] for seed in range(first, first + SEEDS_IN_A_TEST)}
+    assert {seed: violations for seed, violations in found.items() if violations} == {}

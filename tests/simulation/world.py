@@ -38,6 +38,7 @@ class CoordinatorProcess(Process):
         self.coordinator = coordinator = Coordinator(self.store, world.roster.current(), TeamCode())
         self.listeners = dict.fromkeys([NAMES.reports(KEY), NAMES.reports(KEY, instance)], coordinator._take_report)
         self.spawn(coordinator._watch_deadlines())
+        self.spawn(coordinator._reconcile_after_each_connection())
         self.spawn(keep_up(self.store, world.roster.defined))
 
     def takes(self, message):
@@ -97,7 +98,7 @@ class World:
         self.submitted, self.results, self.started = {}, {}, set()
         self.retried, self.cancelled_early = set(), set()
         self.is_renamed, self.stranded_turns = False, []
-        self._numbers = itertools.count(1)
+        self._numbers, self._orders = itertools.count(1), itertools.count(1)
 
     async def run(self):
         bank.set(self.bank)
@@ -147,7 +148,7 @@ class World:
             await self.read_log()
             if self.replay.state.approvals() or self.replay.state.questions():
                 await self.end_a_wait()
-            elif len(self.results) == len(self.submitted) and not self.server.streams[NAMES.turns]:
+            elif self.submitted.keys() <= self.results.keys() and not self.server.streams[NAMES.turns]:
                 await self.stop_overnight()  # Coordinators tidy up when they start.
                 self.start_missing_processes()
                 await asyncio.sleep(5)
@@ -170,12 +171,13 @@ class World:
     async def send(self, action):
         await self.store.append(NAMES.inbox(KEY), codec.encode(do.Command("s", action)))
 
-    async def claim_record(self):
-        return await self.store.append(NAMES.task("any"), b"")
+    async def claim_record(self, task_id):
+        record = do.TaskRecord(task_id, "team", "s", "", "", time.time())
+        return await self.store.append(NAMES.task(task_id), codec.encode(record))
 
     async def submit(self, *, cancelled_first=False):
-        record = await self.claim_record()
-        task = do.Submit(f"order-{record}", record, f"Pay order-{record}")
+        record = await self.claim_record(task_id := f"order-{next(self._orders)}")
+        task = do.Submit(task_id, record, f"Pay {task_id}")
         self.submitted[task.task_id] = task
         if cancelled_first:
             self.cancelled_early.add(task.task_id)
@@ -190,13 +192,14 @@ class World:
         await self.send(self.rng.choice(list(self.submitted.values())))
 
     def failed_tasks(self):
-        return [id for id, result in self.results.items() if result.status != "done" and id not in self.retried]
+        failed = (id for id, result in self.results.items() if result.status != "done")
+        return [id for id in failed if id in self.submitted and id not in self.retried]
 
     async def retry(self):
         failed = self.submitted[self.rng.choice(self.failed_tasks())]
         self.retried.add(failed.task_id)
         task = retry_of(failed, failed.record, has_started=failed.task_id in self.started)
-        self.submitted[task.task_id] = task = replace(task, record=await self.claim_record())
+        self.submitted[task.task_id] = task = replace(task, record=await self.claim_record(task.task_id))
         await self.send(task)
 
     async def end_a_wait(self):

@@ -77,7 +77,12 @@ class Feed:
     def __init__(self, log: SessionLog, after: int, detailed: bool) -> None:
         self.store = log.store
         self._log = log
-        self._after = after
+        self._start = self._after = after
+        self._last: tuple[int, float] | None = None
+        """The sequence and the time of the last entry that was given."""
+        self._given_up_to = 0, 0.0
+        """The same, from when the log was found to have lost entries, and was read again from the start."""
+        self._may_have_lost = False
         self._detailed = detailed
         self._is_one_session = not log.key.endswith(ALL)
         self.quiet_seconds = QUIET_SECONDS
@@ -94,14 +99,19 @@ class Feed:
         store = self.store
         quiet = False
         while True:
-            if self.behind:
+            if self._may_have_lost:
+                await self._go_back_if_lost()
+            elif self.behind:
                 self.behind = False
                 if stored := await store.next(store.names.sessions, store.names.log(self._log.key), self._after):
                     self.behind = True
                     self._after = stored.seq
                     self._has_missed |= self._is_one_session  # A team's entries are always read from the store.
-                    return stored.seq, await self._log.open(stored)
-                if self._has_missed:
+                    entry = await self._log.open(stored)
+                    if stored.seq > self._given_up_to[0] or entry.at > self._given_up_to[1]:
+                        self._last = stored.seq, entry.at
+                        return stored.seq, entry
+                elif self._has_missed:
                     self._has_missed = False
                     return CaughtUp()
             elif self._notices:
@@ -112,6 +122,16 @@ class Feed:
             else:
                 quiet = await self._wait_for_news()
                 self.behind |= quiet
+
+    async def _go_back_if_lost(self) -> None:
+        """A log that has lost its last entries gives their sequences to new ones, which we must not pass over."""
+        self._may_have_lost = False
+        store = self.store
+        if self._last:
+            seq, at = self._last
+            stored = await store.next(store.names.sessions, store.names.log(self._log.key), seq - 1)
+            if not (stored and stored.seq == seq and (await self._log.open(stored)).at == at):
+                self._after, self._given_up_to = self._start, self._last
 
     async def _wait_for_news(self) -> bool:
         """Returns True if none came in time. This runs for each piece of streamed text, so it uses a bare future."""
@@ -133,8 +153,7 @@ class Feed:
             self._wake()
 
     def read_again(self) -> None:
-        self.behind = True
-        self._has_missed = True
+        self.behind = self._has_missed = self._may_have_lost = True
         self._wake()
 
     async def _open_notice(self, notice: Msg) -> News | None:
@@ -146,7 +165,7 @@ class Feed:
         if self._is_one_session:  # Only there can an entry show that none before it was missed.
             entry = await self._log.open(Stored(notice.subject, seq, notice.data))
             if entry.writer and entry.previous <= self._after:
-                self._after = seq
+                self._after, self._last = seq, (seq, entry.at)
                 return seq, entry
         self.behind = True
         return None

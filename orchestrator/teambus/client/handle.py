@@ -240,6 +240,7 @@ class TaskFollower:
         self._reported: set[str] = set()
         self._delay: Delay | None = None
         self._seemed_lost = False
+        self._connected_at = feed.store.bus.reconnected_at
 
     async def advance(self) -> list[Event]:
         """Waits for the next news, and returns the task's events in it. Once it has a result, that is the last one."""
@@ -277,6 +278,8 @@ class TaskFollower:
     async def _look_into_silence(self) -> list[Event]:
         """Returns a `waiting` event if the task stands still for a new reason. Raises `NotFound` if it is lost."""
         view = self.view
+        if self._feed.store.bus.reconnected_at != self._connected_at:
+            await self._check_record()
         seems_lost = not view.accepted and await self._seems_lost()
         if seems_lost and self._seemed_lost:  # The log was read again in between, so it was not merely on its way.
             raise NotFound(f"The task {view.task_id!r} was never accepted, or was deleted. Submit it again.")
@@ -294,6 +297,16 @@ class TaskFollower:
             return []
         agent_name, reason = self._delay
         return [self._event("waiting", agent_name=agent_name, reason=reason)]
+
+    async def _check_record(self) -> None:
+        store = self._feed.store
+        self._connected_at = store.bus.reconnected_at
+        stored = await store.last(store.names.sessions, store.names.task(self.view.task_id))
+        if not stored or stored.seq != self._seq:
+            raise NotFound(
+                f"The task {self.view.task_id!r} is no longer stored: it was deleted, or the bus's store has lost its "
+                "latest writes. It may have run, so check what it did before you submit it again."
+            )
 
     async def _seems_lost(self) -> bool:
         store = self._feed.store

@@ -17,7 +17,6 @@ from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, SessionRow, label_tags
 
 PAGE_ROWS = 25
@@ -141,7 +140,7 @@ async def _all_sessions(
         row = None
         if stored.subject not in seen:
             seen.add(stored.subject)
-            row = await unpack(store, stored.data, SessionRow)
+            row = await Index(store).open_row(stored)
         yield stored.seq, row if row and row.team else None
 
 

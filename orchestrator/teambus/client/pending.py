@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from teambus.client.link import Link
 from teambus.coordinator.replay import load
 from teambus.core.state import State
-from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Action, Cancel, Command, Decide, Submit
@@ -38,18 +38,18 @@ class Pending(Struct):
     """What its work stands still for, if that is not a wait."""
 
 
-async def commands_in_inbox(store: Store, keys: str) -> AsyncIterator[tuple[int, Action]]:
-    """Yields each stored command with its sequence. A command moves from here to the log, so read this first."""
+async def commands_in_inbox(store: Store, keys: str) -> AsyncIterator[tuple[Stored, Action]]:
+    """Yields each stored command with its message. A command moves from here to the log, so read this first."""
     async for stored in store.scan(store.names.inboxes, store.names.inbox(keys)):
         with contextlib.suppress(Undecodable):
-            yield stored.seq, (await unpack(store, stored.data, Command)).action
+            yield stored, (await unpack(store, stored.data, Command)).action
 
 
 async def state_and_commands(store: Store, key: str) -> tuple[State, list[Action]]:
     """Returns a session's state, and the commands that are not yet part of it."""
     commands = [command async for command in commands_in_inbox(store, key)]
     replay = await load(store, key)
-    return replay.state, [action for seq, action in commands if seq > replay.admitted]
+    return replay.state, [action for stored, action in commands if not replay.has_taken(stored)]
 
 
 async def pending_in(link: Link, team: str, key: str) -> Pending:

@@ -148,7 +148,9 @@ async def _candidates(store: Store, wanted: TaskFilter) -> set[int] | None:
 async def _busy_sessions(store: Store, keys: str) -> set[str]:
     """Returns the keys of sessions that have something in a queue or wait for a person, as any unfinished task does."""
     names = store.names
-    busy = {names.turn_in(subject)[0] for subject in await store.subjects(names.turns, names.turns_of(key=keys))}
+    busy = {
+        names.key_and_number_in(subject)[0] for subject in await store.subjects(names.turns, names.turns_of(key=keys))
+    }
     for pattern in (names.inbox(keys), names.ticket(keys, ALL)):
         busy |= {names.key_in(subject) for subject in await store.subjects(names.inboxes, pattern)}
     return busy | {session_key(team, session_id) for team, session_id in await Index(store).waiting_sessions()}

@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 from teambus.coordinator.admission import Admission
 from teambus.coordinator.cache import SessionCache
 from teambus.coordinator.pressure import watch_silent_tasks, watch_store
+from teambus.coordinator.reconcile import Surveyor
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
@@ -47,7 +48,10 @@ class Coordinator:
         self._keys = keys = team_keys(team.name)
         self._history = HistoryReader(store)
         self._admission = Admission(team.limits.deadline)
-        self._sessions = SessionCache(functools.partial(SessionWriter, store, code, self._history, self._admission))
+        self._surveyor = Surveyor(store, team.name)
+        self._sessions = SessionCache(
+            functools.partial(SessionWriter, store, code, self._history, self._admission, self._surveyor)
+        )
         slots = anyio.CapacityLimiter(SESSIONS_AT_ONCE)
         queue = functools.partial(Queue, store, names.inboxes, slots=slots, private=team.private)
         self._inbox = queue(names.consumer(token(team.name)), names.inbox(keys))
@@ -95,6 +99,7 @@ class Coordinator:
                 for priority, tickets in self._tickets.items():
                     await chores.start(tickets.run, functools.partial(self._take_ticket, priority))
                 chores.start_soon(self._watch_deadlines)
+                chores.start_soon(self._reconcile_after_each_connection)
                 chores.start_soon(self._doubt_team)
                 chores.start_soon(keep_up, self._store, self._team)
                 await self._inbox.run(self._take_commands, task_status=task_status)
@@ -133,7 +138,7 @@ class Coordinator:
         delivery.free_slot()
         async with self._session(key) as (session, team):
             await session.take(team, ticket)
-        if session.replay.seq >= ticket.seq:
+        if session.replay.seq >= ticket.seq or delivery.predates_connection:
             await delivery.ack()
 
     async def _take_report(self, message: Msg) -> None:
@@ -144,7 +149,8 @@ class Coordinator:
                 if isinstance(report.outcome, Stopped):  # What stopped it may be a cancel that is still in the inbox.
                     await session.take_commands(team)
                 await session.take(team, report)
-            if session.replay.seq >= report.seq:  # A deposed stream leader can serve a log that ends before the turn.
+            # A deposed stream leader can serve a log that ends before the turn.
+            if session.replay.seq >= report.seq or session.replay.state.turns_opened >= report.number:
                 await self._reply(message, b"ok")
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
@@ -158,6 +164,18 @@ class Coordinator:
     async def _reply(self, message: Msg, data: bytes) -> None:
         if message.reply:
             await self._bus.publish(message.reply, data)
+
+    async def _reconcile_after_each_connection(self) -> None:
+        while True:
+            self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
+            async for key in self._surveyor.sessions_to_check():
+                try:
+                    async with self._session(key) as (session, team):
+                        await session.reconcile(team, even_if_new=True)
+                except Exception:
+                    log().exception("a session could not be checked against the other streams", key=key)
+            await reconnected.wait()
+            self._bus.on_reconnect.discard(reconnected.set)
 
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.
@@ -193,7 +211,7 @@ class Coordinator:
             deadline = 0
         if deadline > time.time() and self._names.queue_in(stored.subject) in present:
             return deadline
-        key, number = self._names.turn_in(stored.subject)
+        key, number = self._names.key_and_number_in(stored.subject)
         async with self._session(key) as (session, team):
             await session.take(team, None)
         state = session.replay.state

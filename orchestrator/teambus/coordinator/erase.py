@@ -43,10 +43,11 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         if (number := int(subject.rpartition(".")[2])) <= oldest.state.turns_opened:
             await Journal(store, key, number).erase()
     async for turn in store.scan(names.turns, names.turns_of(key=key)):
-        if names.turn_in(turn.subject)[1] <= oldest.state.turns_opened:
+        if names.key_and_number_in(turn.subject)[1] <= oldest.state.turns_opened:
             await store.delete(names.turns, turn.seq)
     async for command in store.scan(names.inboxes, names.inbox(key), until=deletion.admitted - 1):
-        await store.delete(names.inboxes, command.seq)
+        if oldest.has_taken(command):
+            await store.delete(names.inboxes, command.seq)
     for subject in (names.content(names.journals, key), names.ledger(key, ALL)):
         await store.purge(names.journals, subject, journals.state["last_seq"] + 1)
     await store.purge(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
@@ -61,7 +62,7 @@ async def erase_team(store: Store, roster: Roster) -> None:
     keys = team_keys(team.name)
     async for _, entry in SessionLog(store, keys).read():
         await _erase_records(store, entry)
-    for subject in (names.session_row(keys), names.session_tag(ALL, f"{keys}.{ALL}")):
+    for subject in (names.session_row(keys), names.witness(keys, ALL), names.session_tag(ALL, f"{keys}.{ALL}")):
         await store.purge(names.index, subject)
     for subject in (names.tool_content(f"{keys}.{ALL}", ALL), names.content(names.sessions, keys), names.log(keys)):
         await store.purge(names.sessions, subject)
@@ -77,13 +78,15 @@ async def erase_team(store: Store, roster: Roster) -> None:
     await store.purge(names.registry, names.team(team.name))
 
 
-async def erase_raw_input(store: Store, key: str, admitted: int) -> None:
+async def erase_raw_input(replay: Replay) -> None:
     """Wipes the commands that hold a user's own words, once the log has what the policy made of them.
 
     A command also stands for the work that follows from it, until that is sent. A wake-up takes over that duty.
     """
-    names = store.names
-    async for stored in store.scan(names.inboxes, names.inbox(key), until=admitted):
+    store, names, key = replay.log.store, replay.log.store.names, replay.log.key
+    async for stored in store.scan(names.inboxes, names.inbox(key), until=replay.admitted):
+        if not replay.has_taken(stored):
+            break
         contents = [codec.open_envelope(stored.data, Command).parts]
         with contextlib.suppress(Undecodable):  # An earlier try may have wiped some of its chunks.
             action = (await unpack(store, stored.data, Command)).action

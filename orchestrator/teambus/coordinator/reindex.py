@@ -23,6 +23,18 @@ async def build_index(store: Store) -> None:
     await Index(store).mark_built()
 
 
+async def file_again(session: SessionLog, after: int) -> None:
+    """Files the entries after that one, whose rows and markers the index may have lost."""
+    replay, stored = Replay(session), await session.store.get(session.store.names.sessions, after) if after else None
+    is_there = stored and stored.subject == session.store.names.log(session.key)
+    start = max((await session.open(stored)).base - 1, 0) if stored and is_there else 0
+    async for seq, entry in session.read(start):
+        if seq > after:
+            await file_before(session, replay.state, entry)
+            await file_after(session, replay.state, entry)
+        replay.take(seq, entry)
+
+
 async def _entries_by_session(store: Store) -> dict[str, list[int]]:
     """In the order of their latest entries, which their rows must have. It reads by sequence, the quickest way."""
     names, logs, after = store.names, dict[str, list[int]](), 0

@@ -6,7 +6,7 @@ import msgspec
 
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State
-from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema.changes import NO_SNAPSHOT, Change, Entry, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.storage.index import SessionRow
@@ -18,6 +18,7 @@ SNAPSHOT_EVERY = 24
 class Snapshot(msgspec.Struct, frozen=True):
     state: State
     admitted: int
+    admitted_at: float = 0
 
 
 class Replay:
@@ -25,14 +26,21 @@ class Replay:
 
     def __init__(self, log: SessionLog) -> None:
         self.log = log
+        self.forget()
+
+    def forget(self) -> None:
+        """Goes back to before the first entry."""
         self.state = State()
         self.team = self.session_id = ""
         self.at = 0.0
         self.seq = 0
-        self.admitted = 0
-        """The inbox sequence of the last command taken."""
+        self.admitted, self.admitted_at = 0, 0.0
+        """The inbox sequence of the last command taken, and when it was stored."""
         self.base = 0
         self.since_base = 0
+
+    def has_taken(self, command: Stored) -> bool:
+        return command.seq <= self.admitted and command.stored_at <= self.admitted_at
 
     async def catch_up(self) -> bool:
         """Whether the log had moved on."""
@@ -55,12 +63,15 @@ class Replay:
         """Moves on by one entry, unless one is missing before it."""
         if entry.snapshot:
             snapshot = msgspec.json.decode(entry.snapshot, type=Snapshot)
-            self.state, self.admitted = snapshot.state, snapshot.admitted
+            self.state = snapshot.state
+            self.admitted, self.admitted_at = snapshot.admitted, snapshot.admitted_at or entry.at
         elif entry.writer and entry.previous != self.seq:
             return False
         for position, change in enumerate(entry.changes):
             self.state = apply(self.state, change, seq, position)
-        self.seq, self.admitted = seq, max(self.admitted, entry.admitted)
+        self.seq = seq
+        if entry.admitted:
+            self.admitted, self.admitted_at = entry.admitted, entry.admitted_at or entry.at
         if entry.writer:
             self.team, self.session_id, self.at = entry.team, entry.session_id, entry.at
         self.base, self.since_base = (seq, 0) if entry.snapshot else (self.base, self.since_base + 1)
@@ -74,7 +85,7 @@ class Replay:
             state = State(turns_opened=state.turns_opened, deletions=state.deletions)
         elif in_a_task or self.since_base < SNAPSHOT_EVERY + len(state.queue):  # A long queue makes one large.
             return NO_SNAPSHOT
-        return msgspec.Raw(msgspec.json.encode(Snapshot(state, self.admitted)))
+        return msgspec.Raw(msgspec.json.encode(Snapshot(state, self.admitted, self.admitted_at)))
 
     def row(self) -> SessionRow:
         """The session as the index sums it up."""
@@ -91,6 +102,7 @@ class Replay:
             questions=tuple(state.questions()),
             labels=state.memory.labels,
             title=state.title,
+            turns_opened=state.turns_opened,
         )
 
 

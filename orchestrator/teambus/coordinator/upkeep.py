@@ -8,6 +8,7 @@ import anyio
 from teambus.coordinator.erase import erase_team
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.names import ALL
 from teambus_protocol.bus.queue import PRIVATE_QUEUE_SECONDS
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import deletion_in
@@ -54,6 +55,7 @@ async def _remove_old_journals(store: Store, roster: Roster) -> None:
     cutoff = time.time() - journal_lifetime(deadline)
     if oldest_turn := await store.next(names.turns, names.turns_of(key=team_keys(team)), 0):
         cutoff = min(cutoff, oldest_turn.stored_at - clock_margin(deadline))  # A large turn's parts come before it.
+    await store.purge_older(names.index, names.witness(team_keys(team), ALL), cutoff)
     await store.purge_older(names.journals, names.journals_of(team), cutoff)
 
 

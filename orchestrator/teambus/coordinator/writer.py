@@ -2,17 +2,19 @@
 
 import time
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
 from teambus.coordinator.admission import Admission
 from teambus.coordinator.erase import erase_deleted, erase_raw_input
 from teambus.coordinator.filing import file_after, file_before
+from teambus.coordinator.outbox import Outbox
 from teambus.coordinator.publish import publish_event, trace
+from teambus.coordinator.reconcile import Survey, Surveyor, find_loss
+from teambus.coordinator.reindex import file_again
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
-from teambus.core.briefing import turn_for
 from teambus.core.decide import Input, decide
 from teambus.core.decision import (
     Close,
@@ -29,18 +31,18 @@ from teambus.core.decision import (
     Unanswered,
     Validate,
 )
+from teambus.core.losses import Loss
 from teambus.core.state import State
 from teambus_protocol.bus import presence
-from teambus_protocol.bus.jetstream import Conflict, Store
-from teambus_protocol.schema import codec
-from teambus_protocol.schema.changes import Entry, SessionDeleted, TaskAccepted, TaskFinished, TaskHeld
+from teambus_protocol.bus.jetstream import Conflict, Store, Stored
+from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import Command, Delete, SessionRef, Submit, Ticket, WakeUp
+from teambus_protocol.schema.commands import Command, Delete, Submit, Ticket
 from teambus_protocol.schema.events import EarlyEvents, Event
 from teambus_protocol.schema.messages import unanswered
 from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.storage.content import pack, set_aside, text_of, unpack
+from teambus_protocol.storage.content import set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index, SessionRow
 from teambus_protocol.storage.journal import Journal, clock_margin
@@ -48,99 +50,134 @@ from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.logs import log
 
 
+class Received(NamedTuple):
+    """Where a command came from."""
+
+    session_id: str
+    message: Stored
+
+
 class SessionWriter:
     """All of this is a cache. Any coordinator may take any input, and the log's compare-and-set keeps them in line."""
 
-    def __init__(self, store: Store, code: TeamCode, history: HistoryReader, admission: Admission, key: str) -> None:
+    def __init__(
+        self, store: Store, code: TeamCode, history: HistoryReader, admission: Admission, surveyor: Surveyor, key: str
+    ) -> None:
         self._store, self._names, self._code, self._history, self._key = store, store.names, code, history, key
-        self._index, self._admission = Index(store), admission
+        self._index, self._admission, self._surveyor = Index(store), admission, surveyor
         self.replay = Replay(SessionLog(store, key))
         self.lock = anyio.Lock(fast_acquire=True)
-        self._sent: set[int | str | TaskHeld | SessionDeleted | None] = set()
-        """The open turns, waits and the like that we know to have gone out. Another replica's, we send again."""
+        self._outbox = Outbox(self.replay, code.kinds)
         self._unpublished: deque[tuple[State, int, Entry]] = deque()
         """Entries that we have stored, each with the state before it."""
-        self._row: SessionRow | None = None
-        self._row_place = self._deletions_erased = self._input_erased = 0
         self._early = EarlyEvents()
+        self._reconciled_with: Survey | None = None
+        self._forget(store.bus.reconnected_at)
+
+    def _forget(self, connected_at: float) -> None:
+        self.replay.forget()
+        self._connected_at = connected_at
+        self._row: SessionRow | None = None
+        self._row_place = self._row_admitted = self._deletions_erased = self._input_erased = self._inbox_read = 0
 
     async def take_commands(self, team: TeamSpec) -> int:
         """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
-        store, inboxes, reached = self._store, self._names.inboxes, self.replay.admitted
-        while stored := await store.next(inboxes, self._names.inbox(self._key), reached):
+        store, inboxes = self._store, self._names.inboxes
+        await self.reconcile(team)
+        while stored := await store.next(inboxes, self._names.inbox(self._key), self._inbox_read):
             try:
-                command: Command = await unpack(store, stored.data, Command)
-                if isinstance(command.action, Submit):  # A task whose parts are gone would block its session.
-                    await text_of(store, command.action.request)
+                if not self.replay.has_taken(stored):
+                    await self._take_command(team, stored)
             except TooNew as error:  # Those behind it wait too, to keep their order.
                 log().warning("leaving a command for a newer teambus", subject=stored.subject, cause=str(error))
-                break
-            except Damaged as error:
-                await set_aside(store, inboxes, self._key, stored, error)
-                await store.delete(inboxes, stored.seq)
-            else:
-                await self.take(team, command.action, command, stored.seq)
-            reached = max(stored.seq, self.replay.admitted)
-        return reached
+                return stored.seq - 1
+            self._inbox_read = stored.seq
+        return max(self._inbox_read, self.replay.admitted)
 
-    async def take(self, team: TeamSpec, cause: Input, command: Command | None = None, inbox_seq: int = 0) -> None:
+    async def _take_command(self, team: TeamSpec, stored: Stored) -> None:
+        store, inboxes = self._store, self._names.inboxes
+        try:
+            command: Command = await unpack(store, stored.data, Command)
+            if isinstance(command.action, Submit):  # A task whose parts are gone would block its session.
+                await text_of(store, command.action.request)
+        except Damaged as error:
+            await set_aside(store, inboxes, self._key, stored, error)
+            await store.delete(inboxes, stored.seq)
+            return
+        cause: Input = command.action
+        if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin_after:
+            cause = Loss(tasks=(cause,))  # It was waiting when the store was copied, and has run since.
+        await self.take(team, cause, Received(command.session_id, stored))
+
+    async def take(self, team: TeamSpec, cause: Input, command: Received | None = None) -> None:
         """Decides and stores. A command always leaves an entry, which its sender takes as the reply."""
-        replay = self.replay
         answers: dict[Question[Any], Any] = {}
-        while not command or inbox_seq > replay.admitted:
-            session_id = command.session_id if command else replay.session_id
+        while True:
+            await self.reconcile(team)
+            if command and self.replay.has_taken(command.message):
+                return
+            if await self._try_to_take(team, cause, command, answers):
+                return
+
+    async def _try_to_take(
+        self, team: TeamSpec, cause: Input, command: Received | None, answers: dict[Question[Any], Any]
+    ) -> bool:
+        """Returns False if the log had moved on, and the decision must be made again."""
+        replay = self.replay
+        session_id = command.session_id if command else replay.session_id
+        used_since_idle = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
+        while True:
             room = PRIORITIES if isinstance(cause, Ticket) else self._admission.room_for(self._key)
             decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers, room)
-            used_since_idle = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
             try:
                 decide(decision, None if used_since_idle else cause)
+                break
             except Unanswered as asked:
                 # Answers cost time, or close journals, so they are not sought for a stale state.
-                if not await replay.catch_up():
-                    answers[asked.question] = await self._answer(asked.question)
-                continue
-            if not decision.changes and (not command or used_since_idle):
-                # With nothing to store there is no compare-and-set to tell us that our state is stale.
                 if await replay.catch_up():
-                    continue
-                return
-            entry = Entry(
-                team=team.name,
-                session_id=session_id,
-                at=decision.now,
-                writer=self._store.bus.instance,
-                previous=replay.seq,
-                admitted=inbox_seq,
-                changes=tuple(decision.changes),
-                snapshot=replay.snapshot_before(decision.changes),
-                base=replay.base,
-            )
-            # Before it is stored, or every session that is deciding at this moment would be given the same room.
-            self._admission.learn(self._key, replay.state, entry)
-            self._admission.note(self._key, decision.state)
-            await file_before(replay.log, replay.state, entry)
-            try:
-                seq = await replay.log.append(entry)
-            except Conflict:
-                await replay.catch_up()
-                continue
-            self._unpublished.append((replay.state, seq, entry))
-            replay.take(seq, entry)
-            return
+                    return False
+                answers[asked.question] = await self._answer(asked.question)
+        if not decision.changes and (not command or used_since_idle):
+            # With nothing to store there is no compare-and-set to tell us that our state is stale.
+            return not await replay.catch_up()
+        entry = Entry(
+            team=team.name,
+            session_id=session_id,
+            at=decision.now,
+            writer=self._store.bus.instance,
+            previous=replay.seq,
+            admitted=command.message.seq if command else 0,
+            admitted_at=command.message.stored_at if command else 0,
+            changes=tuple(decision.changes),
+            snapshot=replay.snapshot_before(decision.changes),
+            base=replay.base,
+        )
+        # Before it is stored, or every session that is deciding at this moment would be given the same room.
+        self._admission.learn(self._key, replay.state, entry)
+        self._admission.note(self._key, decision.state)
+        await file_before(replay.log, replay.state, entry)
+        try:
+            seq = await replay.log.append(entry)
+        except Conflict:
+            await replay.catch_up()
+            return False
+        self._unpublished.append((replay.state, seq, entry))
+        replay.take(seq, entry)
+        return True
 
     async def send(self, team: TeamSpec) -> None:
         """Does whatever the state calls for. After a crash, the input that comes again leads here again."""
         replay = self.replay
-        if not self._unpublished and any(turn.number not in self._sent for turn in replay.state.turns().values()):
+        if not self._unpublished and self._outbox.has_unsent_turns():
             await self.take(team, None)  # Another process opened it, and its agent may have left the team since.
         self._admission.note(self._key, replay.state)
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
             self._deletions_erased = replay.state.deletions
-        if team.policy.rewrites_input and replay.admitted > self._input_erased:
-            await erase_raw_input(self._store, self._key, replay.admitted)
+        if team.policy.rewrites_input and replay.admitted != self._input_erased:
+            await erase_raw_input(replay)
             self._input_erased = replay.admitted
-        await self._send_work(team)
+        await self._outbox.send(team)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
             for event in self._early.rest_of(seq, entry):
@@ -152,44 +189,48 @@ class SessionWriter:
             for wait in before.waits():
                 if wait.id not in still_open and wait.has_marker:
                     await self._index.end_wait(wait.id)
-        # A running session's row would be out of date again at once, so it is written only when it begins to run.
+        # A running session's row would be out of date again at once. But after a command it is always written, since
+        # it is then the only sign of that command if the log loses the entry.
         row, known = replay.row(), self._row
-        if row.team and row != known and not (known and known.status == row.status == "running"):
-            self._row_place, self._row = await self._index.put_session(self._key, row, self._row_place), row
+        runs_on = known and known.status == row.status == "running" and replay.admitted == self._row_admitted
+        if row.team and row != known and not runs_on:
+            self._row_place = await self._index.put_session(self._key, row, self._row_place)
+            self._row, self._row_admitted = row, replay.admitted
 
     async def publish_early(self, event: Event) -> None:
         """What this leaves out is published when its turn ends."""
         if any(turn.number == event.turn for turn in self.replay.state.turns().values()) and self._early.is_new(event):
             await publish_event(self._store.bus, self._key, event)
 
-    async def _send_work(self, team: TeamSpec) -> None:
-        replay, store, state = self.replay, self._store, self.replay.state
-        turns = state.turns()
-        for thread_id, opened in turns.items():
-            if opened.number not in self._sent:
-                turn = turn_for(
-                    team, self._code.kinds, replay.session_id, state, thread_id, replay.seq, store.bus.instance
-                )
-                subject = self._names.turn(opened.queue, self._key, opened.number)
-                await store.append(subject, await pack(store, turn, self._key))
-        for wait in state.waits():
-            if wait.id not in self._sent:
-                if wait.has_marker:
-                    await self._index.put_wait(wait.id, SessionRef(team.name, replay.session_id, replay.seq))
-                if wait.until:
-                    await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(wait.until)))
-        if state.held and state.held not in self._sent:
-            await store.append(self._names.ticket(self._key, state.held.priority), codec.encode(Ticket(replay.seq)))
-        endings = {f"until {each.ending.until}": each.ending for each in state.threads().values() if each.ending}
-        for name, ending in endings.items():
-            if name not in self._sent:
-                await store.append(self._names.wake_up(self._key), codec.encode(WakeUp(ending.until)))
-        deletion = None if state.task else state.deletion
-        if deletion and deletion not in self._sent:
-            command = Command(replay.session_id, Delete(after_clean_up=True))
-            await store.append(self._names.inbox(self._key), codec.encode(command))
-        self._sent = {*(turn.number for turn in turns.values()), *(wait.id for wait in state.waits())}
-        self._sent |= {state.held, deletion, *endings}
+    async def reconcile(self, team: TeamSpec, *, even_if_new: bool = False) -> None:
+        """Checks the session against the other streams, once for each connection."""
+        while (survey := await self._surveyor.current()) is not self._reconciled_with:
+            if survey.connected_at != self._connected_at:  # What we remember may be more than the log has kept.
+                self._forget(survey.connected_at)
+                even_if_new = True
+            if not (even_if_new or survey.covers(self.replay)):
+                return
+            if await self._try_to_reconcile(team, survey):
+                self._reconciled_with = survey
+
+    async def _try_to_reconcile(self, team: TeamSpec, survey: Survey) -> bool:
+        """Returns False if the log moved on meanwhile, since what looked like a loss may be a turn's orderly end."""
+        replay = self.replay
+        self._row_place, row = await self._index.session(self._key)
+        await replay.catch_up()
+        replay.session_id = replay.session_id or (row.session_id if row else "")
+        if loss := await find_loss(replay, survey, row):
+            if not await self._try_to_take(team, loss, None, {}):
+                return False
+            log().warning("the store has lost writes about a session, or was restored", session=replay.session_id)
+            await self._index.remove_session(self._key)
+            self._row_place, row = 0, None
+        if row and row.seq == replay.seq:
+            self._row, self._row_admitted = row, replay.admitted
+        else:
+            await file_again(replay.log, after=row.seq if row else 0)
+        await self._outbox.check_store(team)
+        return True
 
     async def _answer(self, question: Question[Any]) -> Any:
         match question:

@@ -9,6 +9,7 @@ from teambus.core.clean_up import is_workflow
 from teambus.core.decision import Close, Decision, Seen
 from teambus.core.departures import agent_that_asked, give_up_calls
 from teambus.core.endings import end_task
+from teambus.core.losses import Loss, take_loss
 from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
@@ -20,7 +21,7 @@ from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.schema.turns import Report
 
-Input = do.Action | Report | do.Ticket | None
+Input = do.Action | Report | Loss | do.Ticket | None
 """None is the clock alone. So is a ticket, which comes with room for the task that was held."""
 
 
@@ -33,6 +34,8 @@ def decide(d: Decision, cause: Input) -> None:
         expire_waits(d, due_up_to)
     if isinstance(cause, Report):
         take_report(d, cause)
+    elif isinstance(cause, Loss):
+        _take_loss(d, cause)
     elif not isinstance(cause, do.Ticket | None):
         try:
             _obey(d, cause)
@@ -83,6 +86,13 @@ def _obey(d: Decision, action: do.Action) -> None:
             _delete(d, action)
         case _:
             assert_never(action)
+
+
+def _take_loss(d: Decision, loss: Loss) -> None:
+    tasks = tuple(rewritten_task(d, task) for task in loss.tasks if not _was_accepted(d, task.task_id, task.record))
+    take_loss(d, replace(loss, tasks=tasks))
+    if loss.was_deleted:
+        _delete(d, do.Delete())
 
 
 def _was_accepted(d: Decision, task_id: str, record: int) -> bool:

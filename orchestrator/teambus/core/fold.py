@@ -36,6 +36,8 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             )
         case c.CancelledEarly(record):
             return replace(state, cancelled_early=(*state.cancelled_early, record))
+        case c.TurnsSkipped(up_to):
+            return replace(state, turns_opened=up_to)
         case c.TaskHeld():
             return replace(state, held=change)
         case c.TaskStarted():

@@ -11,6 +11,7 @@ from teambus.core.clean_up import is_workflow
 from teambus.core.conversations import brief_path, conversation_for, past_for
 from teambus.core.decision import Closed, Decision, Parse
 from teambus.core.endings import end_task, end_thread, fail_on_limit, fail_overdue_turn, fail_team
+from teambus.core.losses import end_task_after_loss
 from teambus.core.policy import checked_failure, passed, refusal
 from teambus.core.state import ROOT, ending_around
 from teambus.core.turns import end_turn
@@ -27,7 +28,7 @@ from teambus_protocol.schema.teams import Colleague, Member
 def take_report(d: Decision, report: t.Report) -> None:
     """Acts on a report. One of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
     for thread_id, turn in d.state.turns().items():
-        if turn.number != report.number:
+        if turn.number != report.number or report.deadline not in (None, turn.deadline):
             continue
         if report.turn_goes_on and isinstance(report.outcome, t.Suspended):
             _suspend(d, thread_id, turn, report.outcome)
@@ -45,6 +46,9 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
         reported |= {"failed_call": outcome.call, "steps_after_failure": outcome.steps_after_failure}
     work = Closed(list(steps), report.cut_off, report.has_lost_steps)
     end_turn(d, thread_id, work, **reported)
+    if report.has_lost_steps:
+        end_task_after_loss(d, has_unknown_work=True)
+        return
     if report.brief is not None:
         d.record(c.BriefSet(d.task.id, brief_path(d.thread(thread_id).assignment), report.brief))
     is_cleaning_up = d.thread(thread_id).stop == "cleaning_up"

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from teambus.core.decision import Decision, Reread
-from teambus.core.endings import end_task
+from teambus.core.endings import finish_thread
 from teambus.core.fold import apply
 from teambus.core.state import ROOT, State, Task, Thread, descendants
 from teambus.core.warnings import LOST_STEPS, added, of_steps
@@ -34,6 +34,8 @@ def resume(d: Decision, retry: Retry) -> None:
     for seq, entry in d.ask(Reread(retry.task_id, retry.record)):
         failed_state.take(seq, entry)
     if not (failed := failed_state.state.task):
+        if failed_state.has_lost_steps:
+            _refuse_to_go_on(d)
         return
     threads = sorted(failed_state.restored(ROOT, d.task.id), key=lambda restored: restored.thread)
     reopened = failed_state.reopened()
@@ -58,12 +60,16 @@ def resume(d: Decision, retry: Retry) -> None:
     for thread_id in sorted(failed_state.shelved, reverse=True):
         d.record(c.ThreadShelved(d.task.id, thread_id))
     if has_lost_steps:
-        d.record(c.Warned(d.task.id, LOST_STEPS))
-        end_task(d, "failed", Failure("interrupted", _CANNOT_GO_ON))
+        _refuse_to_go_on(d)
         return
     active, last = d.state.active(d.team), d.team.member(threads[0].agent_id)
     if last and last is not active:
         d.record(c.AgentChanged((*d.state.memory.stack, last.id), active.name, last.name, "retry", d.task.id))
+
+
+def _refuse_to_go_on(d: Decision) -> None:
+    d.record(c.Warned(d.task.id, LOST_STEPS))
+    finish_thread(d, ROOT, c.Ending("failed", Failure("interrupted", _CANNOT_GO_ON)))
 
 
 class FailedTaskState:
@@ -93,6 +99,8 @@ class FailedTaskState:
                 elif isinstance(change, c.TaskResumed):
                     self.warnings, self.has_lost_steps = change.warnings, change.has_lost_steps
                 self.state = apply(self.state, change, seq, position)
+            elif isinstance(change, c.TaskFinished) and change.result.task_id == self._task_id:
+                self.has_lost_steps |= LOST_STEPS in change.result.warnings
 
     def restored(self, thread_id: int, task_id: str, *, goes_on: bool = True) -> Iterator[c.ThreadRestored]:
         """Yields that thread as the retry is to have it, and then those below it."""

@@ -11,13 +11,21 @@ from teambus_protocol.schema.text import one_line
 
 KEPT_OF_EACH_CODE = 20
 LOST_STEPS = TaskWarning("outcome_unknown", "The record of a turn is gone, so any of its calls may have taken effect.")
+RESTORED = TaskWarning(
+    "outcome_unknown",
+    "The store was restored from a copy while this task waited. Its later calls may have run before.",
+)
 
 
 def added(warnings: tuple[TaskWarning, ...], new: Iterable[TaskWarning]) -> tuple[TaskWarning, ...]:
     for warning in new:
-        if warning not in warnings and sum(each.code == warning.code for each in warnings) < KEPT_OF_EACH_CODE:
+        if warning not in warnings and (warning == LOST_STEPS or _count(warnings, warning.code) < KEPT_OF_EACH_CODE):
             warnings += (warning,)
     return warnings
+
+
+def _count(warnings: Iterable[TaskWarning], code: str) -> int:
+    return sum(warning.code == code for warning in warnings)
 
 
 def warnings_in(change: c.ThreadChange) -> Iterator[TaskWarning]:

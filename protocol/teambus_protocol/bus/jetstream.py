@@ -50,7 +50,7 @@ class Stored(msgspec.Struct, frozen=True, gc=False):
     seq: int
     data: bytes = b""
     time: str = ""
-    """When the server stored it, in RFC 3339. Only a read gives this."""
+    """When the server stored it, in RFC 3339 if it was read, and in nanoseconds if a queue delivered it."""
 
     @property
     def stored_at(self) -> float:

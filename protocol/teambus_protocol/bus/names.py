@@ -102,6 +102,10 @@ class Names:
     def session_tag(self, tag: str, incarnation: str) -> str:
         return f"{self.root}.index.tag.{tag}.{incarnation}"
 
+    def witness(self, key: str, number: int | str) -> str:
+        """Says how far a turn's journal had got when a call began. It is in another stream, which may outlast that."""
+        return f"{self.root}.index.witness.{key}.{number}"
+
     def index_built(self) -> str:
         return f"{self.root}.index.built"
 
@@ -168,15 +172,15 @@ class Names:
         return ".".join(subject.split(".")[3:5])
 
     @staticmethod
+    def key_and_number_in(subject: str) -> tuple[str, int]:
+        """Those at the end of the subject of a turn, its journal or its witness."""
+        *_, team, session, number = subject.split(".")
+        return f"{team}.{session}", int(number) if number.isdecimal() else 0
+
+    @staticmethod
     def queue_in(subject: str) -> str:
         """The queue in a turn's subject."""
         return subject.split(".")[3]
-
-    @staticmethod
-    def turn_in(subject: str) -> tuple[str, int]:
-        """The key and the number in a turn's subject."""
-        team, session, number = subject.split(".")[4:7]
-        return f"{team}.{session}", int(number) if number.isdecimal() else 0
 
 
 def _or_all(text: str | None) -> str:

@@ -5,6 +5,7 @@ it may find that the holder is alive, or the work done.
 """
 
 import contextlib
+import math
 import time
 from collections.abc import Awaitable, Callable
 
@@ -13,8 +14,8 @@ import msgspec
 from anyio.abc import TaskStatus
 from nats.aio.msg import Msg
 
-from teambus_protocol.bus.connection import Bus, status_of
-from teambus_protocol.bus.consumer_check import OLDEST_TO_MEND_ITSELF, is_out_of_step
+from teambus_protocol.bus.connection import status_of
+from teambus_protocol.bus.consumer_check import is_out_of_step
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema.codec import TooNew
@@ -28,10 +29,12 @@ PRIVATE_QUEUE_SECONDS = 300
 class Delivery:
     """A message under our lease. Until `free_slot`, it also takes up one of the process's slots."""
 
-    def __init__(self, bus: Bus, slots: anyio.CapacityLimiter, message: Stored, receipt: str) -> None:
+    def __init__(self, store: Store, stream: str, slots: anyio.CapacityLimiter, message: Stored, receipt: str) -> None:
         self.message, self.receipt = message, receipt
-        self.renewed = time.monotonic()
-        self._bus, self._slots, self._has_slot = bus, slots, False
+        self.renewed = self._received = time.monotonic()
+        self.predates_connection = True
+        """It was stored before our connection was made, so the server may have restarted and lost writes since."""
+        self._store, self._stream, self._bus, self._slots, self._has_slot = store, stream, store.bus, slots, False
         with contextlib.suppress(anyio.WouldBlock):  # At once if it can, so that the next pull is sized rightly.
             slots.acquire_on_behalf_of_nowait(self)
             self._has_slot = True
@@ -47,6 +50,10 @@ class Delivery:
             self._slots.release_on_behalf_of(self)
 
     async def ack(self) -> None:
+        if self._bus.reconnected_at > self._received:  # A stream that lost the message may have reused its sequence.
+            stored = await self._store.get(self._stream, self.message.seq)
+            if stored and (stored.subject, stored.data) != (self.message.subject, self.message.data):
+                return
         await self._bus.publish(self.receipt, b"+ACK")
 
     async def give_back(self, delay: float = 0) -> None:
@@ -78,7 +85,9 @@ class Queue:
             "max_waiting": 4096,
             "inactive_threshold": PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0,
         }
-        self._held: dict[int, Delivery] = {}
+        self._held: dict[tuple[int, str], Delivery] = {}
+        """By the message's sequence and time."""
+        self._last_seq_at_connection = math.inf
         self._holding = anyio.Event()
         self._owed = 0
         """How many more messages the standing pull may bring. It stays above 0 if that pull is lost."""
@@ -117,7 +126,7 @@ class Queue:
         while True:
             self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
             where = self._stream, self._consumer, self._config["filter_subject"]
-            if self._bus.server_version < OLDEST_TO_MEND_ITSELF and await is_out_of_step(self._store, *where):
+            if await is_out_of_step(self._store, *where):
                 log().warning("making a queue's consumer again, since it disagrees with its stream", queue=where[1])
                 await self._store.api(f"CONSUMER.DELETE.{self._stream}.{self._consumer}")
                 await self._create()
@@ -129,7 +138,11 @@ class Queue:
         # A pull expires before the lease does, or a frozen process would swallow the redelivery of its own work.
         seconds = self._lease / 2
         subject = f"{self._bus.api}.CONSUMER.MSG.NEXT.{self._stream}.{self._consumer}"
+        connected_at = None
         while True:
+            if connected_at != self._bus.reconnected_at:
+                connected_at, self._last_seq_at_connection = self._bus.reconnected_at, math.inf
+                self._last_seq_at_connection = (await self._store.info(self._stream)).state["last_seq"]
             async with self._slots:
                 self._owed = max(int(self._slots.available_tokens), 0) + 1
             with anyio.move_on_after(seconds + 0.5) as self._pulling:
@@ -149,11 +162,16 @@ class Queue:
         if not self._owed:
             self._pulling.cancel()
         tokens = message.reply.split(".")  # Its longer form also names a domain and an account.
-        stored = Stored(message.subject, int(tokens[5 if len(tokens) == 9 else 7]), message.data)
-        if held := self._held.get(stored.seq):  # After an outage the server may hand us what we already hold.
+        seq, _, nanoseconds = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
+        stored = Stored(message.subject, int(seq), message.data, nanoseconds)
+        if held := self._held.get(
+            (stored.seq, stored.time)
+        ):  # After an outage the server may hand us what we already hold.
             held.receipt = message.reply
             return None
-        self._held[stored.seq] = delivery = Delivery(self._bus, self._slots, stored, message.reply)
+        delivery = Delivery(self._store, self._stream, self._slots, stored, message.reply)
+        delivery.predates_connection = stored.seq <= self._last_seq_at_connection
+        self._held[stored.seq, stored.time] = delivery
         self._holding.set()
         return delivery
 
@@ -169,7 +187,7 @@ class Queue:
             await delivery.give_back(delay=self._lease)
         finally:
             delivery.free_slot()
-            del self._held[delivery.message.seq]
+            del self._held[delivery.message.seq, delivery.message.time]
 
     async def _renew_leases(self) -> None:
         while True:

@@ -1,6 +1,7 @@
 """Creating a namespace's streams."""
 
 import itertools
+import re
 import time
 
 import anyio
@@ -47,6 +48,21 @@ async def ensure_streams(store: Store, *, update: bool = False) -> None:
         await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, update)
 
 
+async def journals_begin_after(store: Store) -> int:
+    """The log's last sequence when the stream of journals was made. What was done before then may have no journal.
+
+    It is 0 unless that stream was removed, which is how a store is marked as restored from a copy.
+    """
+    if (info := await store.api(f"STREAM.INFO.{store.names.journals}")) is None:
+        return int((await store.info(store.names.sessions)).state["last_seq"])
+    found = re.fullmatch(journals_description(r"(\d+)"), info.config.get("description", ""))
+    return int(found[1]) if found else 0
+
+
+def journals_description(begin_after: int | str) -> str:
+    return f"The journals of turns after sequence {begin_after} of the log"
+
+
 async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
     settings, subjects = store.bus.settings, store.names.subjects_of(name)
     # Other processes do the same at the same time, so look again after each change.
@@ -60,6 +76,8 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
             )
         if info is None:
             basics = {"name": name, "subjects": subjects, "storage": "file", "num_replicas": copies}
+            if name == store.names.journals:
+                basics["description"] = journals_description(await journals_begin_after(store))
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
         if info.is_being_created:

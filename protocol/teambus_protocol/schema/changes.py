@@ -271,6 +271,12 @@ class CancelledEarly(Wire, frozen=True, tag="cancelled_early"):
     record: int
 
 
+class TurnsSkipped(Wire, frozen=True, tag="turns_skipped"):
+    """Turns up to this number were opened by entries that the store has lost. Their journals keep the numbers."""
+
+    up_to: int
+
+
 class OutputCancelled(Wire, frozen=True, tag="output_cancelled"):
     """`cancel_output` found no task. It still releases whoever waits."""
 
@@ -300,7 +306,7 @@ class Refused(Wire, frozen=True, tag="refused"):
 
 _OfQueues = TaskAccepted | CancelledEarly | TaskHeld
 _OfTasks = TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet | Warned
-_OfTurns = TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
+_OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
 _OfCalls = CallOpened | CallEnded
 _OfWorkflows = WorkflowSuspended | StepEnded | SignalAccepted | ThreadsStopped | CleanUpEnded | DeletionRequested
@@ -341,6 +347,8 @@ class Entry(Wire, frozen=True, kw_only=True):
     """The sequence of the entry before, by which a live reader knows that it missed none."""
     admitted: int = 0
     """The inbox sequence of the command that this entry answers."""
+    admitted_at: float = 0
+    """When the server stored that command. An inbox that has lost its last writes uses their sequences again."""
     changes: tuple[Change, ...] = ()
     snapshot: Raw = NO_SNAPSHOT
     """The session's state before this entry. Loading starts from the latest."""

@@ -146,6 +146,8 @@ class Report(Wire, frozen=True, kw_only=True):
     key: str
     number: int
     seq: int = 0
+    deadline: float | None = None
+    """The turn's, which tells it from one that was given its number after the store was restored."""
     outcome: Outcome
     steps: tuple[Step, ...] = ()
     brief: str | None = None

@@ -38,6 +38,8 @@ async def get(store: Store, content: Content) -> bytes:
         if (chunk := await store.get(content.stream, seq)) is None:
             raise Damaged("A part of the message has expired or was deleted.")
         whole.write(chunk.data)
+    if whole.tell() != content.size:  # A stream that lost its last writes has given their sequences to others.
+        raise Damaged("A part of the message was lost.")
     return whole.getvalue()
 
 

@@ -15,6 +15,7 @@ from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Approval, Question
+from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
@@ -50,6 +51,7 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     questions: tuple[Question, ...] = ()
     labels: dict[str, str] = {}
     title: str = ""
+    turns_opened: int = 0
 
 
 def label_tags(labels: Mapping[str, str]) -> list[str]:
@@ -76,7 +78,18 @@ class Index:
     async def session(self, key: str) -> tuple[int, SessionRow | None]:
         """The row, and its place in the index."""
         stored = await self._store.last(self._names.index, self._names.session_row(key))
-        return (stored.seq, await unpack(self._store, stored.data, SessionRow)) if stored else (0, None)
+        return (stored.seq, await self.open_row(stored)) if stored else (0, None)
+
+    async def open_row(self, stored: Stored) -> SessionRow | None:
+        """None if what it refers to in the log's stream is gone."""
+        try:
+            row: SessionRow = await unpack(self._store, stored.data, SessionRow)
+        except Damaged:
+            return None
+        return row
+
+    async def remove_session(self, key: str) -> None:
+        await self._store.purge(self._names.index, self._names.session_row(key))
 
     async def put_session(self, key: str, row: SessionRow, place: int = 0) -> int:
         """Never replaces a later row, so a stale writer cannot undo a deletion. `place` is where we last saw it."""

@@ -3,6 +3,9 @@
 Workers append with compare-and-set, so any later record, a successor's claim or a coordinator's close, makes the
 holder's next append fail. An empty subject would accept a first claim again, so a journal stays until its turn is in
 the session's log and its deadline has long passed.
+
+A stream can lose its last writes, and a journal that has lost the start of a call would have it run again. So that
+start also has a *witness* in the index, against which the journal can be checked.
 """
 
 import itertools
@@ -14,6 +17,7 @@ import anyio
 import msgspec
 
 from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.streams import journals_begin_after
 from teambus_protocol.schema import codec, upgrade
 from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.codec import Damaged
@@ -41,7 +45,7 @@ class Released(Wire, frozen=True, tag="released"):
 
 
 class Closed(Wire, frozen=True, tag="closed"):
-    pass
+    has_lost_steps: bool = False
 
 
 class Noted(Wire, frozen=True, tag="noted"):
@@ -84,8 +88,9 @@ class Journal:
     def __init__(self, store: Store, key: str, number: int, open_calls: Sequence[ToolCall] = ()) -> None:
         """`open_calls` had no result when the turn began. Only the journal of an earlier format needs them."""
         self.store, self.key, self._open_calls = store, key, open_calls
-        self._subject = store.names.journal(key, number)
+        self._subject, self._witness = store.names.journal(key, number), store.names.witness(key, number)
         self._seq, self._ours_at = 0, -math.inf
+        self._made_at = time.monotonic()
         self._appending = anyio.Lock(fast_acquire=True)
         self._ended: set[str] = set()
         self.steps: list[Step] = []
@@ -124,6 +129,8 @@ class Journal:
             self._seq = await self.store.append_after(stream, self._subject, data, self._seq)
             self._take(record)
             self._ours_at = sent
+            if isinstance(record, Starting) and record.calls:
+                await self.store.append(self._witness, b"%d" % self._seq)
             if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
 
@@ -143,13 +150,29 @@ class Journal:
             except Damaged:  # With a step missing, nothing after it can safely be continued.
                 self.closed = self.has_lost_steps = True
             self._seq = stored.seq
+        if self._seq and self.store.bus.reconnected_at > self._made_at:  # The server may have lost what we know.
+            last = await self.store.last(self.store.names.journals, self._subject)
+            if not last or last.seq < self._seq:
+                self.closed = self.has_lost_steps = True
+
+    async def read_and_check(self, turn_seq: int | None = None) -> None:
+        """Reads it, and closes it if the store has lost any of it. `turn_seq` is the turn's place in the log."""
+        witness = await self.store.last(self.store.names.index, self._witness)  # First, as it is written second.
+        await self.read()
+        is_restored = turn_seq is not None and turn_seq <= await journals_begin_after(self.store)
+        if is_restored or (witness and int(witness.data) > self._seq):
+            self.has_lost_steps = True
+            await self._append_fence()
 
     async def close(self) -> None:
         """Fences every worker, present and future, and leaves `steps` complete."""
-        await self.read()
+        await self.read_and_check()
+        await self._append_fence()
+
+    async def _append_fence(self) -> None:
         while not self.closed:
             try:
-                await self.append(Closed())
+                await self.append(Closed(self.has_lost_steps))
             except Conflict:
                 await self.read()
 
@@ -184,6 +207,7 @@ class Journal:
                 self.unreleased_since_progress -= 1
             case Closed():
                 self.closed = True
+                self.has_lost_steps |= record.has_lost_steps
             case Noted():
                 self.note = record.text
             case Starting():

@@ -2,10 +2,12 @@
 
 import random
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from teambus.coordinator.admission import Admission
+from teambus.coordinator.reconcile import Survey
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.writer import SessionWriter
@@ -44,7 +46,7 @@ class MemoryStore(Store):
     def __init__(self):
         self.names, self.messages, self.seq, self.fuse = Names("test"), {}, 0, None
         self.bus = SimpleNamespace(names=self.names, instance="writer", max_payload=1 << 20, publish=self._publish)
-        self.bus.settings = Settings()
+        self.bus.settings, self.bus.reconnected_at = Settings(), 0
 
     def _moment(self):
         if self.fuse is not None:
@@ -58,7 +60,7 @@ class MemoryStore(Store):
     async def append(self, subject, data, headers=None):
         self._moment()
         self.seq += 1
-        self.messages[self.seq] = Stored(subject, self.seq, data)
+        self.messages[self.seq] = Stored(subject, self.seq, data, "2027-01-01T00:00:00Z")
         self._moment()
         return self.seq
 
@@ -95,7 +97,8 @@ class World:
         self.submitted, self.reports = [], {}
 
     def new_writer(self):
-        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), Admission(3600), KEY)
+        surveyor = SimpleNamespace(current=mock.AsyncMock(return_value=Survey(0, 0, 0, {})))  # Of an empty store.
+        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), Admission(3600), surveyor, KEY)
 
     async def state(self):
         replay = Replay(SessionLog(self.store, KEY))

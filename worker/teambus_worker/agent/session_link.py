@@ -38,7 +38,15 @@ class SessionLink:
     async def open_calls(self, calls: Suspended) -> bool:
         """Has a coordinator open and withdraw these calls while the turn goes on. Returns whether one has."""
         turn = self._turn
-        report = Report(key=self._key, number=turn.number, seq=turn.seq, outcome=calls, cut_off=(), turn_goes_on=True)
+        report = Report(
+            key=self._key,
+            number=turn.number,
+            seq=turn.seq,
+            deadline=turn.deadline,
+            outcome=calls,
+            cut_off=(),
+            turn_goes_on=True,
+        )
         return await self._send(report, turn.coordinator, turn.deadline)
 
     def _is_for_this_thread(self, change: StepEnded) -> bool:

@@ -1,0 +1,153 @@
+"""Comparing a session's log with the other streams, any of which may have lost its last writes.
+
+That can only happen while the server is down, so a coordinator looks each time that it connects. It checks a session
+before it next decides anything for it, and meanwhile goes through those that nobody asks about.
+
+| Stream            | How its loss shows                        | What is done                                 |
+|-------------------|-------------------------------------------|----------------------------------------------|
+| sessions          | The index, or a turn's number, is ahead   | The tasks concerned fail, and say why        |
+| turns             | An open turn is not in its queue          | It is sent again, or fails if it had begun   |
+| journals          | A witness is ahead (see `journal.py`)     | The task fails, with its outcome unknown     |
+| inboxes, registry | A wake-up, a ticket or a marker is absent | It is sent again                             |
+| index             | A session's row is behind                 | The entries since that row are filed again   |
+"""
+
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+import anyio
+
+from teambus.coordinator.replay import Replay
+from teambus.core.losses import Loss
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.names import ALL
+from teambus_protocol.bus.streams import ensure_streams, journals_begin_after
+from teambus_protocol.schema.changes import OpenTurn
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.storage.content import unpack
+from teambus_protocol.storage.index import Index, SessionRow
+from teambus_protocol.storage.journal import Journal
+
+SESSIONS_IN_A_READ = 64
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The store as it was just after a connection was made."""
+
+    connected_at: float
+    log_end: int
+    journals_begin_after: int
+    last_turns: dict[str, int]
+    """By session, the highest number among its queued turns, journals and witnesses."""
+
+    def covers(self, replay: Replay) -> bool:
+        """Whether the session had anything stored by then."""
+        return 0 < replay.seq <= self.log_end or replay.log.key in self.last_turns
+
+
+class Surveyor:
+    """Makes one survey of a team's sessions for each connection."""
+
+    def __init__(self, store: Store, team: str) -> None:
+        self._store, self._keys = store, team_keys(team)
+        self._survey: Survey | None = None
+        self._surveying = anyio.Lock()
+
+    async def current(self) -> Survey:
+        while not self._survey or self._survey.connected_at != self._store.bus.reconnected_at:
+            async with self._surveying:
+                if not self._survey or self._survey.connected_at != self._store.bus.reconnected_at:
+                    self._survey = await self._look()
+        return self._survey
+
+    async def _look(self) -> Survey:
+        store, names, connected_at = self._store, self._store.names, self._store.bus.reconnected_at
+        if not await store.api(f"STREAM.INFO.{names.journals}"):
+            await ensure_streams(store)
+        last_turns: dict[str, int] = {}
+        for stream, pattern in (
+            (names.turns, names.turns_of(key=self._keys)),
+            (names.journals, names.journal(self._keys, ALL)),
+            (names.index, names.witness(self._keys, ALL)),
+        ):
+            for key, number in map(names.key_and_number_in, await store.subjects(stream, pattern)):
+                last_turns[key] = max(last_turns.get(key, 0), number)
+        log_end = (await store.info(names.sessions)).state["last_seq"]
+        return Survey(connected_at, log_end, await journals_begin_after(store), last_turns)
+
+    async def sessions_to_check(self) -> AsyncIterator[str]:
+        """Yields the keys of all sessions but the idle ones whose logs end where the index says."""
+        store, names = self._store, self._store.names
+        logs = await store.subjects(names.sessions, names.log(self._keys))
+        rows = await store.subjects(names.index, names.session_row(self._keys))
+        keys = sorted({".".join(subject.split(".")[-2:]) for subject in (*logs, *rows)})
+        for start in range(0, len(keys), SESSIONS_IN_A_READ):
+            some = keys[start : start + SESSIONS_IN_A_READ]
+            stored_rows = await store.last_many(names.index, [names.session_row(key) for key in some])
+            lasts = await store.last_many(names.sessions, [names.log(key) for key in some])
+            for key, stored_row, last in zip(some, stored_rows, lasts, strict=True):
+                row = stored_row and await Index(store).open_row(stored_row)
+                if not (row and last and row.seq == last.seq and row.status in ("idle", "absent")):
+                    yield key
+
+
+async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> Loss | None:
+    """`row` and the survey were both read before the log, so neither is ahead of it unless it has lost entries."""
+    store, key, state = replay.log.store, replay.log.key, replay.state
+    row = row if row and row.seq > replay.seq else None
+    last_turn = max(survey.last_turns.get(key, 0), row.turns_opened if row else 0)
+    has_lost_turns = last_turn > state.turns_opened
+    is_restored = bool(state.unfinished()) and replay.seq <= survey.journals_begin_after
+    has_lost_messages = False
+    for turn in state.turns().values():
+        has_lost_messages |= await _has_lost_its_message(store, key, turn)
+    if not (has_lost_turns or row or is_restored or has_lost_messages):
+        return None
+    for number in range(state.turns_opened + 1, survey.last_turns.get(key, 0) + 1):
+        await Journal(store, key, number).close()
+    # An overdue turn that ended in the lost part of the log may no longer have a journal.
+    has_lost_turns |= bool(row) and any(turn.deadline < time.time() for turn in state.turns().values())
+    return Loss(
+        stops_task=has_lost_messages or bool(row),
+        has_unknown_work=has_lost_turns or (is_restored and await _would_have_gone_on(replay)),
+        is_restored=is_restored,
+        last_turn=last_turn,
+        tasks=tuple([task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or row else ()),
+        was_banned=bool(row and row.banned),
+        was_deleted=bool(row and row.status == "absent" and state.exists),
+    )
+
+
+async def _has_lost_its_message(store: Store, key: str, turn: OpenTurn) -> bool:
+    """Whether a turn was claimed, and has left its queue. It leaves only after the log has its end."""
+    await (journal := Journal(store, key, turn.number)).read()
+    if not journal.claims:
+        return False
+    message = await store.get(store.names.turns, journal.claims[0].message)
+    return not message or store.names.key_and_number_in(message.subject) != (key, turn.number)
+
+
+async def _would_have_gone_on(replay: Replay) -> bool:
+    """Whether a session in a copy needed nobody's help to move on, and so has in the store that was copied."""
+    store, waits = replay.log.store, replay.state.waits()
+    if replay.state.turns() or not waits or any(wait.until and wait.until <= time.time() for wait in waits):
+        return True
+    return await store.last(store.names.inboxes, store.names.inbox(replay.log.key)) is not None
+
+
+async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
+    """A task is filed in the index before its entry is stored. Of its message, only the record's preview is left."""
+    store, key = replay.log.store, replay.log.key
+    for seq in sorted(await Index(store).tasks_of(key)):
+        if seq > replay.state.highest_record and (stored := await store.get(store.names.sessions, seq)):
+            try:
+                record: TaskRecord = await unpack(store, stored.data, TaskRecord)
+            except Undecodable:  # The record was lost too, and something else has its sequence.
+                continue
+            if record.key == key:
+                replay.session_id = record.session_id
+                yield Submit(record.task_id, seq, record.preview, at=record.at)
