@@ -127,6 +127,7 @@ class Process:
     def __init__(self, server, instance):
         self.server, self.instance = server, instance
         self.store, self.on_reconnect, self.last_seqs_at_start = MemoryStore(self), set(), dict(server.last_seq)
+        self.sealing_keys = {}
         self.is_alive, self.tasks, self.listeners = True, {}, {}
         server.processes.append(self)
         server.has_news.set()

@@ -2,10 +2,11 @@
 
 import asyncio
 
+from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import Replay
 from teambus_protocol.bus.streams import journals_description
-from teambus_protocol.schema import changes as c, codec
-from teambus_protocol.schema.commands import Command, Submit
+from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.commands import Submit
 from tests.simulation import checks
 from tests.simulation.bus import NAMES
 from tests.simulation.world import CoordinatorProcess, WorkerProcess, World
@@ -79,10 +80,9 @@ class LossWorld(World):
         changes = (change for _, entry in self.entries for change in entry.changes)
         kept = {change.task.task_id for change in changes if isinstance(change, c.TaskAccepted)}
         filed = await self.store.subjects(NAMES.index, NAMES.task_row("*.*", "*"))
-        commands = [
-            codec.decode(each.data, Command).action for each in self.server.matching(NAMES.inboxes, NAMES.inbox("*.*"))
-        ]
-        waiting = {command.task_id for command in commands if isinstance(command, Submit)}
+        self.store.bus.sealing_keys.clear()
+        commands = commands_in_inbox(self.store, "*.*")
+        waiting = {command.task_id async for _, command in commands if isinstance(command, Submit)}
         for task_id, task in list(self.submitted.items()):
             has_record = await self.store.last(NAMES.sessions, NAMES.task(task_id))
             is_filed = any(subject.endswith(f".{task.record}") for subject in filed)

@@ -18,7 +18,9 @@ from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.schema import changes as c, codec, commands as do
 from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.teams import Member
+from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.registry import Registry, Roster
+from teambus_protocol.storage.sealing import new_sealing_key
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.runtime.worker import Worker
 from teambus_worker.workflow.leader import OpenWorkflow, WorkflowLeader
@@ -169,10 +171,11 @@ class World:
     # What people do.
 
     async def send(self, action):
-        await self.store.append(NAMES.inbox(KEY), codec.encode(do.Command("s", action)))
+        record = action.record if isinstance(action, do.Submit) else 0
+        await self.store.append(NAMES.inbox(KEY), await pack_sealed(self.store, do.Command("s", action), KEY, record))
 
     async def claim_record(self, task_id):
-        record = do.TaskRecord(task_id, "team", "s", "", "", time.time())
+        record = do.TaskRecord(task_id, "team", "s", "", time.time(), new_sealing_key())
         return await self.store.append(NAMES.task(task_id), codec.encode(record))
 
     async def submit(self, *, cancelled_first=False):

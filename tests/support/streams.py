@@ -1,9 +1,15 @@
 """Looking into a namespace's streams as an operator would."""
 
+import contextlib
 import json
 from collections import Counter
+from typing import Any
 
 import nats
+
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.codec import Undecodable
+from teambus_protocol.storage.content import unpack
 
 
 async def everything_stored(client):
@@ -14,9 +20,18 @@ async def everything_stored(client):
         streams = [name async for name in _stream_names(plain) if name.startswith(prefix)]
     assert streams, f"the server has no stream named {prefix}*"
     return [
-        (stream.removeprefix(prefix), f"{stored.subject} {stored.data.decode(errors='replace')}")
+        (stream.removeprefix(prefix), f"{stored.subject} {await _unsealed(store, stored.data)}")
         async for stream, stored in _messages(store, streams)
     ]
+
+
+async def _unsealed(store, data):
+    """As far as it can still be, with nothing but the store."""
+    store.bus.sealing_keys.clear()
+    with contextlib.suppress(Undecodable):
+        if codec.open_envelope(data, Any).sealed_by:
+            return json.dumps(await unpack(store, data, Any), ensure_ascii=False)
+    return data.decode(errors="replace")
 
 
 async def _stream_names(plain):

@@ -47,13 +47,15 @@ def latest_that_fit(messages: tuple[Message, ...], limit: int) -> tuple[Message,
 async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     """Returns what the session remembered when that task had finished, or by default when its last one had."""
     found, count, conversation, state = None, 0, list[Message](), State()
+    labels = set[tuple[str, str]]()
     async for change, state, conversation in _replay(log):
+        labels.update(c.labels_in(change))
         if isinstance(change, c.SessionDeleted):
-            found = None
+            found, labels = None, set()
         elif (isinstance(change, c.SessionBegun) and task_id is None) or (
             isinstance(change, c.TaskFinished) and task_id in (None, change.result.task_id)
         ):
-            found, count = state, len(conversation)
+            found, count, former_labels = state, len(conversation), tuple(sorted(labels - state.memory.labels.items()))
     if found is None:
         which = "no finished task" if task_id is None else f"no finished task {task_id!r}"
         raise NotFound(f"The session {session_id!r} has {which} to fork from. `teambus tasks` lists its tasks.")
@@ -61,7 +63,7 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     history = tuple(await HistoryReader(log.store).read(log.key, excerpts_of(found.history)))
     memory = replace(found.memory, banned=found.memory.banned or state.memory.banned)  # A fork is no way round a ban.
     past = Past(**msgspec.structs.asdict(memory), history=history)
-    return Begin(past, None if shown == history else shown, forked=True)
+    return Begin(past, None if shown == history else shown, forked=True, former_labels=former_labels)
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:

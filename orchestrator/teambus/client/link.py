@@ -18,12 +18,12 @@ from teambus_protocol.bus.settings import Settings
 from teambus_protocol.bus.sizes import ACCEPT_BELOW, room_below
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
-from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit
+from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit, WithWords
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.attachments import store_attachment
-from teambus_protocol.storage.content import fits, pack, put
+from teambus_protocol.storage.content import fits, pack, pack_sealed, put
 from teambus_protocol.storage.registry import Registry, Roster
 
 TASK_BYTES = 5000
@@ -95,7 +95,12 @@ class Link:
         if isinstance(action, Submit) and not fits(store, text := action.message.encode()):
             action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
         action = await _with_attachments_stored(store, key, action)
-        data = await pack(store, Command(session_id, action), key, lasting=True)
+        command = Command(session_id, action)
+        if isinstance(action, WithWords):
+            record = action.record if isinstance(action, Submit) else 0
+            data = await pack_sealed(store, command, key, record, lasting=True)
+        else:
+            data = await pack(store, command, key, lasting=True)
         return await store.append(store.names.inbox(key), data, headers)
 
     async def command(self, team: str, session_id: str, action: Action, *, can_wait: bool = False) -> Entry | None:

@@ -17,7 +17,7 @@ from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.storage.index import Index, SessionRow, label_tags
+from teambus_protocol.storage.index import Index, SessionRow
 
 PAGE_ROWS = 25
 SCAN_SECONDS = 0.7
@@ -123,7 +123,7 @@ async def sessions(
     async for cursor, row in found:
         if row and (search.in_text(row.title) or search.in_ids(row.session_id)):
             row = await _checked(store, session_key(row.team, row.session_id), row)
-            if row.status != "absent" and labels.items() <= row.labels.items():
+            if row.status != "absent":
                 spec = teams[row.team] = teams.get(row.team) or await link.team(row.team)
                 where, active = (row.session_id, row.team), (spec.member(row.agent_id) or spec.default).name
                 yield SessionSummary(*where, active, row.status, row.banned, row.at, cursor, row.labels, row.title)
@@ -147,15 +147,17 @@ async def _all_sessions(
 async def _labelled(
     store: Store, team: str | None, before: int | None, labels: Mapping[str, str]
 ) -> AsyncIterator[tuple[int, SessionRow | None]]:
-    """Yields the sessions that have all these labels.
+    """Yields the sessions that have all these labels, or once had.
 
     It goes by the logs and not the rows, since an erasure must find a session whose row is still to be written.
     """
-    keys = [*set.intersection(*[await Index(store).tagged_sessions(tag, team) for tag in label_tags(labels)])]
-    lasts = await store.last_many(store.names.sessions, [store.names.log(key) for key in keys])
-    for seq, key in sorted(((last.seq, key) for last, key in zip(lasts, keys, strict=True) if last), reverse=True):
+    found = [*await Index(store).labelled_sessions(labels, team)]
+    lasts = await store.last_many(store.names.sessions, [store.names.log(key) for key, _ in found])
+    newest_first = sorted(((last.seq, each) for last, each in zip(lasts, found, strict=True) if last), reverse=True)
+    for seq, (key, deletions) in newest_first:
         if not (before and seq >= before):
-            yield seq, await current_row(store, key)
+            row = await current_row(store, key)
+            yield seq, row if row.deletions == deletions else None
 
 
 async def approvals(store: Store, team: str | None) -> list[Approval]:

@@ -15,6 +15,7 @@ from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import MAX_ID_CHARS
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.schema.text import cut
+from teambus_protocol.storage.sealing import new_sealing_key
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.tracing import callers_trace
 
@@ -60,7 +61,10 @@ async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[in
     if not await link.has_room_for(len(task.message)):
         raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
     store = await link.store()
-    names, record = store.names, replace(failed, task_id=task.task_id, digest=f"retry {failed.task_id}", at=time.time())
+    names = store.names
+    record = TaskRecord(
+        task.task_id, failed.team, failed.session_id, f"retry {failed.task_id}", time.time(), new_sealing_key()
+    )
     try:
         seq = await store.append_after(names.sessions, names.task(task.task_id), codec.encode(record), 0)
     except Conflict:

@@ -14,7 +14,7 @@ from teambus.client.link import Link
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
-from teambus_protocol.schema.commands import PREVIEW_CHARS, Cancel, Submit, TaskRecord
+from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict, TeambusError
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import digest, new_id
@@ -23,6 +23,7 @@ from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions
 from teambus_protocol.schema.values import message_text
+from teambus_protocol.storage.sealing import new_sealing_key, remember_sealing_key
 from teambus_protocol.telemetry.tracing import callers_trace
 
 SECONDS_TO_CANCEL = 5
@@ -140,14 +141,17 @@ class Submission:
             raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
         names = (store := await link.store()).names
         files = (hashlib.sha256(attachment.data).hexdigest() for attachment in self.attachments)
-        whole, preview = digest(self.message, *files, length=16), "" if is_private else self.message[:PREVIEW_CHARS]
+        whole = digest(self.message, *files, length=16)
         known_by = whole[:PRIVATE_DIGEST_CHARS] if is_private else whole
-        record = TaskRecord(self.task_id, self.team, self.session_id or new_id(), known_by, preview, time.time())
+        record = TaskRecord(
+            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key()
+        )
         try:
             seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
         except Conflict:
             handle = TaskHandle(link, self.task_id)
         else:
+            remember_sealing_key(store, seq, record.sealing_key)
             return TaskHandle(link, self.task_id, (seq, record)), True
         _, first = await handle._record()
         for what, same in (

@@ -1,5 +1,6 @@
 """Listing tasks, newest first."""
 
+import functools
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 from typing import get_args
@@ -21,10 +22,13 @@ from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import session_key, token
 from teambus_protocol.schema.limits import check_labels
 from teambus_protocol.schema.results import TaskStatus, WarningCode
-from teambus_protocol.storage.index import WARNED, Index, TaskRow, label_tags
+from teambus_protocol.storage.index import WARNED, Index, TaskRow
+from teambus_protocol.storage.registry import Registry
 
 SCANNED_FIRST = 60
 """A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
+FEW_SESSIONS = 200
+"""The tasks of a label that more sessions have are common enough to be found by scanning."""
 _UNFINISHED = ("queued", "running", "awaiting_approval", "waiting")
 
 
@@ -62,7 +66,7 @@ class TaskFilter:
 
     def tags(self) -> list[str]:
         status = self.status if self.status in ("failed", "cancelled") else None
-        return [*label_tags(self.labels), *filter(None, [status, self.warning])]
+        return [*filter(None, [status, self.warning])]
 
     def takes(self, task: TaskSummary) -> bool:
         statuses = (None, task.status, "waiting") if task.status == "awaiting_approval" else (None, task.status)
@@ -71,10 +75,9 @@ class TaskFilter:
 
 
 async def tasks(link: Link, wanted: TaskFilter, before: int | None) -> Listing[TaskSummary]:
-    store = await link.store()
-    await require_index(store)
-    async for stored in _records(store, wanted, before):
-        yield await _summary_of(store, stored, wanted) or stored.seq
+    search = await _TaskSearch.begin(link, wanted)
+    async for stored in search.records(before):
+        yield await search.summary_of(stored) or stored.seq
 
 
 async def task_page(link: Link, wanted: TaskFilter, before: int | None) -> Page[TaskSummary]:
@@ -85,80 +88,116 @@ async def task_page(link: Link, wanted: TaskFilter, before: int | None) -> Page[
     rows = sorted(page.rows, key=lambda row: search.in_ids(row.task_id, row.session_id) > search.in_text(row.message))
     if search.query and not before and page.before:  # A task's exact id is found at once, however old it is.
         named = await store.last(store.names.sessions, store.names.task(search.query))
-        if named and named.seq < page.before and (row := await _summary_of(store, named, wanted)):
+        if (
+            named
+            and named.seq < page.before
+            and (row := await (await _TaskSearch.begin(link, wanted)).summary_of(named))
+        ):
             rows.append(row)
     return replace(page, rows=rows)
 
 
-async def _summary_of(store: Store, stored: Stored, wanted: TaskFilter) -> TaskSummary | None:
-    """Returns the summary of the task with this record, if it is wanted."""
-    seq = stored.seq
-    search = wanted.search
-    try:
-        record = codec.decode(stored.data, TaskRecord)
-    except Undecodable:
-        return None
-    if wanted.team not in (None, record.team) or wanted.session_id not in (None, record.session_id):
-        return None
-    text = record.preview or await _message(store, seq, record)
-    is_found = search.in_text(text) or search.in_ids(record.task_id, record.session_id)
-    if not (is_found or (len(record.preview) == PREVIEW_CHARS and search.in_text(await _message(store, seq, record)))):
-        return None
-    if wanted.labels and not wanted.labels.items() <= (await current_row(store, record.key)).labels.items():
-        return None
-    ended = await Index(store).task(record.key, seq) or await _without_a_row(store, seq, record)
-    status, warnings, cost = (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
-    where = record.task_id, record.team, record.session_id
-    task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost)
-    return task if wanted.takes(task) else None
+@dataclass(frozen=True)
+class _TaskSearch:
+    store: Store
+    wanted: TaskFilter
+    labelled: set[tuple[str, int]]
+    """The sessions with the wanted labels, as the index names them."""
 
+    @classmethod
+    async def begin(cls, link: Link, wanted: TaskFilter) -> "_TaskSearch":
+        await require_index(store := await link.store())
+        labelled = await Index(store).labelled_sessions(wanted.labels, wanted.team) if wanted.labels else set()
+        return cls(store, wanted, labelled)
 
-async def _records(store: Store, wanted: TaskFilter, before: int | None) -> AsyncIterator[Stored]:
-    """Yields tasks' records, newest first: all that are wanted, and perhaps others."""
-    names, scanned = store.names, 0
-    async for stored in store.scan_backwards(names.sessions, names.task(None), before):
-        yield stored
-        if (scanned := scanned + 1) == SCANNED_FIRST and (found := await _candidates(store, wanted)) is not None:
-            for seq in sorted((seq for seq in found if seq < stored.seq), reverse=True):
-                if record := await store.get(names.sessions, seq):
-                    yield record
-            return
+    @functools.cached_property
+    def _labelled_keys(self) -> set[str]:
+        return {key for key, _ in self.labelled}
 
+    async def records(self, before: int | None) -> AsyncIterator[Stored]:
+        """Yields tasks' records, newest first: all that are wanted, and perhaps others."""
+        store, names, scanned = self.store, self.store.names, 0
+        async for stored in store.scan_backwards(names.sessions, names.task(None), before):
+            yield stored
+            if (scanned := scanned + 1) == SCANNED_FIRST and (found := await self._candidates()) is not None:
+                for seq in sorted((seq for seq in found if seq < stored.seq), reverse=True):
+                    if record := await store.get(names.sessions, seq):
+                        yield record
+                return
 
-async def _candidates(store: Store, wanted: TaskFilter) -> set[int] | None:
-    """Returns the records of the only tasks that can be wanted, or None if the index cannot tell."""
-    index, keys = Index(store), wanted.keys()
-    if tags := wanted.tags():
-        return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
-    if wanted.status in _UNFINISHED:
-        accepted = {
-            seq
-            for key in await _busy_sessions(store, keys)
-            for seq in (await load(store, key)).state.unfinished().values()
+    async def summary_of(self, stored: Stored) -> TaskSummary | None:
+        """Returns the summary of the task with this record, if it is wanted."""
+        seq, store, wanted = stored.seq, self.store, self.wanted
+        try:
+            record = codec.decode(stored.data, TaskRecord)
+        except Undecodable:
+            return None
+        if wanted.team not in (None, record.team) or wanted.session_id not in (None, record.session_id):
+            return None
+        if wanted.labels and not await self._has_labels(record.key):
+            return None
+        text = await self._message(seq, record) if wanted.search.query else None
+        if text is not None and not (
+            wanted.search.in_text(text) or wanted.search.in_ids(record.task_id, record.session_id)
+        ):
+            return None
+        ended = await Index(store).task(record.key, seq) or await _without_a_row(store, seq, record)
+        status, warnings, cost = (
+            (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
+        )
+        task = TaskSummary(record.task_id, record.team, record.session_id, status, "", record.at, seq, warnings, cost)
+        if not wanted.takes(task):
+            return None
+        return replace(task, message=(await self._message(seq, record) if text is None else text)[:PREVIEW_CHARS])
+
+    async def _has_labels(self, key: str) -> bool:
+        return key in self._labelled_keys and (key, (await current_row(self.store, key)).deletions) in self.labelled
+
+    async def _message(self, seq: int, record: TaskRecord) -> str:
+        """Returns the task's message as the log has it, or else as it was sent, unless a policy will rewrite it."""
+        if accepted := (await read_view(self.store, seq, record, until=lambda view: view.accepted)).accepted:
+            return await _beginning_of(self.store, accepted)
+        if not (await Registry(self.store).stored_roster(record.team)).defined.policy.rewrites_input:
+            async for _, action in commands_in_inbox(self.store, record.key):
+                if isinstance(action, Submit) and action.record == seq:
+                    return await _beginning_of(self.store, action)
+        return (await read_view(self.store, seq, record, until=lambda view: view.accepted)).message or ""
+
+    async def _candidates(self) -> set[int] | None:
+        """Returns the records of the only tasks that can be wanted, or None if the index cannot tell."""
+        store, wanted = self.store, self.wanted
+        index, keys = Index(store), wanted.keys()
+        if wanted.labels and len(self.labelled) <= FEW_SESSIONS:
+            return {record for key in self._labelled_keys for record in await index.tasks_of(key)}
+        if tags := wanted.tags():
+            return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
+        if wanted.status in _UNFINISHED:
+            busy = await _busy_sessions(store, keys, with_waits=wanted.status != "running")
+            accepted = {seq for key in busy for seq in (await load(store, key)).state.unfinished().values()}
+        elif keys != "*.*":
+            accepted = await index.tasks_of(keys)
+        else:
+            return None
+        return accepted | {
+            action.record async for _, action in commands_in_inbox(store, keys) if isinstance(action, Submit)
         }
-    elif keys != "*.*":
-        accepted = await index.tasks_of(keys)
-    else:
-        return None
-    return accepted | {
-        action.record async for _, action in commands_in_inbox(store, keys) if isinstance(action, Submit)
-    }
 
 
-async def _busy_sessions(store: Store, keys: str) -> set[str]:
+async def _beginning_of(store: Store, task: Submit) -> str:
+    """Of a message that is stored in parts, only the first chunk is read."""
+    chunk = await store.get(task.parts[0].stream, task.parts[0].seqs[0]) if task.parts else None
+    return task.message + (chunk.data[: 4 * PREVIEW_CHARS].decode(errors="ignore") if chunk else "")
+
+
+async def _busy_sessions(store: Store, keys: str, *, with_waits: bool) -> set[str]:
     """Returns the keys of sessions that have something in a queue or wait for a person, as any unfinished task does."""
     names = store.names
-    busy = {
-        names.key_and_number_in(subject)[0] for subject in await store.subjects(names.turns, names.turns_of(key=keys))
-    }
-    for pattern in (names.inbox(keys), names.ticket(keys, ALL)):
+    turns = await store.subjects(names.turns, names.turns_of(key=keys))
+    busy = {key for key, _ in map(names.key_and_number_in, turns)}
+    for pattern in (names.inbox(keys), names.ticket(keys, ALL)) if with_waits else (names.inbox(keys),):
         busy |= {names.key_in(subject) for subject in await store.subjects(names.inboxes, pattern)}
-    return busy | {session_key(team, session_id) for team, session_id in await Index(store).waiting_sessions()}
-
-
-async def _message(store: Store, seq: int, record: TaskRecord) -> str:
-    """Returns the task's message as its session's log has it."""
-    return (await read_view(store, seq, record, until=lambda view: view.accepted)).message or ""
+    waiting = await Index(store).waiting_sessions() if with_waits else ()
+    return busy | {session_key(team, session_id) for team, session_id in waiting}
 
 
 async def _without_a_row(store: Store, seq: int, record: TaskRecord) -> TaskRow | str:

@@ -1,6 +1,7 @@
 """Erasing what a deleted session or an ended unnamed team left in the store, and input that a policy has rewritten.
 
-A log is the list of everything else, so it goes last: a run that is cut short can be done again.
+A log is the list of everything else, so it goes last: a run that is cut short can be done again. What holds users'
+words in the open is wiped from the server's files. The rest is sealed (see `storage/sealing.py`), and is only removed.
 """
 
 import contextlib
@@ -10,10 +11,10 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Begin, Command, Decide, Signal, Submit, WakeUp
+from teambus_protocol.schema.commands import Command, Submit, WakeUp, WithWords
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.storage.content import unpack
-from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.index import Index, label_tags
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
 from teambus_protocol.storage.session_log import SessionLog
@@ -33,14 +34,19 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
     if not deletions:
         return
     last, deletion = deletions[-1]
-    async for _, entry in log.read(until=last - 1):
-        await _erase_records(store, entry)
-    for number in range(oldest.state.deletions, count):
-        await store.purge(names.sessions, names.tool_content(f"{key}.{number}", ALL))
-        await store.purge(names.index, names.session_tag(ALL, f"{key}.{number}"))
     oldest.take(last, deletion)
+    incarnations = range(oldest.state.deletions - len(deletions), oldest.state.deletions)
+    incarnation = incarnations.start
+    async for _, entry in log.read(until=last - 1):
+        incarnation += bool(c.deletion_in(entry.changes))
+        await _erase_records(store, entry, incarnation)
+    for number in incarnations:
+        # A tool may still be adding chunks to a file. It cannot once all the earlier ones are gone.
+        while subjects := await store.subjects(names.sessions, names.tool_content(f"{key}.{number}", ALL)):
+            for subject in subjects:
+                await store.wipe(names.sessions, subject)
     for subject in await store.subjects(names.journals, names.journal(key, ALL)):
-        if (number := int(subject.rpartition(".")[2])) <= oldest.state.turns_opened:
+        if (number := names.key_and_number_in(subject)[1]) <= oldest.state.turns_opened:
             await Journal(store, key, number).erase()
     async for turn in store.scan(names.turns, names.turns_of(key=key)):
         if names.key_and_number_in(turn.subject)[1] <= oldest.state.turns_opened:
@@ -50,10 +56,10 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
             await store.delete(names.inboxes, command.seq)
     for subject in (names.content(names.journals, key), names.ledger(key, ALL)):
         await store.purge(names.journals, subject, journals.state["last_seq"] + 1)
-    await store.purge(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
-    await Index(store).put_session(key, oldest.row())
+    await store.wipe(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
+    await Index(store).remove_session(key)
     for subject in (names.content(names.sessions, key), names.log(key)):
-        await store.purge(names.sessions, subject, last)
+        await store.wipe(names.sessions, subject, last)
 
 
 async def erase_team(store: Store, roster: Roster) -> None:
@@ -61,7 +67,7 @@ async def erase_team(store: Store, roster: Roster) -> None:
     names, team = store.names, roster.current()
     keys = team_keys(team.name)
     async for _, entry in SessionLog(store, keys).read():
-        await _erase_records(store, entry)
+        await _erase_records(store, entry, 0)
     for subject in (names.session_row(keys), names.witness(keys, ALL), names.session_tag(ALL, f"{keys}.{ALL}")):
         await store.purge(names.index, subject)
     for subject in (names.tool_content(f"{keys}.{ALL}", ALL), names.content(names.sessions, keys), names.log(keys)):
@@ -90,7 +96,7 @@ async def erase_raw_input(replay: Replay) -> None:
         contents = [codec.open_envelope(stored.data, Command).parts]
         with contextlib.suppress(Undecodable):  # An earlier try may have wiped some of its chunks.
             action = (await unpack(store, stored.data, Command)).action
-            if not isinstance(action, Submit | Decide | Signal | Begin):
+            if not isinstance(action, WithWords):
                 continue
             contents[:0] = action.parts if isinstance(action, Submit) else ()
         await store.append(names.wake_up(key), codec.encode(WakeUp(0)))
@@ -99,18 +105,19 @@ async def erase_raw_input(replay: Replay) -> None:
         await store.delete(names.inboxes, stored.seq, overwrite=True)
 
 
-async def _erase_records(store: Store, entry: c.Entry) -> None:
-    """What leads to this entry from an id."""
-    names = store.names
+async def _erase_records(store: Store, entry: c.Entry, incarnation: int) -> None:
+    """What leads to this entry from an id or a label. Each subject is named in full, so that none is searched for."""
+    names, key = store.names, session_key(entry.team, entry.session_id)
     for change in entry.changes:
+        for tag in label_tags(c.labels_in(change)):
+            await store.purge(names.index, names.session_tag(tag, f"{key}.{incarnation}"))
         match change:
             case c.TaskAccepted(task):
-                for subject in (
-                    names.task_row(session_key(entry.team, entry.session_id), task.record),
-                    names.task_tag(ALL, task.record),
-                ):
-                    await store.purge(names.index, subject)
-                await store.purge(names.sessions, names.task(task.task_id), task.record + 1)
+                row = await Index(store).task(key, task.record)
+                for tag in row.tags() if row else ():
+                    await store.purge(names.index, names.task_tag(tag, task.record))
+                await store.purge(names.index, names.task_row(key, task.record))
+                await store.wipe(names.sessions, names.task(task.task_id), task.record + 1)
             case c.CallOpened(call=wait):
                 await store.purge(names.sessions, names.approval(wait.id))
                 await Index(store).end_wait(wait.id)

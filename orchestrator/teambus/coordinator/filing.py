@@ -16,16 +16,10 @@ async def file_before(log: SessionLog, state: State, entry: c.Entry) -> None:
     """`state` is the one before the entry."""
     index = Index(log.store)
     for change in entry.changes:
-        match change:
-            case c.TaskAccepted(task):
-                await index.put_task(log.key, task.record, None)
-                await index.tag_task(task.record, label_tags(state.memory.labels | task.options.labels))
-                if new := label_tags(dict(task.options.labels.items() - state.memory.labels.items())):
-                    await index.tag_session(state.incarnation(log.key), new)
-                    for record in await index.tasks_of(log.key) if state.highest_record else ():
-                        await index.tag_task(record, new)
-            case c.SessionBegun(past):
-                await index.tag_session(state.incarnation(log.key), label_tags(past.memory.labels))
+        if isinstance(change, c.TaskAccepted):
+            await index.put_task(log.key, change.task.record, None)
+        new = (label for label in c.labels_in(change) if label not in state.memory.labels.items())
+        await index.tag_session(state.incarnation(log.key), label_tags(new))
     for record, row in _endings(state, entry):
         await index.tag_task(record, row.tags())
 

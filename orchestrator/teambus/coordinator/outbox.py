@@ -11,7 +11,7 @@ from teambus.core.state import State
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.commands import Command, Delete, SessionRef, Ticket, WakeUp
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.storage.content import pack
+from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.index import Index
 
 
@@ -70,7 +70,7 @@ class Outbox:
     async def _send_turn(self, team: TeamSpec, thread_id: int, subject: str) -> None:
         replay, store = self._replay, self._store
         turn = turn_for(team, self._kinds, replay.session_id, replay.state, thread_id, replay.seq, store.bus.instance)
-        await store.append(subject, await pack(store, turn, self._key))
+        await store.append(subject, await pack_sealed(store, turn, self._key, turn.record))
 
     def _wake_up(self, owner: str, at: float) -> Parcel:
         return self._to_inbox((owner, at), self._names.wake_up(self._key), WakeUp(at))

@@ -12,6 +12,7 @@ before it next decides anything for it, and meanwhile goes through those that no
 | index             | A session's row is behind                 | The entries since that row are filed again   |
 """
 
+import contextlib
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -20,10 +21,10 @@ import anyio
 
 from teambus.coordinator.replay import Replay
 from teambus.core.losses import Loss
-from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.bus.streams import ensure_streams, journals_begin_after
-from teambus_protocol.schema.changes import OpenTurn
+from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.ids import team_keys
@@ -80,7 +81,7 @@ class Surveyor:
         return Survey(connected_at, log_end, await journals_begin_after(store), last_turns)
 
     async def sessions_to_check(self) -> AsyncIterator[str]:
-        """Yields the keys of all sessions but the idle ones whose logs end where the index says."""
+        """Yields the keys of all sessions but those that are deleted, or idle with a row that is up to date."""
         store, names = self._store, self._store.names
         logs = await store.subjects(names.sessions, names.log(self._keys))
         rows = await store.subjects(names.index, names.session_row(self._keys))
@@ -89,10 +90,18 @@ class Surveyor:
             some = keys[start : start + SESSIONS_IN_A_READ]
             stored_rows = await store.last_many(names.index, [names.session_row(key) for key in some])
             lasts = await store.last_many(names.sessions, [names.log(key) for key in some])
-            for key, stored_row, last in zip(some, stored_rows, lasts, strict=True):
-                row = stored_row and await Index(store).open_row(stored_row)
-                if not (row and last and row.seq == last.seq and row.status in ("idle", "absent")):
+            at_rest = await anyio.gather(*map(self._is_at_rest, stored_rows, lasts))
+            for key, is_at_rest in zip(some, at_rest, strict=True):
+                if not is_at_rest:
                     yield key
+
+    async def _is_at_rest(self, stored_row: Stored | None, last: Stored | None) -> bool:
+        if stored_row and last:
+            row = await Index(self._store).open_row(stored_row)
+            return bool(row and row.seq == last.seq and row.status == "idle")
+        with contextlib.suppress(Undecodable):  # A deleted session has no row.
+            return bool(last and deletion_in((await unpack(self._store, last.data, Entry)).changes))
+        return False
 
 
 async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> Loss | None:
@@ -118,7 +127,6 @@ async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> L
         last_turn=last_turn,
         tasks=tuple([task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or row else ()),
         was_banned=bool(row and row.banned),
-        was_deleted=bool(row and row.status == "absent" and state.exists),
     )
 
 
@@ -140,7 +148,7 @@ async def _would_have_gone_on(replay: Replay) -> bool:
 
 
 async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
-    """A task is filed in the index before its entry is stored. Of its message, only the record's preview is left."""
+    """A task is filed in the index before its entry is stored. Its message is gone."""
     store, key = replay.log.store, replay.log.key
     for seq in sorted(await Index(store).tasks_of(key)):
         if seq > replay.state.highest_record and (stored := await store.get(store.names.sessions, seq)):
@@ -150,4 +158,4 @@ async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
                 continue
             if record.key == key:
                 replay.session_id = record.session_id
-                yield Submit(record.task_id, seq, record.preview, at=record.at)
+                yield Submit(record.task_id, seq, "(lost)", at=record.at)

@@ -13,6 +13,7 @@ WINDOW = 64
 
 
 async def build_index(store: Store) -> None:
+    await store.purge(store.names.index, store.names.whole_index())
     if logs := await _entries_by_session(store):
         log().warning("building the index from the logs; work waits until that is done", sessions=len(logs))
     for key, seqs in logs.items():
@@ -54,7 +55,8 @@ async def _index_session(store: Store, key: str, seqs: list[int]) -> None:
         await file_before(replay.log, replay.state, entry := await replay.log.open(stored))
         await file_after(replay.log, replay.state, entry)
         replay.take(stored.seq, entry)
-    await index.put_session(key, row := replay.row())
+    if (row := replay.row()).status != "absent":
+        await index.put_session(key, row)
     for wait in replay.state.waits():
         if wait.has_marker and not await store.last(store.names.registry, store.names.parked(wait.id)):
             await index.put_wait(wait.id, SessionRef(row.team, row.session_id, row.seq))

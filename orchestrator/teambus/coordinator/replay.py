@@ -103,6 +103,8 @@ class Replay:
             labels=state.memory.labels,
             title=state.title,
             turns_opened=state.turns_opened,
+            deletions=state.deletions,
+            highest_record=state.highest_record,
         )
 
 

@@ -102,7 +102,7 @@ class SessionWriter:
                 await text_of(store, command.action.request)
         except Damaged as error:
             await set_aside(store, inboxes, self._key, stored, error)
-            await store.delete(inboxes, stored.seq)
+            await store.delete(inboxes, stored.seq, overwrite=True)
             return
         cause: Input = command.action
         if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin_after:
@@ -173,7 +173,7 @@ class SessionWriter:
         self._admission.note(self._key, replay.state)
         if replay.state.deletions > self._deletions_erased:
             await erase_deleted(replay.log, replay.state.deletions)
-            self._deletions_erased = replay.state.deletions
+            self._deletions_erased, self._row, self._row_place = replay.state.deletions, None, 0
         if team.policy.rewrites_input and replay.admitted != self._input_erased:
             await erase_raw_input(replay)
             self._input_erased = replay.admitted
@@ -193,7 +193,7 @@ class SessionWriter:
         # it is then the only sign of that command if the log loses the entry.
         row, known = replay.row(), self._row
         runs_on = known and known.status == row.status == "running" and replay.admitted == self._row_admitted
-        if row.team and row != known and not runs_on:
+        if row.status != "absent" and row != known and not runs_on:
             self._row_place = await self._index.put_session(self._key, row, self._row_place)
             self._row, self._row_admitted = row, replay.admitted
 

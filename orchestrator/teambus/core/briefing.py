@@ -47,6 +47,7 @@ def turn_for(
         session_id=session_id,
         session_key=state.incarnation(session_key(top.name, session_id)),
         task_id=task.id,
+        record=task.record,
         number=thread.turn.number,
         seq=seq,
         agent_name=thread.turn.agent_name,

@@ -91,8 +91,6 @@ def _obey(d: Decision, action: do.Action) -> None:
 def _take_loss(d: Decision, loss: Loss) -> None:
     tasks = tuple(rewritten_task(d, task) for task in loss.tasks if not _was_accepted(d, task.task_id, task.record))
     take_loss(d, replace(loss, tasks=tasks))
-    if loss.was_deleted:
-        _delete(d, do.Delete())
 
 
 def _was_accepted(d: Decision, task_id: str, record: int) -> bool:
@@ -133,6 +131,8 @@ def _delete(d: Decision, delete: do.Delete) -> None:
         # Their steps are not recorded, since this entry is the one that stays.
         d.ask(Close(tuple(turn.number for turn in state.turns().values())))
         d.record(state.deletion or c.SessionDeleted())
+        if delete.idle_since is not None and state.memory.banned:  # Waiting is no way round a ban.
+            d.record(c.BanSet(True))
 
 
 def _decide_wait(d: Decision, decision: do.Decide) -> None:

@@ -34,7 +34,6 @@ class Loss(Struct, frozen=True, kw_only=True):
     tasks: tuple[Submit, ...] = ()
     """Those that may have been accepted and run, though the log does not say so."""
     was_banned: bool = False
-    was_deleted: bool = False
 
 
 def take_loss(d: Decision, loss: Loss) -> None:

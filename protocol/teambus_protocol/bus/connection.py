@@ -45,6 +45,8 @@ class Bus:
         self.leaky_write = anyio.Lock()
         self.readable_streams: set[str] = set()
         """Those that are known to be whole: see `jetstream.OLDEST_TO_READ_NEW_STREAMS`."""
+        self.sealing_keys: dict[int, bytes] = {}
+        """By the sequence of the task's record: see `storage/sealing.py`."""
         self.on_reconnect: set[Callable[[], object]] = set()
         self._replies = f"_INBOX.{self.instance}.r."
         self._numbers = itertools.count()
@@ -172,6 +174,7 @@ class Bus:
     async def _reconnected(self) -> None:
         self.reconnected_at = time.monotonic()
         self.readable_streams.clear()
+        self.sealing_keys.clear()
         for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.
             self._settle(reply, NoReply())
         for callback in list(self.on_reconnect):

@@ -172,6 +172,11 @@ class Store:
         """With `overwrite`, the server also wipes it from its files."""
         await self.api(f"STREAM.MSG.DELETE.{stream}", {"seq": seq, "no_erase": not overwrite})
 
+    async def wipe(self, stream: str, subject: str, before: float = math.inf) -> None:
+        """Deletes those messages, and has the server overwrite them in its files. A purge would leave them there."""
+        async for stored in self.scan(stream, subject, until=before - 1):
+            await self.delete(stream, stored.seq, overwrite=True)
+
     async def purge(self, stream: str, subject: str, before: int = 0) -> None:
         await self.api(f"STREAM.PURGE.{stream}", {"filter": subject, "seq": before})
 

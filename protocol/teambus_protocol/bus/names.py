@@ -107,7 +107,11 @@ class Names:
         return f"{self.root}.index.witness.{key}.{number}"
 
     def index_built(self) -> str:
-        return f"{self.root}.index.built"
+        """The number goes up when an index must be built again."""
+        return f"{self.root}.index.built.3"
+
+    def whole_index(self) -> str:
+        return f"{self.root}.index.>"
 
     def model(self, model: str, fact: str) -> str:
         return f"{self.root}.model.{model}.{fact}"
@@ -173,7 +177,7 @@ class Names:
 
     @staticmethod
     def key_and_number_in(subject: str) -> tuple[str, int]:
-        """Those at the end of the subject of a turn, its journal or its witness."""
+        """Those at the end of the subject of a turn, its journal, its witness, or a session's tag."""
         *_, team, session, number = subject.split(".")
         return f"{team}.{session}", int(number) if number.isdecimal() else 0
 

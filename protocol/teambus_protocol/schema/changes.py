@@ -330,6 +330,16 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
     return ()
 
 
+def labels_in(change: Change) -> list[tuple[str, str]]:
+    """The labels that this change gives its session. Each stays a way to find it, even once it is replaced."""
+    match change:
+        case TaskAccepted(task):
+            return [*task.options.labels.items()]
+        case SessionBegun(past):
+            return [*past.memory.labels.items(), *past.former_labels]
+    return []
+
+
 def deletion_in(changes: Iterable[Change]) -> SessionDeleted | None:
     return next((change for change in changes if isinstance(change, SessionDeleted)), None)
 

@@ -38,7 +38,10 @@ class Envelope(msgspec.Struct, Generic[T], omit_defaults=True, gc=False):
     v: int
     body: T | None = None
     parts: Content | None = None
-    """The whole message, if it is too large to be sent."""
+    """The whole message, if it is stored apart."""
+    sealed_by: int = 0
+    """If set, `sealed` or `parts` is the whole message, encrypted with the key in the task record at this sequence."""
+    sealed: bytes = b""
 
 
 class _Version(msgspec.Struct, gc=False):
@@ -47,6 +50,12 @@ class _Version(msgspec.Struct, gc=False):
 
 def encode(body: object, *, stored_as: Content | None = None) -> bytes:
     return _encode(Envelope(VERSION, None if stored_as else body, stored_as))
+
+
+def encode_sealed(sealed_by: int, sealed: bytes | Content) -> bytes:
+    if isinstance(sealed, Content):
+        return _encode(Envelope[None](VERSION, parts=sealed, sealed_by=sealed_by))
+    return _encode(Envelope[None](VERSION, sealed_by=sealed_by, sealed=sealed))
 
 
 def version_of(data: bytes) -> int:

@@ -16,9 +16,9 @@ class TaskRecord(Wire, frozen=True):
     team: str
     session_id: str
     digest: str
-    preview: str
-    """How its message begins. Empty if the team's policy is to rewrite that."""
     at: float
+    sealing_key: bytes = b""
+    """Seals what is stored of the task outside the log; see `storage/sealing.py`. Formats 1 and 2 had none."""
 
     @property
     def key(self) -> str:
@@ -143,6 +143,8 @@ class Begin(Wire, frozen=True, tag="begin"):
     """What clients may read of that past, if not all of it."""
     forked: bool = False
     """It comes from another session, so the policy has already seen its requests."""
+    former_labels: tuple[tuple[str, str], ...] = ()
+    """Those that its source once had, and has replaced."""
 
 
 class Delete(Wire, frozen=True, tag="delete"):
@@ -153,6 +155,8 @@ class Delete(Wire, frozen=True, tag="delete"):
 
 
 Action = Submit | Cancel | Decide | Signal | Switch | GoBack | Repoint | Emit | SetBan | Begin | Delete
+WithWords = Submit | Decide | Signal | Emit | Begin
+"""The actions that can hold a user's own words."""
 
 
 class Command(Wire, frozen=True):

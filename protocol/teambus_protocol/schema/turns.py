@@ -35,6 +35,8 @@ class Turn(Wire, frozen=True, kw_only=True):
     session_id: str
     session_key: str
     task_id: str
+    record: int = 0
+    """The sequence of the task's record, whose key seals the turn's journal."""
     number: int
     """Counts the session's turns, and is never reused."""
     seq: int

@@ -8,6 +8,7 @@ from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Content, UserMessage
+from teambus_protocol.storage.sealing import seal, unseal
 from teambus_protocol.telemetry.logs import log
 
 HEADROOM = 2048
@@ -53,11 +54,27 @@ async def pack(store: Store, body: object, key: str, *, lasting: bool = False) -
     return data if fits(store, data) else codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
 
 
+async def pack_sealed(store: Store, body: object, key: str, record: int, *, lasting: bool = False) -> bytes:
+    """Encodes a body that holds users' words, for a stream that is not the log's. `record` is that of its task, or 0.
+
+    With no key to seal it, a `lasting` one is stored beside the log, where erasure can reach it.
+    """
+    data = codec.encode(body)
+    if sealed := await seal(store, record, data) if record else None:
+        if fits(store, whole := codec.encode_sealed(record, sealed)):
+            return whole
+        return codec.encode_sealed(record, await put(store, key, sealed, lasting=lasting))
+    if lasting or not fits(store, data):
+        return codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
+    return data
+
+
 async def unpack(store: Store, data: bytes, kind: Any) -> Any:
     envelope = codec.open_envelope(data, kind)
     if envelope.body is not None:
         return envelope.body
-    return codec.decode(await get(store, envelope.parts) if envelope.parts else data, kind)
+    data = await get(store, envelope.parts) if envelope.parts else envelope.sealed or data
+    return codec.decode(await unseal(store, envelope.sealed_by, data) if envelope.sealed_by else data, kind)
 
 
 async def set_aside(store: Store, stream: str, key: str, message: Stored, error: Damaged) -> None:

@@ -4,7 +4,7 @@
 - Each session has a row, which moves to the end of the stream whenever it is written. It sums up the log as of one
   entry, so it can be checked.
 - Each open wait for a person has a marker that leads to its session.
-- A tag is a label, or a way in which a task ended badly. Each task and session that has one has an empty marker under
+- A tag is a label that a session has or once had, or a way in which a task ended badly. Each has an empty marker under
   it, so one request for subjects finds them all. A marker can be out of date, so what it leads to is checked.
 """
 
@@ -20,7 +20,7 @@ from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Result, Status, WarningCode
-from teambus_protocol.storage.content import pack, unpack
+from teambus_protocol.storage.content import pack_sealed, unpack
 
 WARNED = "any"
 
@@ -52,10 +52,12 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     title: str = ""
     turns_opened: int = 0
+    deletions: int = 0
+    highest_record: int = 0
 
 
-def label_tags(labels: Mapping[str, str]) -> list[str]:
-    return [digest(name, value) for name, value in labels.items()]
+def label_tags(labels: Iterable[tuple[str, str]]) -> list[str]:
+    return [digest(name, value) for name, value in labels]
 
 
 class Index:
@@ -81,7 +83,7 @@ class Index:
         return (stored.seq, await self.open_row(stored)) if stored else (0, None)
 
     async def open_row(self, stored: Stored) -> SessionRow | None:
-        """None if what it refers to in the log's stream is gone."""
+        """None if its session has been deleted, or what it refers to in the log's stream was lost."""
         try:
             row: SessionRow = await unpack(self._store, stored.data, SessionRow)
         except Damaged:
@@ -92,8 +94,11 @@ class Index:
         await self._store.purge(self._names.index, self._names.session_row(key))
 
     async def put_session(self, key: str, row: SessionRow, place: int = 0) -> int:
-        """Never replaces a later row, so a stale writer cannot undo a deletion. `place` is where we last saw it."""
-        data = await pack(self._store, row, key, lasting=True)
+        """Never replaces a later row. `place` is where we last saw it."""
+        if row.title or row.labels or row.highest_record:
+            data = await pack_sealed(self._store, row, key, row.highest_record, lasting=True)
+        else:
+            data = codec.encode(row)
         while True:
             try:
                 return await self._store.append_after(self._names.index, self._names.session_row(key), data, place)
@@ -120,11 +125,15 @@ class Index:
     async def _records(self, pattern: str) -> set[int]:
         return {int(subject.rpartition(".")[2]) for subject in await self._store.subjects(self._names.index, pattern)}
 
-    async def tagged_sessions(self, tag: str, team: str | None) -> set[str]:
-        """Their keys."""
-        pattern = self._names.session_tag(tag, f"{'*.*' if team is None else team_keys(team)}.{ALL}")
-        subjects = await self._store.subjects(self._names.index, pattern)
-        return {".".join(subject.split(".")[-3:-1]) for subject in subjects}
+    async def labelled_sessions(self, labels: Mapping[str, str], team: str | None) -> set[tuple[str, int]]:
+        """Those that have had all these labels, each as its key and how often it had been deleted before."""
+        found = []
+        for tag in label_tags(labels.items()):
+            pattern = self._names.session_tag(tag, f"{'*.*' if team is None else team_keys(team)}.{ALL}")
+            found.append(
+                set(map(self._names.key_and_number_in, await self._store.subjects(self._names.index, pattern)))
+            )
+        return set.intersection(*found)
 
     async def put_wait(self, wait_id: str, session: SessionRef) -> None:
         """The pointer outlasts the wait, so that a second decision is told of the first."""

@@ -24,7 +24,7 @@ from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Json, ToolCall, Wire
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
 from teambus_protocol.schema.turns import Outcome
-from teambus_protocol.storage.content import pack, unpack
+from teambus_protocol.storage.content import pack_sealed, unpack
 
 
 class Claimed(Wire, frozen=True, tag="claimed"):
@@ -85,9 +85,11 @@ def clock_margin(deadline: float) -> float:
 
 
 class Journal:
-    def __init__(self, store: Store, key: str, number: int, open_calls: Sequence[ToolCall] = ()) -> None:
+    def __init__(
+        self, store: Store, key: str, number: int, open_calls: Sequence[ToolCall] = (), *, sealed_by: int = 0
+    ) -> None:
         """`open_calls` had no result when the turn began. Only the journal of an earlier format needs them."""
-        self.store, self.key, self._open_calls = store, key, open_calls
+        self.store, self.key, self._open_calls, self._sealed_by = store, key, open_calls, sealed_by
         self._subject, self._witness = store.names.journal(key, number), store.names.witness(key, number)
         self._seq, self._ours_at = 0, -math.inf
         self._made_at = time.monotonic()
@@ -123,7 +125,8 @@ class Journal:
 
     async def append(self, record: Record) -> None:
         """Raises `Conflict` when we are fenced."""
-        data = await pack(self.store, record, self.key)
+        has_words = not isinstance(record, Claimed | Released | Closed)
+        data = await pack_sealed(self.store, record, self.key, self._sealed_by if has_words else 0)
         async with self._appending:
             stream, sent = self.store.names.journals, time.monotonic()
             self._seq = await self.store.append_after(stream, self._subject, data, self._seq)

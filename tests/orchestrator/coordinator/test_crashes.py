@@ -46,7 +46,7 @@ class MemoryStore(Store):
     def __init__(self):
         self.names, self.messages, self.seq, self.fuse = Names("test"), {}, 0, None
         self.bus = SimpleNamespace(names=self.names, instance="writer", max_payload=1 << 20, publish=self._publish)
-        self.bus.settings, self.bus.reconnected_at = Settings(), 0
+        self.bus.settings, self.bus.reconnected_at, self.bus.sealing_keys = Settings(), 0, {}
 
     def _moment(self):
         if self.fuse is not None:
@@ -72,6 +72,9 @@ class MemoryStore(Store):
 
     async def purge(self, stream, subject, before=0):
         self._moment()
+
+    async def get(self, stream, seq):
+        return self.messages.get(seq)
 
     async def get_many(self, stream, seqs):
         return [self.messages.get(seq) for seq in seqs]
@@ -109,7 +112,7 @@ class World:
         await self.store.append(self.store.names.inbox(KEY), codec.encode(do.Command("s", action)))
 
     async def act_as_a_client(self):
-        record = await self.store.append("teambus.test.task.any", b"")
+        record = await self.store.append("teambus.test.task.any", codec.encode(do.TaskRecord("", "", "", "", 0)))
         fresh = do.Submit(f"task{record}", record, "hello")
         verdicts = [do.Decide(wait.id, Verdict(True)) for wait in (await self.state()).waits()]
         action = self.rng.choice(

@@ -1,21 +1,29 @@
 """Guarantee 11: nothing of a deleted session can be read from any stream."""
 
+import time
+
 import pytest
 
-from teambus import Client
+from teambus import Attachment, Client
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import WakeUp
 from tests.support.commands import until
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer
-from tests.support.nats_versions import nats_2_10
+from tests.support.nats_versions import nats_2_10, nats_2_15
 from tests.support.streams import copies_of
 
 LARGE = "secret " * 5000
 
 
-@pytest.fixture(params=["installed", pytest.param("2.10", marks=pytest.mark.system)])
+def files_with(text, folder):
+    return [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file() and text in path.read_bytes()]
+
+
+@pytest.fixture(params=[None, *(pytest.param(each, marks=pytest.mark.system) for each in (nats_2_10, nats_2_15))])
 async def client(request, tmp_path, monkeypatch):
     """On a server with small messages, so that content is stored apart too."""
-    binary = nats_2_10() if request.param == "2.10" else None
+    binary = request.param and request.param()
     with NatsServer(tmp_path / "nats", "max_payload: 16384", binary=binary) as server:
         monkeypatch.setenv("NATS_URL", server.url)
         async with Client() as client:
@@ -55,6 +63,31 @@ async def test_a_deleted_session_leaves_nothing_in_any_stream(client, cli, ledge
     assert [row.session_id async for row in client.sessions()] == ["other"] and not await client.approvals()
     assert "found neighbour" in [message.content for message in await client.session("desk", "other").history()]
     assert (await client.run("desk", "orders lookup:new", session_id="s")).content == "orders: found new"
+
+
+async def test_no_file_of_the_store_keeps_an_erased_customers_words(client, cli, ledger, tmp_path):
+    """Another session keeps a message in every stream, so that the server drops none of its files."""
+    cli.start("coordinator", APP)
+    for agent in ("triage", "orders"):
+        cli.start("worker", APP, "--agent", agent)
+    await client.submit("desk", "billing neighbour", session_id="other")
+    store = await client._link.store()
+    await store.append(store.names.wake_up("desk.other"), codec.encode(WakeUp(time.time() + 3600)))
+    options = {"session_id": "s", "context": {"name": "Zebulon"}, "labels": {"customer": "Zebulon"}}
+    await client.run("desk", "orders lookup:Zebulon", attachments=[Attachment(b"Zebulon", "text/plain")], **options)
+    await client.run("desk", "Zebulon " * 5000, **options)
+    task = await client.submit("desk", "orders refund:Zebulon", session_id="s", labels={"customer": "renamed"})
+    [approval] = await until(client.approvals)
+    await client.deny(approval.id, reason="Zebulon may not")
+    await task.result()
+    await client.session("desk", "s").emit("Hello, Zebulon")
+    await client.session("desk", "s").fork()
+    assert files_with(b"Zebulon", tmp_path / "nats")
+
+    assert "2 sessions" in cli("session", "delete", "--label", "customer=Zebulon").stderr
+
+    assert files_with(b"Zebulon", tmp_path / "nats") == []
+    assert [row.session_id async for row in client.sessions()] == ["other"]
 
 
 async def test_a_fork_owns_its_copy(client, cli, ledger):

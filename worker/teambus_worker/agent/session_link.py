@@ -9,7 +9,7 @@ from teambus_protocol.schema.turns import Report, Suspended, Turn
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.session_log import SessionLog
 
-SendReport = Callable[[Report, str, float], Awaitable[bool]]
+SendReport = Callable[[Report, Turn], Awaitable[bool]]
 
 
 class SessionLink:
@@ -47,7 +47,7 @@ class SessionLink:
             cut_off=(),
             turn_goes_on=True,
         )
-        return await self._send(report, turn.coordinator, turn.deadline)
+        return await self._send(report, turn)
 
     def _is_for_this_thread(self, change: StepEnded) -> bool:
         """A cancel is not: it comes after this turn has been closed, and is for the next."""

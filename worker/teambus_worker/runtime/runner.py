@@ -14,6 +14,7 @@ import anyio
 from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.queue import Delivery
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Delegation
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Message, unanswered
@@ -21,7 +22,7 @@ from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.steps import Step, in_call_order, messages_of
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.schema.turns import Exhausted, Failed, Outcome, Report, Stopped, Suspended, Turn
-from teambus_protocol.storage.content import pack
+from teambus_protocol.storage.content import fits, pack_sealed
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Concluded, Journal, Released
 from teambus_protocol.telemetry.logs import log
@@ -46,9 +47,12 @@ class Runtime:
         self.stopping = False
         self.suspects = Suspects(self.slots)
 
-    async def report(self, report: Report, coordinator: str = "", deadline: float = 0) -> bool:
+    async def report(self, report: Report, turn: Turn | None = None) -> bool:
         """Repeats a report until a coordinator has dealt with it, we are stopping, or the deadline has passed."""
-        bus, data = self.store.bus, await pack(self.store, report, report.key)
+        coordinator, deadline, record = (turn.coordinator, turn.deadline, turn.record) if turn else ("", 0, 0)
+        bus, data = self.store.bus, codec.encode(report)
+        if not fits(self.store, data):  # Only then is it stored.
+            data = await pack_sealed(self.store, report, report.key, record)
         for attempt in itertools.count():
             with contextlib.suppress(NoReply):
                 await bus.request(bus.names.reports(report.key, coordinator), data, bus.settings.lease / 2)
@@ -67,7 +71,7 @@ class TurnRunner:
     def __init__(self, runtime: Runtime, delivery: Delivery, key: str, turn: Turn, history: list[Message]) -> None:
         self._runtime, self._delivery, self._key, self._turn, self._history = runtime, delivery, key, turn, history
         self._bus = runtime.store.bus
-        self._journal = Journal(runtime.store, key, turn.number, unanswered(history))
+        self._journal = Journal(runtime.store, key, turn.number, unanswered(history), sealed_by=turn.record)
         self._steps: list[Step] | None = None
         """Set while our own run of the turn is the one that counts."""
         self._running = anyio.CancelScope()
@@ -178,7 +182,7 @@ class TurnRunner:
             has_lost_steps=journal.has_lost_steps,
         )
         await runtime.progress.flush()
-        return await runtime.report(report, turn.coordinator, turn.deadline)
+        return await runtime.report(report, turn)
 
     def _waited_for(self) -> str:
         name = self._turn.agent_name

@@ -98,8 +98,9 @@ class Worker:
             history = [*turn.opening, *await self._runtime.history.read(key, turn.history), *turn.messages]
         except Damaged:
             await (journal := Journal(self._store, key, number)).read()
-            if not journal.closed:  # So the session was not deleted, and a stream's old leader may have answered.
-                raise
+            if not journal.closed:  # A stream's old leader has answered, or a coordinator has yet to see a loss.
+                log().warning("the log lacks this turn's history, so it will be tried again")
+                return await delivery.give_back(delay=self._bus.settings.lease)
             return await self._give_up(delivery, key, number, Stopped())
         runner = TurnRunner(self._runtime, delivery, key, turn, history)
         self._runners.add(runner)
