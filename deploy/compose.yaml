@@ -14,6 +14,10 @@ x-teambus: &teambus
   volumes: ["home:/home/teambus"]
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
+  healthcheck:
+    test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/healthz', timeout=3)"]
+    interval: 10s
+    start_period: 60s
 
 x-worker: &worker
   <<: *teambus
@@ -50,7 +54,7 @@ services:
       dockerfile: deploy/Dockerfile
       args:
         BASE: ${BASE_IMAGE:-python:3.11-slim}
-    command: [coordinator, helpdesk.py]
+    command: [coordinator, helpdesk.py, --health-port, "8080"]
     environment:
       NATS_URL: nats://nats:4222
       NATS_USER: coordinator
@@ -58,25 +62,26 @@ services:
 
   triage:
     <<: *worker
-    command: [worker, helpdesk.py, --agent, triage]
+    command: [worker, helpdesk.py, --agent, triage, --health-port, "8080"]
 
   orders:
     <<: *worker
-    command: [worker, helpdesk.py, --agent, orders]
+    command: [worker, helpdesk.py, --agent, orders, --health-port, "8080"]
 
   policies:
     <<: *worker
-    command: [worker, helpdesk.py, --agent, policies]
+    command: [worker, helpdesk.py, --agent, policies, --health-port, "8080"]
 
   shipping:
     <<: *worker
-    command: [worker, shipping.py]
+    command: [worker, shipping.py, --health-port, "8080"]
 
   # For `docker compose run --rm client submit helpdesk "..."`.
   client:
     <<: *teambus
     profiles: [client]
     restart: "no"
+    healthcheck: {disable: true}
     environment:
       NATS_URL: nats://nats:4222
       NATS_USER: client

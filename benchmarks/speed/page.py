@@ -40,7 +40,7 @@ def measure_page(stage: Stage, bus: Bus, oldest_task: str, chat_messages: int) -
         ("tasks", {"team": "refunds", "session": "chat"}),
         ("tasks", {"q": oldest_task}),
     ]
-    web = stage.start("web", [TEAMBUS, "web", "--port", 0], stage.folder(), **bus.env)
+    web = stage.start("web", [TEAMBUS, "web", "--port", 0, "--no-token"], stage.folder(), **bus.env)
     web.wait_for_log("is ready")
     url = re.search(r"ready on (\S+)", web.log.read_text())[1]
     if not (chromium := shutil.which("chromium")):

@@ -69,7 +69,7 @@ def main():
         cli, env = Commands(Path(folder)), {"NATS_URL": None, "TEAMBUS_WEB_TOKEN": None}
         try:
             cli.start("up", "tests.conformance.team:team", ready="is ready", env=env)
-            url = re.search(r"ready on (\S+)", cli.start("web", "--port", 0, env=env).output)[1]
+            url = re.search(r"ready on (\S+)", cli.start("web", "--port", 0, "--no-token", env=env).output)[1]
             passed = [
                 check_a2a(f"{url}/a2a/sample"),
                 *(check_mcp(f"{url}/mcp", each, folder) for each in MCP_SCENARIOS),

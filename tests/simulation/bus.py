@@ -122,7 +122,7 @@ class Delivery:
 class Process:
     """A coordinator or a worker, and its connection: this stands for `Bus`."""
 
-    names, settings, max_payload, connected, reconnected_at = NAMES, SETTINGS, 1 << 20, True, -1e9
+    names, settings, connected, reconnected_at = NAMES, SETTINGS, True, -1e9
 
     def __init__(self, server, instance):
         self.server, self.instance = server, instance
@@ -137,6 +137,9 @@ class Process:
 
     async def handle(self, delivery):
         raise NotImplementedError
+
+    async def can_send(self, size):
+        return True
 
     def spawn(self, coroutine):
         task = asyncio.ensure_future(coroutine)

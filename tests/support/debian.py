@@ -4,18 +4,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from teambus.local.nats_binary import distributions_mirror as mirror
+
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-
-
-def mirror():
-    """The Debian mirror that this machine uses, or None if it uses none."""
-    query = ["apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"]
-    try:
-        targets = subprocess.run(query, capture_output=True, text=True, check=True).stdout.splitlines()
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    releases = ("bookworm", "trixie", "forky", "sid")
-    return next((uri for uri, _, release in (line.partition(" ") for line in targets) if release in releases), None)
 
 
 def unpack(package, suite, folder):

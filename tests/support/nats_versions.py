@@ -1,19 +1,12 @@
 """Newer NATS servers than Debian 12 has."""
 
 import functools
-import re
-import subprocess
 from pathlib import Path
 
-from teambus.local.nats_binary import nats_server
+from teambus.local.nats_binary import nats_server, version_of
 from tests.support import debian
 
 CACHE = Path(__file__).parents[2] / ".cache"
-
-
-def version_of(binary):
-    said = subprocess.run([binary, "--version"], capture_output=True, text=True, check=True).stdout
-    return tuple(map(int, re.search(r"(\d+)\.(\d+)\.(\d+)", said).groups()))
 
 
 def nats_2_10():

@@ -15,6 +15,7 @@ from teambus.cli.quota import check_account
 from teambus.client.link import Link
 from teambus.serve.app import App
 from teambus_protocol.bus import presence
+from teambus_protocol.bus.clock import clock_problem
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import TeambusError, Unavailable
 from teambus_protocol.schema.messages import ToolSpec, UserMessage
@@ -54,6 +55,7 @@ async def _check_bus(url: str | None, monitor: str | None, app: str | None) -> A
         store = await link.store()
         yield Finding("bus", "ok", f"NATS {'.'.join(map(str, store.bus.server_version))}, with JetStream")
         yield await _check_sync(store, monitor)
+        yield await _check_clock(store)
         workers = await presence.workers(store.bus)
         teams = await Registry(store).named_teams()
         planned = [App(app).plan().spec] if app else []
@@ -76,9 +78,21 @@ async def _check_bus(url: str | None, monitor: str | None, app: str | None) -> A
         await link.aclose()
 
 
+async def _check_clock(store: Store) -> Finding:
+    try:
+        problem = await clock_problem(store)
+    except Unavailable as error:
+        return Finding("clock", "warning", f"not known. {error}")
+    return (
+        Finding("clock", "failed", problem) if problem else Finding("clock", "ok", "no drift from the bus's was found")
+    )
+
+
 async def _check_sync(store: Store, monitor: str | None) -> Finding:
     finding = functools.partial(Finding, "disk sync")
     risk = "A killed process loses nothing, but a power cut can lose up to two minutes. To prevent that,"
+    if store.bus.settings.syncs_each_write:
+        return finding("ok", "every write is synced")
     if store.bus.server_version < (2, 10, 0):
         return finding("warning", f"{risk} use NATS 2.10 or later with `sync_interval: always`")
     if monitor is None:

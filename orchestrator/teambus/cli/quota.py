@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from teambus.cli.findings import Finding
 from teambus_protocol.bus.account import account
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
-from teambus_protocol.bus.sizes import ACCEPT_BELOW, stream_sizes
+from teambus_protocol.bus.sizes import ACCEPT_BELOW, room_on_disk, stream_sizes
 from teambus_protocol.bus.streams import stream_configs
 from teambus_protocol.schema.teams import TeamSpec
 
@@ -27,6 +27,15 @@ async def check_account(store: Store, teams: list[TeamSpec]) -> AsyncIterator[Fi
     needs = f"its teams need {for_teams} on one stream, and their agents {for_agents} on another"
     remedy = "Raise max_consumers, which counts for each stream, or split the teams among namespaces"
     yield _within("consumers", needs, max(for_teams, for_agents), limits.max_consumers, remedy)
+
+    if folder := store.bus.settings.folder:
+        room = int(room_on_disk(folder, ACCEPT_BELOW))
+        if room > 0:
+            yield Finding("disk", "ok", f"{folder} has room for {room:,} more bytes")
+        else:
+            yield Finding(
+                "disk", "failed", f"the disk of {folder} is nearly full, so tasks are refused. Make room on it"
+            )
 
     sizes = await stream_sizes(store)
     if sized := {name: info for name, info in infos.items() if info.config.get("max_bytes", 0) > 0}:

@@ -13,7 +13,9 @@ from teambus import Client
 from teambus.cli.console import AppName, AsJson, Labels, Nats, Timeout, command, labels_from, message_from, say
 from teambus.cli.tasks import Attach, SessionId, TaskId, report
 from teambus.local.forks import early_forks
+from teambus.local.health import NO_BUS, Health
 from teambus.local.signals import stop_on_signals
+from teambus.local.watchdog import Watchdog
 from teambus.serve import processes
 from teambus.serve.app import App
 from teambus.serve.launch import Launch, Options
@@ -30,6 +32,9 @@ Services = Annotated[
     typer.Option("--serve", metavar="APP", help="Also serve this agent to the whole bus, as `worker` would."),
 ]
 Reset = Annotated[bool, typer.Option("--reset-team", help="Forget members that were added or removed live.")]
+HealthPort = Annotated[int | None, typer.Option(min=1, max=65535, metavar="P", help="Serve /healthz on this port.")]
+HealthHost = Annotated[str, typer.Option(metavar="ADDRESS", help="Where /healthz listens.")]
+LOOPBACK = "127.0.0.1"
 
 
 def init(folder: Annotated[Path, typer.Argument(help="It is made if need be.")] = Path()) -> None:
@@ -93,37 +98,53 @@ async def up(
     replicas: Annotated[int, typer.Option(min=1, help="Processes for the coordinator and for each agent.")] = 1,
     serve: Services = None,
     reset_team: Reset = False,
+    health_port: HealthPort = None,
+    health_host: HealthHost = LOOPBACK,
     nats: Nats = None,
 ) -> None:
     """Start the coordinator and a process for each local agent, and restart any that die."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
     plan = App(app).plan()
     launch = Launch(plan, Options.for_serving(nats, app, serve or (), replicas, reset_team), early_forks())
-    await launch.start()
-    try:
-        stop = stop_on_signals()
-        _ready(f"team {plan.spec.name}", launch.settings.url)
-        await stop.wait()
-    finally:
-        await launch.stop()
+    health, watchdog = Health(), Watchdog(ends_process=False)
+    with health.served(health_host, health_port):
+        await launch.start()
+        try:
+            stop = stop_on_signals()
+            health.checks = [watchdog.problem, lambda: None if launch.link.connected else NO_BUS]
+            _ready(f"team {plan.spec.name}", launch.settings.url)
+            with watchdog.watching():
+                await stop.wait()
+        finally:
+            await launch.stop()
 
 
 @command
-async def coordinator(app: AppName, reset_team: Reset = False, nats: Nats = None) -> None:
+async def coordinator(
+    app: AppName,
+    reset_team: Reset = False,
+    health_port: HealthPort = None,
+    health_host: HealthHost = LOOPBACK,
+    nats: Nats = None,
+) -> None:
     """Run one coordinator of a team."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    await processes.run_coordinator(App(app).plan(), nats, reset=reset_team, ready=_ready)
+    with (health := Health()).served(health_host, health_port):
+        await processes.run_coordinator(App(app).plan(), nats, reset=reset_team, ready=_ready, health=health)
 
 
 @command
 async def worker(
     app: AppName,
     agent: Annotated[str | None, typer.Option(metavar="NAME", help="Which member to serve, if APP is a team.")] = None,
+    health_port: HealthPort = None,
+    health_host: HealthHost = LOOPBACK,
     nats: Nats = None,
 ) -> None:
     """Run one worker of an agent."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    await processes.run_worker(App(app).worker_job(agent), nats, ready=_ready)
+    with (health := Health()).served(health_host, health_port):
+        await processes.run_worker(App(app).worker_job(agent), nats, ready=_ready, health=health)
 
 
 def _ready(what: str, urls: str) -> None:

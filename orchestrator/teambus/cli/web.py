@@ -1,7 +1,10 @@
 """`teambus web`."""
 
+import contextlib
 import os
 import re
+import secrets
+import tempfile
 from typing import Annotated
 
 import typer
@@ -11,13 +14,15 @@ from teambus.local.signals import stop_on_signals
 from teambus.web.openai_api import GRACE_SECONDS
 from teambus.web.server import serve
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.folders import cache_folder
 
 
 @command
 async def web(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8400,
-    host: Annotated[str, typer.Option(help="Any address but loopback needs TEAMBUS_WEB_TOKEN.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it is reached by.")] = None,
+    no_token: Annotated[bool, typer.Option("--no-token", help="Let in any user of this machine.")] = False,
     a2a_approvals: Annotated[bool, typer.Option("--a2a-approvals", help="Let A2A callers decide approvals.")] = False,
     grace: Annotated[
         float, typer.Option(min=0, max=600, metavar="S", help="How long an OpenAI caller who left has to come back.")
@@ -25,26 +30,52 @@ async def web(
     nats: Nats = None,
 ) -> None:
     """Serve the web page, the OpenAI-compatible API, A2A, MCP, /healthz and /metrics."""
+    given = _given_token(no_token)
+    made = None if given or no_token else _lasting_token()
+
+    def ready(address: str) -> None:
+        sign_in = f"\nSign in at {address}/#token={made}\nIts token, for API clients: {made}" if made else ""
+        say(f"teambus: the web server is ready on {address}{sign_in}")
+
     await serve(
         host=host,
         port=port,
-        token=_token(),
+        token=given or made,
         allowed_hosts=allow_host or [],
         a2a_approvals=a2a_approvals,
         grace=grace,
         url=nats,
         stop=stop_on_signals(),
-        ready=lambda address: say(f"teambus: the web server is ready on {address}"),
+        ready=ready,
     )
 
 
-def _token() -> str | None:
-    """Whoever set it to nothing, or under a name that is nearly right, meant the server to be closed."""
+def _given_token(no_token: bool) -> str | None:
+    """Whoever set it to nothing, or under a name that is nearly right, meant to choose a token."""
     token = os.environ.get("TEAMBUS_WEB_TOKEN")
     if token == "":
-        raise InvalidInput("TEAMBUS_WEB_TOKEN is empty. Set it to a secret, or unset it to serve without one.")
+        raise InvalidInput("TEAMBUS_WEB_TOKEN is empty. Set it to a secret, or unset it to have one made.")
+    if token and no_token:
+        raise InvalidInput("TEAMBUS_WEB_TOKEN is set, and --no-token is given. Leave one of them out.")
     if token is None:
         for name in os.environ:
             if re.fullmatch(r"TEAM_?BUS\w*(TOKEN\w*|WEB_?(SECRET|KEY|PASSWORD))", name, re.IGNORECASE):
                 raise InvalidInput(f"{name} is not a setting. The web server's token is TEAMBUS_WEB_TOKEN.")
     return token
+
+
+def _lasting_token() -> str:
+    """Returns this user's token, which is made once. Of two servers that make one at once, both take the first."""
+    path = cache_folder() / "web-token"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft:  # Only its owner can read it.
+            draft.write(secrets.token_hex(24))
+            draft.flush()
+            with contextlib.suppress(FileExistsError):
+                path.hardlink_to(draft.name)
+        if token := path.read_text().strip():
+            return token
+    except OSError as error:
+        raise InvalidInput(f"Cannot keep a token in {path}: {error.strerror}. Set TEAMBUS_WEB_TOKEN.") from None
+    raise InvalidInput(f"The token in {path} is empty. Delete that file to have one made.")

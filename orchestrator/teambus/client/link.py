@@ -15,7 +15,7 @@ from teambus_protocol.bus.account import check_server
 from teambus_protocol.bus.connection import Bus, Headers
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.bus.sizes import ACCEPT_BELOW, room_below
+from teambus_protocol.bus.sizes import ACCEPT_BELOW, PLENTY, room_below
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
 from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit, WithWords
@@ -86,13 +86,13 @@ class Link:
         if self._room < size or time.monotonic() > self._room_known_until:
             store = await self.store()
             self._room = await room_below(store, ACCEPT_BELOW, (store.names.sessions, store.names.inboxes))
-            self._room_known_until = time.monotonic() + (1 if self._room < math.inf else 30)
+            self._room_known_until = time.monotonic() + (1 if self._room < PLENTY else 30)
         self._room -= size
         return self._room >= 0
 
     async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
         store, key = await self.store(), session_key(team, session_id)
-        if isinstance(action, Submit) and not fits(store, text := action.message.encode()):
+        if isinstance(action, Submit) and not await fits(store, text := action.message.encode()):
             action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
         action = await _with_attachments_stored(store, key, action)
         command = Command(session_id, action)

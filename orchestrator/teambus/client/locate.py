@@ -19,11 +19,13 @@ LOCK_FILE = "lock"
 class Address(msgspec.Struct, frozen=True):
     port: int
     token: str
+    syncs_each_write: bool = False
 
-    def settings(self) -> Settings:
+    def settings(self, folder: Path) -> Settings:
         plain = Settings.from_environment()
         kept = {name: getattr(plain, name) for name in ("namespace", "lease", "retention", "storage")}
-        return Settings(f"nats://127.0.0.1:{self.port}", self.token, **kept)
+        url = f"nats://127.0.0.1:{self.port}"
+        return Settings(url, self.token, folder=folder.absolute(), syncs_each_write=self.syncs_each_write, **kept)
 
 
 in_use: list[Settings] = []
@@ -45,7 +47,7 @@ def chosen_bus(url: str | None = None) -> Settings | None:
 def bus_in_folder() -> Settings | None:
     folder = data_folder() or DEFAULT_FOLDER
     address = read_address(folder) if _is_locked(folder) else None
-    return address.settings() if address else None
+    return address.settings(folder) if address else None
 
 
 def require_bus(url: str | None = None) -> Settings:

@@ -1,6 +1,5 @@
 """Telling admission what it cannot see for itself: what silent tasks are waiting for, and whether the store is full."""
 
-import math
 import time
 from collections.abc import Callable
 
@@ -9,7 +8,7 @@ import anyio
 from teambus.coordinator.admission import Admission
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Store
-from teambus_protocol.bus.sizes import room_to_start
+from teambus_protocol.bus.sizes import PLENTY, room_to_start
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.telemetry.logs import log
 
@@ -50,4 +49,4 @@ async def watch_store(store: Store, admission: Admission) -> None:
         if (room := await room_to_start(store)) <= 0 and not full:
             log().warning(f"the store is nearly full, so no task starts. {MAKE_ROOM}")
         admission.set_store_full(full := room <= 0)
-        await anyio.sleep(LOOK_SECONDS if room < math.inf else RARELY_SECONDS)
+        await anyio.sleep(LOOK_SECONDS if room < PLENTY else RARELY_SECONDS)

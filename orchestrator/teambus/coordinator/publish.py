@@ -25,8 +25,9 @@ _encode = msgspec.json.Encoder().encode
 
 
 async def publish_event(bus: Bus, key: str, event: Event) -> None:
-    limit = bus.max_payload
-    if len(data := _encode(event)) <= limit or len(data := _encode(_without_bodies(event))) <= limit:
+    if not await bus.can_send(len(data := _encode(event))):
+        data = _encode(_without_bodies(event))
+    if await bus.can_send(len(data)):
         await bus.publish(bus.names.event(key, event.type), data)
     if event.type in _LOGGED:
         _log(event)

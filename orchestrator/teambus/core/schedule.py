@@ -1,5 +1,6 @@
 """What happens next: starting the oldest task, enforcing deadlines, and giving each ready thread a turn."""
 
+import msgspec
 from msgspec.structs import replace
 
 from teambus.core.briefing import reasoning_prompt
@@ -15,7 +16,8 @@ from teambus.core.state import ROOT, descendants, ending_around, lineage
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ANSWER
-from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.messages import Json, UserMessage
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, Result
 from teambus_protocol.schema.teams import Member
@@ -113,6 +115,10 @@ def _start_next(d: Decision) -> bool:
         result = Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=error)
         result = replace(result, content=team.policy.ban_message, agent_name=d.state.active(team).name)
         d.record(c.TaskFinished(result))
+    elif too_large := _context_too_large(d.state.memory.context, submit.options.context):
+        d.record(
+            c.TaskFinished(Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=too_large))
+        )
     else:
         assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
         deadline = d.now + team.limits.deadline
@@ -121,6 +127,13 @@ def _start_next(d: Decision) -> bool:
         if submit.retry:
             resume(d, submit.retry)
     return True
+
+
+def _context_too_large(context: Json, added: Json) -> Failure | None:
+    if not (context and added) or (size := len(msgspec.json.encode(context | added))) <= MAX_BODY_BYTES:
+        return None
+    cause = f"With this task's context, the session's would be {size:,} bytes, and the limit is 16 MiB."
+    return Failure("limit", f"{cause} The task was not run. Put the data in a file and pass its path.")
 
 
 def _priority_to_queue_at(d: Decision) -> Priority | None:

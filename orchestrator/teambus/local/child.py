@@ -13,7 +13,6 @@ from teambus.client import locate
 from teambus.local import jobs, loop
 from teambus.local.importing import importing
 from teambus.local.pickling import load_job
-from teambus.local.signals import stop_on_signals
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema.errors import TeambusError
 from teambus_protocol.schema.text import one_line
@@ -59,4 +58,4 @@ async def _serve(job: jobs.Job, settings: Settings, parent: socket.socket) -> No
         parent.shutdown(socket.SHUT_WR)
         parent.close()
 
-    await jobs.serve(job, settings, stop_on_signals(), ready)
+    await jobs.serve_as_process(job, settings, ready)

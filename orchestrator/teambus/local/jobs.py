@@ -1,5 +1,6 @@
 """What a process is to serve, and serving it until told to stop."""
 
+import contextlib
 import gc
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,16 +10,23 @@ import anyio
 from teambus.coordinator.coordinator import Coordinator
 from teambus.coordinator.define import check_prices
 from teambus.coordinator.team_code import TeamCode
+from teambus.local.health import NO_BUS, Health
 from teambus.local.loop import first_error
+from teambus.local.signals import stop_on_signals
+from teambus.local.watchdog import Watchdog
+from teambus_protocol.bus.clock import clock_problem
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.settings import Settings
+from teambus_protocol.schema.errors import BusUnavailable
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.telemetry.logs import log
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.base import LocalAgent
 from teambus_worker.runtime.worker import AgentQueue, Worker
+
+CLOCK_CHECKED_EVERY = 900
 
 
 @dataclass(frozen=True)
@@ -57,7 +65,23 @@ class CoordinatorJob:
 Job = WorkerJob | CoordinatorJob
 
 
-async def serve(job: Job, settings: Settings, stop: anyio.Event, ready: Callable[[], object]) -> None:
+async def serve_as_process(
+    job: Job, settings: Settings, ready: Callable[[], object], health: Health | None = None
+) -> None:
+    """For a process that does nothing else. It stops on a signal, and ends itself if its event loop is stuck."""
+    watchdog = Watchdog(ends_process=True)
+
+    def started(bus: Bus) -> None:
+        watching.enter_context(watchdog.watching())  # Not before, since to load a model may block for long.
+        if health:
+            health.checks = [watchdog.problem, lambda: None if bus.connected else NO_BUS]
+        ready()
+
+    with contextlib.ExitStack() as watching:
+        await serve(job, settings, stop_on_signals(), started)
+
+
+async def serve(job: Job, settings: Settings, stop: anyio.Event, ready: Callable[[Bus], object]) -> None:
     """Returns once `stop` is set and the work in hand is finished or handed on."""
     log().debug("starting", process=job.label)
     tracer, bus = spans(), await Bus.open(settings, job.label)
@@ -74,12 +98,21 @@ async def serve(job: Job, settings: Settings, stop: anyio.Event, ready: Callable
                 async with anyio.create_task_group() as running:
                     await running.start(service.run)
                     watching.start_soon(stop_when_told)
-                    ready()
+                    watching.start_soon(_watch_clock, Store(bus))
+                    ready(bus)
                 watching.cancel_scope.cancel()
     finally:
         await bus.close()
         if tracer:
             tracer.flush()
+
+
+async def _watch_clock(store: Store) -> None:
+    while True:
+        with contextlib.suppress(BusUnavailable):  # A login may not be allowed to ask.
+            if problem := await clock_problem(store):
+                log().warning(problem)
+        await anyio.sleep(CLOCK_CHECKED_EVERY)
 
 
 def settle_memory() -> None:

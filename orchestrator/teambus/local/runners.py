@@ -63,7 +63,7 @@ class InProcess:
 
         async def serving() -> None:
             try:
-                await serve(self._job, settings, self._stop, lambda: setattr(started, "return_value", None))
+                await serve(self._job, settings, self._stop, lambda _: setattr(started, "return_value", None))
             except Exception as error:
                 if started.status is started.Status.PENDING:
                     started.exception = error

@@ -1,4 +1,4 @@
-"""Keeping something running: started once, restarted whenever it dies, and stopped in good order."""
+"""Keeping something running: started once, restarted whenever it dies or hangs, and stopped in good order."""
 
 import time
 from abc import ABC, abstractmethod
@@ -27,6 +27,10 @@ class Supervised(ABC):
     async def _until_ready(self, process: Child) -> None:
         """Raises `TeambusError` if the process ends first."""
 
+    async def _until_stuck(self) -> None:
+        """Returns if the process is alive and of no use. One that ends itself in that case needs no such watch."""
+        await anyio.sleep_forever()
+
     async def start(self) -> None:
         self._process = self._spawn()
         await self._until_ready(self._process)
@@ -43,11 +47,22 @@ class Supervised(ABC):
             finally:
                 process.kill()
 
+    async def _until_dead_or_stuck(self, process: Child) -> None:
+        async with anyio.create_task_group() as watching:
+
+            async def kill_when_stuck() -> None:
+                await self._until_stuck()
+                process.kill()
+
+            watching.start_soon(kill_when_stuck)
+            await process.exited.wait()
+            watching.cancel()
+
     async def _restart_when_dead(self) -> None:
         pause = 0.0
         while self._process:
             started = time.monotonic()
-            await self._process.exited.wait()
+            await self._until_dead_or_stuck(self._process)
             self._process.kill()
             pid, status = self._process.pid, self._process.status
             log().warning("a process died, and is being restarted", process=self.label, pid=pid, status=status)

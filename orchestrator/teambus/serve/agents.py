@@ -8,8 +8,7 @@ import anyio
 
 from teambus.client.locate import require_bus
 from teambus.client.teams import meet
-from teambus.local.jobs import WorkerJob, serve
-from teambus.local.signals import stop_on_signals
+from teambus.local.jobs import WorkerJob, serve, serve_as_process
 from teambus.serve.teams import SwarmTeam
 from teambus.teams.agents import AnyAgent, RemoteDefinition
 from teambus_protocol.schema.ids import service_queue
@@ -44,9 +43,11 @@ class _Serves(_RunsAlone, LocalAgent):
     async def serve(self, url: str | None = None) -> None:
         """Makes this process the agent's worker, for the whole bus, until SIGTERM or Ctrl-C."""
         self.check()
-        stop = stop_on_signals() if threading.current_thread() is threading.main_thread() else anyio.Event()
         job = WorkerJob(self, (AgentQueue(service_queue(self.service_id)),))
-        await serve(job, require_bus(url), stop, lambda: None)
+        if threading.current_thread() is threading.main_thread():
+            await serve_as_process(job, require_bus(url), lambda: None)
+        else:
+            await serve(job, require_bus(url), anyio.Event(), lambda _: None)
 
 
 class Agent(ModelAgent, _Serves):

@@ -9,9 +9,9 @@ from teambus.client import locate
 from teambus.client.link import Link
 from teambus.coordinator.define import define, meet_remote_agents
 from teambus.local import jobs
+from teambus.local.health import Health
 from teambus.local.jobs import Job, WorkerJob
 from teambus.local.loop import first_error
-from teambus.local.signals import stop_on_signals
 from teambus.serve.callbacks import calling_back
 from teambus.serve.plan import Plan
 from teambus_protocol.bus.settings import Settings
@@ -20,7 +20,7 @@ Ready = Callable[[str, str], object]
 """It is given what is ready, and the bus's URLs."""
 
 
-async def run_coordinator(plan: Plan, url: str | None, *, reset: bool, ready: Ready) -> None:
+async def run_coordinator(plan: Plan, url: str | None, *, reset: bool, ready: Ready, health: Health) -> None:
     settings = await _wait_for_bus(url)
     async with contextlib.AsyncExitStack() as stack:
         link = Link(settings)
@@ -33,21 +33,21 @@ async def run_coordinator(plan: Plan, url: str | None, *, reset: bool, ready: Re
             await stack.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
         else:
             await link.aclose()
-        await _serve(plan.coordinator, settings, ready)
+        await _serve(plan.coordinator, settings, ready, health)
 
 
-async def run_worker(job: WorkerJob, url: str | None, *, ready: Ready) -> None:
+async def run_worker(job: WorkerJob, url: str | None, *, ready: Ready, health: Health) -> None:
     job.check()
-    await _serve(job, await _wait_for_bus(url), ready)
+    await _serve(job, await _wait_for_bus(url), ready, health)
 
 
-async def _serve(job: Job, settings: Settings, ready: Ready) -> None:
+async def _serve(job: Job, settings: Settings, ready: Ready, health: Health) -> None:
     def started() -> None:
         jobs.settle_memory()
         ready(job.label, settings.url)
 
     locate.in_use.append(settings)
-    await jobs.serve(job, settings, stop_on_signals(), started)
+    await jobs.serve_as_process(job, settings, started, health)
 
 
 async def _wait_for_bus(url: str | None) -> Settings:

@@ -15,6 +15,8 @@ from teambus_protocol.telemetry.logs import log
 T = TypeVar("T")
 MAX_REQUEST_BYTES = 32 * 1024 * 1024
 """Room for a task's attachments, in base64."""
+MAX_STRINGS = 200_000
+_BODY = web.RequestKey("body", bytes)
 NEVER_REPEATED = 400
 """The status of a request that may have run tools. Whatever they are told, some clients repeat even a 422."""
 
@@ -89,17 +91,24 @@ async def read_body(request: web.Request, kind: type[T]) -> T:
 
 
 async def read_bytes(request: web.Request) -> bytes:
-    too_large = Problem(
-        413, "body_too_large", "The body is over the limit of 32 MiB. Send less text, or smaller files."
-    )
-    if (request.content_length or 0) > MAX_REQUEST_BYTES:
-        raise too_large
-    try:
-        return await request.read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
-    except web.RequestPayloadError as error:
-        raise Problem(400, "invalid_body", f"The body cannot be read: {error}.") from None
+    """It is read a piece at a time, since `request.read` would inflate far more of a compressed one than it allows."""
+    if (body := request.get(_BODY)) is None:
+        pieces, size, announced = [], 0, request.content_length or 0
+        try:
+            while max(size, announced) <= MAX_REQUEST_BYTES and (piece := await request.content.readany()):
+                pieces.append(piece)
+                size += len(piece)
+        except web.RequestPayloadError as error:
+            raise Problem(400, "invalid_body", f"The body cannot be read: {error}.") from None
+        if max(size, announced) > MAX_REQUEST_BYTES:
+            raise Problem(
+                413, "body_too_large", "The body is over the limit of 32 MiB. Send less text, or smaller files."
+            )
+        request[_BODY] = body = b"".join(pieces)
+    # Each string has two quotes that are not escaped. To decode millions of them would hold up every other request.
+    if body.count(b'"') - body.count(b'\\"') > 2 * MAX_STRINGS:
+        raise Problem(413, "body_too_large", f"The body has over {MAX_STRINGS:,} strings. Send fewer messages.")
+    return body
 
 
 def whole_number(request: web.Request, name: str) -> int | None:

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -11,7 +11,7 @@ from teambus.web.bodies import Problem
 from teambus_protocol.schema.attachments import check_attachments, mention
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.limits import check_json
+from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_json
 from teambus_protocol.schema.messages import (
     AssistantMessage,
     Attachment,
@@ -112,6 +112,12 @@ class ChatMessage(Struct, frozen=True):
         return [part for part in self.content if not part.is_text] if isinstance(self.content, list) else []
 
 
+class Typed(Struct, frozen=True):
+    """An object of which only the type matters."""
+
+    type: str = ""
+
+
 class StreamOptions(Struct, frozen=True):
     include_usage: bool | None = None
 
@@ -144,8 +150,8 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: int | None = None
-    tool_choice: Any = None
-    response_format: Json | None = None
+    tool_choice: str | Typed | None = None
+    response_format: Typed | None = None
 
     def check(self, team: TeamSpec) -> None:
         """Refuses what the caller would rely on and not get."""
@@ -153,10 +159,19 @@ class ChatRequest(Sampling, frozen=True, kw_only=True):
             raise _unsupported("n", "A task has one result. Leave n out, and send a request for each answer.")
         if self.tool_choice not in (None, "auto", "none"):
             raise _unsupported("tool_choice", "A team calls its own tools, never the caller's. Leave tool_choice out.")
-        if self.response_format and self.response_format.get("type") != "text" and not team.output_schema:
+        if self.response_format and self.response_format.type != "text" and not team.output_schema:
             raise _unsupported(
                 "response_format", f"{team.name!r} answers in prose. For JSON, give the team an output_type."
             )
+
+    def check_size(self) -> None:
+        """The message itself has a limit of its own."""
+        last = self._conversation()[-1:]
+        texts = [said.text for said in self.messages if not (last and said is last[0])]
+        texts += (call.function.arguments for said in self.messages for call in said.tool_calls or ())
+        if (size := sum(map(len, texts))) > MAX_BODY_BYTES:
+            cause = f"The system and earlier messages have {size:,} characters, and the limit is {MAX_BODY_BYTES:,}."
+            raise Problem(413, "body_too_large", f"{cause} Send fewer or shorter ones.", param="messages")
 
     def params(self) -> Json:
         return {name: value for name in Sampling.__struct_fields__ if (value := getattr(self, name)) is not None}

@@ -34,8 +34,8 @@ class Guard:
         address = _address(host)
         if token is None and not (host == "localhost" or (address and address.is_loopback)):
             raise InvalidInput(
-                f"Other machines can reach {host!r}, so it needs a token. Set TEAMBUS_WEB_TOKEN to a long random "
-                "secret (`openssl rand -hex 32`), or leave --host out to stay on loopback."
+                f"Other machines can reach {host!r}, so it needs a token. Leave --no-token out, to have one "
+                "made or to give it as TEAMBUS_WEB_TOKEN, or leave --host out to stay on loopback."
             )
         if token is not None and not re.fullmatch(r"[!-~]+", token):
             raise InvalidInput("TEAMBUS_WEB_TOKEN goes in an HTTP header. Use printable ASCII with no spaces.")
@@ -62,7 +62,7 @@ class Guard:
         if self._token and not public:
             scheme, _, given = request.headers.get("Authorization", "").partition(" ")
             if not (hmac.compare_digest(_hashed(given.strip()), self._token) and scheme.lower() == "bearer"):
-                remedy = "Send the server's TEAMBUS_WEB_TOKEN as the API key: `Authorization: Bearer TOKEN`."
+                remedy = "`teambus web` printed it, or has it as TEAMBUS_WEB_TOKEN. Send `Authorization: Bearer TOKEN`."
                 raise Problem(401, "invalid_api_key", f"The token is missing or wrong. {remedy}")
         return await handler(request)
 

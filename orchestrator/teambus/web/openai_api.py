@@ -69,6 +69,7 @@ class OpenAiApi:
 
     async def _complete(self, request: web.Request) -> web.StreamResponse:
         chat = await read_body(request, ChatRequest)
+        chat.check_size()
         team = await self._team(chat.model)
         chat.check(team)
         completion = Completion(self._client, request, chat, team)

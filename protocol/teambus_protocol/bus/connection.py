@@ -13,6 +13,7 @@ from nats.aio.msg import Msg
 
 from teambus_protocol.bus.connect import connect
 from teambus_protocol.bus.names import Names
+from teambus_protocol.bus.payload import ANY_ACCOUNTS_PAYLOAD, probe_max_payload
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.schema.errors import BusUnavailable
 from teambus_protocol.schema.ids import new_id
@@ -54,6 +55,8 @@ class Bus:
         """By reply subject: the reply to come, the subject that was asked, and when to give up."""
         self._loop = asyncio.get_running_loop()
         self._ticking = False
+        self._accounts_max_payload: int | None = None
+        self._probing = anyio.Lock(fast_acquire=True)
         self._closed = anyio.Event()
 
     @classmethod
@@ -79,8 +82,18 @@ class Bus:
         return self._nats.is_connected
 
     @property
-    def max_payload(self) -> int:
+    def servers_max_payload(self) -> int:
         return self._nats.max_payload
+
+    async def can_send(self, size: int) -> bool:
+        return size <= min(ANY_ACCOUNTS_PAYLOAD, self._nats.max_payload) or size <= await self.max_payload()
+
+    async def max_payload(self) -> int:
+        """The largest message that we may send. An account can allow less than its server does."""
+        async with self._probing:
+            if self._accounts_max_payload is None:
+                self._accounts_max_payload = await probe_max_payload(self.settings, self.names, self._nats.max_payload)
+        return min(self._accounts_max_payload, self._nats.max_payload)
 
     @property
     def server_version(self) -> tuple[int, int, int]:

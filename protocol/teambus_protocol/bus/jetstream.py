@@ -215,7 +215,7 @@ class Store:
         found: list[Stored | None] = []
         if queries and not await self._is_safe_to_read(stream):
             return [None] * len(queries)
-        for start in range(0, len(queries), size := max(_BATCH_BYTES // self.bus.max_payload, 1)):
+        for start in range(0, len(queries), size := max(_BATCH_BYTES // self.bus.servers_max_payload, 1)):
             replies, _ = await self._ask(f"{self.bus.api}.STREAM.MSG.GET.{stream}", queries[start : start + size])
             found += (reply.message if _exists(reply) else None for reply in replies)
             if replies[-1].error and replies[-1].error.err_code == _NO_STREAM:

@@ -120,6 +120,9 @@ class Names:
         """A gateway's note on a request. Like a model's fact, it has one value and expires after an hour."""
         return f"{self.root}.model.request.{token(fingerprint)}.{request_id}"
 
+    def clock(self, reading_id: str) -> str:
+        return f"{self.root}.model.clock.{reading_id}"
+
     def aside(self, stream: str, key: str) -> str:
         return f"{self.root}.aside.{stream}.{key}"
 

@@ -6,6 +6,7 @@ it may find that the holder is alive, or the work done.
 
 import contextlib
 import math
+import sys
 import time
 from collections.abc import Awaitable, Callable
 
@@ -24,6 +25,7 @@ from teambus_protocol.telemetry.logs import log
 
 PRIVATE_QUEUE_SECONDS = 300
 """How long the queue of an unnamed team outlasts its last process."""
+_USUAL_ENDINGS = ("408", "503", "409 Consumer Deleted", "409 Leadership Change", "409 Server Shutdown")
 
 
 class Delivery:
@@ -89,6 +91,8 @@ class Queue:
         """By the message's sequence and time."""
         self._last_seq_at_connection = math.inf
         self._holding = anyio.Event()
+        self._largest_pull = sys.maxsize
+        self._statuses_logged: set[str] = set()
         self._owed = 0
         """How many more messages the standing pull may bring. It stays above 0 if that pull is lost."""
         self._pulling = anyio.CancelScope()
@@ -119,7 +123,8 @@ class Queue:
 
     async def _create(self) -> None:
         body = {"stream_name": self._stream, "config": self._config}
-        await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+        created = await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
+        self._largest_pull = (created and created.config.get("max_batch")) or sys.maxsize  # The server's own limit.
 
     async def _mend_consumer(self) -> None:
         """A new consumer delivers all that the stream holds, and nothing else. A repeat is harmless."""
@@ -144,7 +149,7 @@ class Queue:
                 connected_at, self._last_seq_at_connection = self._bus.reconnected_at, math.inf
                 self._last_seq_at_connection = (await self._store.info(self._stream)).state["last_seq"]
             async with self._slots:
-                self._owed = max(int(self._slots.available_tokens), 0) + 1
+                self._owed = min(max(int(self._slots.available_tokens), 0) + 1, self._largest_pull)
             with anyio.move_on_after(seconds + 0.5) as self._pulling:
                 request = {"batch": self._owed, "expires": int(seconds * NANOSECONDS)}
                 await self._bus.publish(subject, msgspec.json.encode(request), inbox)
@@ -156,6 +161,7 @@ class Queue:
     def _accept(self, message: Msg) -> Delivery | None:
         if not message.reply.startswith("$JS.ACK."):  # The pull has ended: it expired (408), or the consumer moved.
             self._owed = int(status_of(message) != "408")
+            self._log_if_unexpected(message)
             self._pulling.cancel()
             return None
         self._owed = max(self._owed - 1, 0)
@@ -174,6 +180,12 @@ class Queue:
         self._held[stored.seq, stored.time] = delivery
         self._holding.set()
         return delivery
+
+    def _log_if_unexpected(self, ending: Msg) -> None:
+        status = f"{status_of(ending)} {(ending.headers or {}).get('Description', '')}".strip()
+        if not status.startswith(_USUAL_ENDINGS) and status not in self._statuses_logged:
+            self._statuses_logged.add(status)
+            log().warning("the bus refuses to deliver from a queue", queue=self._consumer, status=status)
 
     async def _handle(self, handle: Handler, delivery: Delivery) -> None:
         try:

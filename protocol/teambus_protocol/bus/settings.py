@@ -1,8 +1,7 @@
-"""How to reach the bus, and how it is set up. Every setting is an environment variable."""
+"""How to reach the bus, and how it is set up. Every setting that a user gives is an environment variable."""
 
 import os
 import re
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -38,6 +37,10 @@ class Settings:
     """Seconds after which an idle session is deleted. By default it is kept."""
     storage: int | None = _setting("TEAMBUS_STORAGE", None, int)
     """Bytes that the namespace's streams may take together."""
+    folder: Path | None = None
+    """Where a private bus keeps its data. It is on this machine, so its disk can be looked at."""
+    syncs_each_write: bool | None = None
+    """Known only of a private bus."""
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[^\s.*>]*", self.domain):
@@ -56,15 +59,9 @@ class Settings:
     def from_environment(cls) -> "Settings":
         values = {}
         for setting in fields(cls):
-            variable = setting.metadata["variable"]
-            if text := os.environ.get(variable):
+            if (variable := setting.metadata.get("variable")) and (text := os.environ.get(variable)):
                 try:
                     values[setting.name] = setting.metadata["parse"](text)
                 except ValueError:
                     raise InvalidInput(f"{variable} is {text!r}. Set it to a number, or unset it.") from None
         return cls(**values)
-
-
-def cache_folder() -> Path:
-    default = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or default) / "teambus"

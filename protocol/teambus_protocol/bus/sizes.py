@@ -5,7 +5,9 @@ submitting at one mark, and coordinators stop starting tasks at a higher one. Th
 """
 
 import math
+import shutil
 from collections.abc import Iterable
+from pathlib import Path
 
 import anyio
 
@@ -17,6 +19,9 @@ ACCEPT_BELOW = 0.8
 START_BELOW = 0.9
 SHARE_OF_QUOTA = 0.5
 SIZE_WITHOUT_QUOTA = 2**30
+END_OF_DISK = 500_000_000
+PLENTY = 4 * 2**30
+"""With this much room, it is seldom looked at again."""
 
 
 def _shares(names: Names) -> dict[str, float]:
@@ -35,10 +40,18 @@ async def stream_sizes(store: Store) -> dict[str, int]:
 
 
 async def room_below(store: Store, mark: float, streams: Iterable[str]) -> float:
-    """The bytes that the fullest of these streams may still take. Infinite if none has a size."""
+    """The bytes that the fullest of these streams, or a private bus's disk, may still take. It may be infinite."""
     infos = await anyio.amap(store.info, streams)
     sized = [info for info in infos if info.config.get("max_bytes", 0) > 0]
-    return min((float(mark * info.config["max_bytes"] - info.state["bytes"]) for info in sized), default=math.inf)
+    rooms = [float(mark * info.config["max_bytes"] - info.state["bytes"]) for info in sized]
+    folder = store.bus.settings.folder
+    return min([*rooms, room_on_disk(folder, mark) if folder else math.inf])
+
+
+def room_on_disk(folder: Path, mark: float) -> float:
+    """The marks are those of the disk's last 500 MB, so that a large disk is not left a fifth empty."""
+    disk = shutil.disk_usage(folder)
+    return disk.free - (1 - mark) * min(disk.total, END_OF_DISK)
 
 
 async def room_to_start(store: Store) -> float:

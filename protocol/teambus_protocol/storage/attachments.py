@@ -34,6 +34,6 @@ async def store_from_turn(
     stream, subject = store.names.sessions, store.names.tool_content(incarnation, new_id())
     seqs = [await store.append(subject, b"")]
     await check_fence()
-    for chunk in chunks_of(store, attachment.data):
+    for chunk in await chunks_of(store, attachment.data):
         seqs.append(await store.append_after(stream, subject, chunk, seqs[-1]))
     return replace(attachment, data=b"", stored=Content(stream, tuple(seqs[1:]), attachment.size))

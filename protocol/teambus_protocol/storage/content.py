@@ -15,19 +15,21 @@ HEADROOM = 2048
 """nats-py leaves headers out of its size check, and the server hangs up on a message that they push over."""
 
 
-def fits(store: Store, data: bytes) -> bool:
-    return len(data) <= store.bus.max_payload - HEADROOM
+async def fits(store: Store, data: bytes) -> bool:
+    return await store.bus.can_send(len(data) + HEADROOM)
 
 
 async def put(store: Store, key: str, data: bytes, *, lasting: bool) -> Content:
     """It lasts as long as the session `key`, or only as long as a journal."""
     stream = store.names.sessions if lasting else store.names.journals
-    seqs = [await store.append(store.names.content(stream, key), chunk) for chunk in chunks_of(store, data)]
+    seqs = [await store.append(store.names.content(stream, key), chunk) for chunk in await chunks_of(store, data)]
     return Content(stream, tuple(seqs), len(data))
 
 
-def chunks_of(store: Store, data: bytes) -> Iterator[bytes]:
-    size = (store.bus.max_payload - HEADROOM) * 3 // 4  # They are read as base64.
+async def chunks_of(store: Store, data: bytes) -> Iterator[bytes]:
+    if await store.bus.can_send(len(data) * 4 // 3 + HEADROOM):  # They are read as base64.
+        return iter([data] if data else [])
+    size = (await store.bus.max_payload() - HEADROOM) * 3 // 4
     return (data[start : start + size] for start in range(0, len(data), size))
 
 
@@ -51,7 +53,9 @@ async def text_of(store: Store, message: UserMessage) -> str:
 async def pack(store: Store, body: object, key: str, *, lasting: bool = False) -> bytes:
     """Encodes a body of any size."""
     data = codec.encode(body)
-    return data if fits(store, data) else codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
+    if await fits(store, data):
+        return data
+    return codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
 
 
 async def pack_sealed(store: Store, body: object, key: str, record: int, *, lasting: bool = False) -> bytes:
@@ -61,10 +65,10 @@ async def pack_sealed(store: Store, body: object, key: str, record: int, *, last
     """
     data = codec.encode(body)
     if sealed := await seal(store, record, data) if record else None:
-        if fits(store, whole := codec.encode_sealed(record, sealed)):
+        if await fits(store, whole := codec.encode_sealed(record, sealed)):
             return whole
         return codec.encode_sealed(record, await put(store, key, sealed, lasting=lasting))
-    if lasting or not fits(store, data):
+    if lasting or not await fits(store, data):
         return codec.encode(body, stored_as=await put(store, key, data, lasting=lasting))
     return data
 

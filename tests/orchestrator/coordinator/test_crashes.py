@@ -45,7 +45,9 @@ class MemoryStore(Store):
 
     def __init__(self):
         self.names, self.messages, self.seq, self.fuse = Names("test"), {}, 0, None
-        self.bus = SimpleNamespace(names=self.names, instance="writer", max_payload=1 << 20, publish=self._publish)
+        self.bus = SimpleNamespace(
+            names=self.names, instance="writer", can_send=mock.AsyncMock(), publish=self._publish
+        )
         self.bus.settings, self.bus.reconnected_at, self.bus.sealing_keys = Settings(), 0, {}
 
     def _moment(self):

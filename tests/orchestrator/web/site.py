@@ -26,8 +26,9 @@ class Answer:
 
 class Site:
     def __init__(self, cli, *teams, env=None, options=()):
-        self.cli, self.env, self._options = cli, env or {}, options
+        self.cli, self.env = cli, env or {}
         self.token = self.env.get("TEAMBUS_WEB_TOKEN")
+        self._options = options if self.token else ["--no-token", *options]
         starting = [cli.start("up", f"tests.orchestrator.web.teams:{team}", ready=None, env=self.env) for team in teams]
         self.port = 0
         self.start_server()

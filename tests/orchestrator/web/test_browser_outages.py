@@ -78,6 +78,13 @@ def test_the_page_asks_for_the_token_and_keeps_it_out_of_addresses(page, bus, cl
     assert not any("sesame" in url for url in [*asked, page.url])
 
 
+def test_the_printed_link_signs_in_and_leaves_the_address(page, bus, cli, tmp_path):
+    server = cli.start("web", "--port", 0, env={"XDG_CACHE_HOME": str(tmp_path)}, ready="for API clients")
+    page.goto(server.output.split("Sign in at ")[1].split()[0])
+    expect(page.get_by_text("No teams yet")).to_be_visible()
+    assert "token" not in page.url
+
+
 def test_nothing_is_said_to_be_approved_until_it_is_stored(page, bus, cli):
     site = Site(cli, "bank")
     site.submit("bank", "pay rent", "t")

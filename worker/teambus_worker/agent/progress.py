@@ -51,7 +51,7 @@ class ProgressPublisher:
     async def flush(self) -> None:
         while self._unsent:
             subject, progress = self._unsent.popleft()
-            if len(data := codec.encode(progress)) <= self._bus.max_payload:
+            if await self._bus.can_send(len(data := codec.encode(progress))):
                 await self._bus.publish(subject, data)
             elif isinstance(progress, JournalNews):
                 continue

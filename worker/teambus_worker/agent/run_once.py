@@ -18,6 +18,7 @@ from teambus_protocol.schema.steps import ContextChange
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.turn_context import TurnContext
 from teambus_worker.tools.context import storable_changes
+from teambus_worker.tools.running import running
 
 T = TypeVar("T")
 
@@ -68,7 +69,7 @@ async def run_once(
         active.progress.tool_started(tool_call)
     outer_reporter = report_progress.set(context.progress)
     try:
-        with anyio.move_on_after(timeout), active.in_span(tool_call):
+        with anyio.move_on_after(timeout), active.in_span(tool_call), running(call.name, timeout):
             value = await fn()
             return Finished(value, *storable_changes(context.context_at_start, context.context))
     except ToolError as error:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import anyio
 
-from teambus_protocol.bus.settings import cache_folder
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
+from teambus_protocol.schema.folders import cache_folder
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import check_count
 from teambus_protocol.telemetry.logs import log

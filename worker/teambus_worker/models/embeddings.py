@@ -8,8 +8,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from teambus_protocol.bus.settings import cache_folder
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
+from teambus_protocol.schema.folders import cache_folder
 from teambus_protocol.schema.text import encodable, one_line, without_credentials
 
 if TYPE_CHECKING:

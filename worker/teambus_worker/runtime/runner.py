@@ -51,7 +51,7 @@ class Runtime:
         """Repeats a report until a coordinator has dealt with it, we are stopping, or the deadline has passed."""
         coordinator, deadline, record = (turn.coordinator, turn.deadline, turn.record) if turn else ("", 0, 0)
         bus, data = self.store.bus, codec.encode(report)
-        if not fits(self.store, data):  # Only then is it stored.
+        if not await fits(self.store, data):  # Only then is it stored.
             data = await pack_sealed(self.store, report, report.key, record)
         for attempt in itertools.count():
             with contextlib.suppress(NoReply):

@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import math
+import threading
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -18,7 +19,10 @@ from teambus_worker.tools.results import drained
 users_loop: ContextVar[Callable[[], asyncio.AbstractEventLoop | None]] = ContextVar("users_loop", default=lambda: None)
 """Where the user's async functions run when agents share the user's process: their locks and clients belong to it."""
 
-_threads: RunVar[anyio.CapacityLimiter] = RunVar("threads")
+THREADS_AT_ONCE = 1000
+MAX_THREADS = 2000
+_limiter: RunVar[anyio.CapacityLimiter] = RunVar("threads")
+_busy_threads: set[int] = set()
 
 
 class UsersError(ToolError):
@@ -61,11 +65,21 @@ def with_errors_explained(call: Callable[[], Any]) -> Any:
 
 
 async def _in_thread(call: Callable[[], Any]) -> Any:
-    if (threads := _threads.get(None)) is None:  # The agent's concurrency is the only cap.
-        _threads.set(threads := anyio.CapacityLimiter(math.inf))
-    return await anyio.to_thread.run_sync(
-        with_errors_explained, lambda: drained(call()), abandon_on_cancel=True, limiter=threads
-    )
+    """A call that was given up on frees its place in the limiter, and keeps its thread until it returns."""
+    if (limiter := _limiter.get(None)) is None:
+        _limiter.set(limiter := anyio.CapacityLimiter(THREADS_AT_ONCE))
+    if len(_busy_threads) >= MAX_THREADS:
+        log().error("too many synchronous calls have never returned. Restart this worker", threads=len(_busy_threads))
+        raise ToolError("This call was not run, because its worker has too many calls that have never returned.")
+
+    def in_thread() -> Any:
+        _busy_threads.add(threading.get_ident())
+        try:
+            return with_errors_explained(lambda: drained(call()))
+        finally:
+            _busy_threads.discard(threading.get_ident())
+
+    return await anyio.to_thread.run_sync(in_thread, abandon_on_cancel=True, limiter=limiter)
 
 
 async def _awaited(value: Awaitable[Any]) -> Any:

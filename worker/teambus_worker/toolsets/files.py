@@ -15,7 +15,7 @@ import anyio
 
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.ids import new_id
-from teambus_protocol.schema.limits import MAX_BODY_BYTES
+from teambus_protocol.schema.limits import MAX_BODY_BYTES, check_flag
 from teambus_protocol.schema.text import encodable
 from teambus_worker.documents.charsets import encoding_at
 from teambus_worker.tools.options import tool
@@ -33,12 +33,18 @@ _changing = threading.Lock()
 
 
 class FileManagerToolSet(ToolSet):
-    """Files under `path`, the current directory by default. All sessions see the same files."""
+    """Files under `path`, the current directory by default. All sessions see the same files.
 
-    def __init__(self, name: str = "files", path: str | os.PathLike[str] | None = None) -> None:
+    Files and folders whose names begin with a dot, such as `.env` and `.git`, are closed unless `hidden` is set.
+    """
+
+    def __init__(
+        self, name: str = "files", path: str | os.PathLike[str] | None = None, *, hidden: bool = False
+    ) -> None:
         super().__init__(name)
         check_folder(type(self).__name__, name, path)
-        self._root = Root(Path(path or ".").expanduser())
+        check_flag("hidden", hidden)
+        self._root = Root(Path(path or ".").expanduser(), hidden=hidden)
         if self._root.folder.exists() and not self._root.folder.is_dir():
             raise InvalidInput(f"{self._root.folder} is a file. Give FileManagerToolSet a folder as its path.")
 
@@ -119,6 +125,8 @@ class FileManagerToolSet(ToolSet):
             entry = self._root.entry(path)
             if entry.is_symlink() or not entry.is_dir():
                 entry.unlink()
+            elif any(map(self._root.hides, entry.rglob(".*"))):
+                raise ToolError(f"{path} has hidden files in it, which are closed to you. It was not deleted.")
             elif recursive or not any(entry.iterdir()):
                 shutil.rmtree(entry)
             else:

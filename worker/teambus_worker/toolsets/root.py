@@ -13,15 +13,17 @@ _NOT_SEARCHED = {".git", ".hg", ".venv", "__pycache__", "node_modules"}
 
 
 class Root:
-    def __init__(self, folder: Path) -> None:
-        self.folder = _real(folder)
+    """Without `hidden`, it holds no file or folder whose name begins with a dot."""
+
+    def __init__(self, folder: Path, *, hidden: bool = False) -> None:
+        self.folder, self._hidden = _real(folder), hidden
 
     def target(self, path: str) -> Path:
         """What `path` leads to, with every link followed."""
         if "\0" in path:
             raise ToolError("The path holds a NUL character, which no file name can. Leave it out.")
         if not self.holds(self.folder / path):
-            raise _outside(path)
+            raise _closed(path) if self.hides(_real(self.folder / path)) else _outside(path)
         return _real(self.folder / path)
 
     def entry(self, path: str) -> Path:
@@ -29,6 +31,8 @@ class Root:
         given = self.folder / path
         is_link = given.is_symlink() and self.holds(given.parent)
         found = _real(given.parent) / given.name if is_link else self.target(path)
+        if self.hides(found):
+            raise _closed(path)
         if found == self.folder:
             raise ToolError("That is the top folder itself. Name a file or folder inside it.")
         return found
@@ -36,12 +40,16 @@ class Root:
     def holds(self, path: Path) -> bool:
         real = _real(path)
         # At a loop of links `realpath` gives up and tidies the rest as text, which can leave a link unfollowed.
-        if real != _real(real) or not real.is_relative_to(self.folder):
+        if real != _real(real) or not real.is_relative_to(self.folder) or self.hides(real) or self.hides(path):
             return False
         bus = (data := os.environ.get("TEAMBUS_DATA")) and _real(Path(data).expanduser())
         if bus and real.is_relative_to(bus) and bus.is_relative_to(self.folder):
             return False
         return _BUS_FOLDER not in self.shown(real).lower().split("/")
+
+    def hides(self, path: Path) -> bool:
+        names = path.relative_to(self.folder).parts if path.is_relative_to(self.folder) else ()
+        return not self._hidden and any(name.startswith(".") and name != ".." for name in names)
 
     def shown(self, path: Path) -> str:
         return str(path.relative_to(self.folder))
@@ -54,7 +62,7 @@ class Root:
             folders[:] = [name for name in sorted(set(folders) - _NOT_SEARCHED) if self.holds(Path(folder, name))]
             for name in sorted(names):
                 path = Path(folder, name)
-                if (not path.is_symlink() or self.holds(path)) and path.is_file():
+                if not self.hides(path) and (not path.is_symlink() or self.holds(path)) and path.is_file():
                     yield path
 
     def glob(self, pattern: str) -> Iterator[Path]:
@@ -71,6 +79,10 @@ def _real(path: Path) -> Path:
 
 def _outside(path: str) -> ToolError:
     return ToolError(f"{path!r} is outside the folder that you may use. Use a relative path, such as 'notes/a.txt'.")
+
+
+def _closed(path: str) -> ToolError:
+    return ToolError(f"{path!r} is hidden, or leads to what is. Names that begin with a dot are closed to you.")
 
 
 def _matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:

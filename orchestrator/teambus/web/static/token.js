@@ -8,6 +8,13 @@ const form = dialog.querySelector("form");
 const complaint = dialog.querySelector(".problem");
 let asking = null;
 
+// The link that the server prints. A browser sends no fragment, and this one is not left in its history.
+const [, linked] = location.hash.match(/^#token=(.*)$/s) ?? [];
+if (linked !== undefined) {
+  if (POSSIBLE.test(linked)) sessionStorage.setItem(KEY, linked);
+  history.replaceState(null, "", "#/");
+}
+
 export const token = () => sessionStorage.getItem(KEY);
 
 /** Resolves once there is a token to try in place of the one that was refused. */

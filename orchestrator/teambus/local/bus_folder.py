@@ -1,0 +1,60 @@
+"""A private bus's folder: its lock, its files, and knowing a copy of a running store from the store itself."""
+
+import fcntl
+import os
+import shutil
+import time
+from pathlib import Path
+
+from teambus.client import locate
+from teambus_protocol.schema.errors import BusUnavailable
+from teambus_protocol.telemetry.logs import log
+
+_STAMP = "stamp"
+_RUNNING = "running"
+"""It is there unless the bus was stopped in good order. It holds the stamp's inode and time, which no copy keeps."""
+
+
+def lock(folder: Path) -> int:
+    """Returns the descriptor that holds the lock."""
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder / locate.LOCK_FILE, os.O_CREAT | os.O_RDWR, 0o600)
+    for _ in range(20):  # A client that is looking for the bus holds the lock for an instant.
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            return descriptor
+        except BlockingIOError:
+            time.sleep(0.01)
+    os.close(descriptor)
+    raise BusUnavailable(f"Another process is starting a bus in {folder}. Run this again to join it.")
+
+
+def write(path: Path, data: bytes) -> None:
+    """A crash leaves the old content or the new. A file that needs no change needs no room on the disk."""
+    if not path.exists() or path.read_bytes() != data:
+        with open(draft := path.with_name(f"{path.name}.new"), "wb", opener=private) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+
+
+def private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
+def mark_running(folder: Path) -> None:
+    """A copy of a running store first loses its journals, which tells coordinators that its tasks have gone further."""
+    write(folder / _STAMP, b"")
+    stamp = (folder / _STAMP).stat()
+    identity = b"%d %d" % (stamp.st_ino, stamp.st_ctime_ns)
+    if (folder / _RUNNING).exists() and (folder / _RUNNING).read_bytes() != identity:
+        log().warning("this is a copy of a running store, so the tasks that were at work in it will fail as unknown")
+        for journals in folder.glob("jetstream/*/streams/teambus_*_journals"):
+            shutil.rmtree(journals)
+    write(folder / _RUNNING, identity)
+
+
+def mark_stopped(folder: Path) -> None:
+    for name in (_RUNNING, _STAMP):
+        (folder / name).unlink(missing_ok=True)

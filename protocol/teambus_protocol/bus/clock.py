@@ -1,0 +1,24 @@
+"""Comparing this machine's clock with the bus's. Deadlines are times of day, and fencing needs them within 30 s."""
+
+import time
+
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.ids import new_id
+
+FAR_SECONDS = 5
+
+
+async def clock_problem(store: Store) -> str | None:
+    """Returns how far off our clock is, in words, if that is far. The server tells the time only of what it stores."""
+    if not await store.api(f"STREAM.INFO.{store.names.models}"):
+        return None
+    before = time.time()
+    seq = await store.append(store.names.clock(new_id()), b"")
+    after = time.time()
+    if not (stored := await store.get(store.names.models, seq)):
+        return None
+    ahead, behind = before - stored.stored_at, stored.stored_at - after
+    if max(ahead, behind) < FAR_SECONDS:
+        return None
+    off = f"{ahead:,.0f} s ahead of" if ahead > 0 else f"{behind:,.0f} s behind"
+    return f"this machine's clock is {off} the bus's, so deadlines are off by as much. Set both by NTP"

@@ -1,0 +1,171 @@
+"""A stream loses its last writes: stored tasks end, new ones run, and no call runs again."""
+
+import shutil
+
+import pytest
+
+from teambus import Client, NotFound, TaskFailed
+from tests.support.commands import until
+from tests.support.desk import APP
+from tests.support.disks import cut_last_block, stream_folder
+from tests.support.nats_server import NatsServer
+from tests.support.nats_versions import nats_2_10, nats_2_15
+
+
+class Store:
+    """A team and its server, whose files can be damaged while both are down."""
+
+    def __init__(self, cli, server):
+        self._cli, self.server = cli, server
+        self._team = cli.start("up", APP)
+
+    def copy(self, stream):
+        shutil.copytree(stream_folder(self.server.folder, stream), self._cli.folder / stream)
+
+    def put_back(self, stream):
+        shutil.rmtree(folder := stream_folder(self.server.folder, stream))
+        shutil.copytree(self._cli.folder / stream, folder)
+
+    def crash(self, damage, *, team_survives=False):
+        if not team_survives:
+            self._team.kill()
+        self.server.kill()
+        damage()
+        self.server.start()
+        if not team_survives:
+            self._team = self._cli.start("up", APP)
+
+
+@pytest.fixture(params=[None, *(pytest.param(each, marks=pytest.mark.system) for each in (nats_2_10, nats_2_15))])
+def store(request, cli, ledger, tmp_path, monkeypatch):
+    with NatsServer(tmp_path / "nats", binary=request.param and request.param()) as server:
+        monkeypatch.setenv("NATS_URL", server.url)
+        monkeypatch.setenv("TEAMBUS_LEASE", "2")
+        yield Store(cli, server)
+
+
+@pytest.fixture
+async def client(store):
+    async with Client() as client:
+        yield client
+
+
+async def failure_of(task):
+    with pytest.raises(TaskFailed) as failed:
+        await task.result(timeout=40)
+    assert failed.value.result.error.code == "interrupted"
+    assert "lost its latest writes" in failed.value.result.error.message
+    return failed.value.result
+
+
+def is_unknown(result):
+    return any(warning.code == "outcome_unknown" for warning in result.warnings)
+
+
+async def session_goes_on(client):
+    for number in range(3):
+        answer = await client.run("desk", f"orders lookup:new{number}", session_id="s", timeout=40)
+        assert answer.content == f"orders: found new{number}"
+
+
+@pytest.mark.parametrize("team_survives", [False, True])
+async def test_new_tasks_run_after_the_inbox_goes_back(store, client, team_survives):
+    store.copy("inboxes")
+    await session_goes_on(client)
+    store.crash(lambda: store.put_back("inboxes"), team_survives=team_survives)
+    await session_goes_on(client)
+
+
+@pytest.mark.parametrize("team_survives", [False, True])
+async def test_a_task_whose_last_entry_is_lost_says_so_and_its_retry_repeats_nothing(
+    store, client, ledger, team_survives
+):
+    await client.run("desk", "orders lookup:a", session_id="s", task_id="t")
+    store.crash(lambda: cut_last_block(store.server.folder, "sessions", 100), team_survives=team_survives)
+
+    await failure_of(client.task("t"))
+    assert (await (await client.task("t").retry()).result()).content == "orders: found a"
+    assert len(ledger.find("lookup", "a")) == 1
+    await session_goes_on(client)
+
+
+async def test_a_waiter_hears_of_a_task_whose_turn_the_log_has_lost(store, client, ledger):
+    task = await client.submit("desk", "orders lookup:a hold:a", session_id="s")
+    events = task.events(timeout=40)
+    async for event in events:
+        if event.type == "turn_started" and event.agent_name == "orders":
+            break
+    await ledger.sees("hold", "a")
+    store.crash(lambda: cut_last_block(store.server.folder, "sessions", 100))
+
+    result = [event async for event in events][-1].result
+    assert result.status == "failed" and is_unknown(result)
+    with pytest.raises(TaskFailed, match="a retry might repeat a call"):
+        await (await task.retry()).result()
+    assert len(ledger.find("lookup", "a")) == len(ledger.find("hold", "a")) == 1
+    await session_goes_on(client)
+
+
+@pytest.mark.parametrize("how", ["torn", "whole"])
+async def test_a_call_whose_start_the_journal_has_lost_is_unknown_and_is_not_run_again(store, client, ledger, how):
+    store.copy("journals")
+    task = await client.submit("desk", "orders hold:a", session_id="s")
+    await ledger.sees("hold", "a")
+    store.crash(
+        lambda: cut_last_block(store.server.folder, "journals", 100) if how == "torn" else store.put_back("journals")
+    )
+
+    assert is_unknown(await failure_of(task))
+    assert len(ledger.find("hold", "a")) == 1
+    await session_goes_on(client)
+
+
+async def test_a_task_whose_turn_has_left_its_queue_ends(store, client, ledger):
+    store.copy("turns")
+    task = await client.submit("desk", "orders hold:a", session_id="s")
+    await ledger.sees("hold", "a")
+    store.crash(lambda: store.put_back("turns"))
+
+    assert is_unknown(await failure_of(task))
+    await session_goes_on(client)
+
+
+@pytest.mark.parametrize("stream", ["index", "registry"])
+async def test_labels_and_approvals_are_filed_again(store, client, stream):
+    store.copy(stream)
+    await client.run("desk", "orders lookup:a", session_id="done", labels={"customer": "7"})
+    task = await client.submit("desk", "orders refund:a", session_id="s", labels={"customer": "7"})
+    await until(client.approvals)
+    store.crash(lambda: store.put_back(stream))
+
+    async def both_are_found():
+        return {row.session_id async for row in client.sessions(labels={"customer": "7"})} == {"done", "s"}
+
+    await until(both_are_found)
+    await client.approve((await until(client.approvals))[0].id)
+    assert (await task.result()).content == "orders: refunded a"
+
+
+async def test_a_lost_cancel_still_stops_its_task_and_a_lost_ban_stands(store, client, ledger):
+    task = await client.submit("desk", "orders refund:a", session_id="s")
+    await until(client.approvals)
+    store.copy("sessions")
+    await task.cancel()
+    await client.session("desk", "s").ban()
+    store.crash(lambda: store.put_back("sessions"))
+
+    await failure_of(task)
+    assert not await client.approvals() and await client.session("desk", "s").is_banned()
+
+
+async def test_a_waiter_is_told_of_a_task_that_is_no_longer_stored(store, client, ledger):
+    await client.run("desk", "orders lookup:first", session_id="s")
+    store.copy("sessions")
+    events = (await client.submit("desk", "orders hold:a", session_id="s")).events(timeout=40)
+    await anext(events)
+    await ledger.sees("hold", "a")
+    store.crash(lambda: store.put_back("sessions"))
+
+    with pytest.raises(NotFound, match="It may have run"):
+        [event async for event in events]
+    await session_goes_on(client)
