@@ -49,6 +49,8 @@ def judge(scenario):
     print(f"  tasks: {len(found.tasks)}, {dict(Counter(result['status'] for result in found.results.values()))}")
     print(f"  faults: {faults.total()}, {dict(faults)}")
     print(f"  takeovers: {sum(event['type'] == 'recovery' for event in found.events)}; tools interrupted: {unknown}")
+    print(f"  tasks harmed by lost writes or a restore: {len(found.harmed)}", end="")
+    print(f", of which no longer stored: {len(found.harmed - found.stored.keys())}")
     events = Counter(event["type"] for event in found.events)
     expiries = sum(result["content"].count("expired") for result in found.results.values())
     print(f"  questions: {events['question_answered']}; sleeps: {events['sleep_ended']}; expiries: {expiries}", end="")

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import random
+import time
 import uuid
 
 import anyio
@@ -12,26 +13,31 @@ from teambus import Agent, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, To
 from teambus.coordinator.admission import Admission
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.storage.journal import Journal
-from tests.chaos.records import mended, note
+from tests.chaos.records import blocking, mended, note
+
+TIMEOUT = 25
 
 
 async def act(name, task, nonce, ctx):
     note("tool", name=name, task=task, nonce=nonce, key=ctx.idempotency_key, real_task=ctx.task_id)
+    if blocking(os.getpid()).exists():
+        time.sleep(3600)
     await anyio.sleep(random.Random(nonce).uniform(0.05, 0.5))
     note("tool_done", name=name, task=task, nonce=nonce)
     return f"did {nonce}"
 
 
+@tool(timeout=TIMEOUT)
 async def charge(task: str, nonce: str, ctx: ToolContext) -> str:
     return await act("charge", task, nonce, ctx)
 
 
-@tool(idempotent=True)
+@tool(idempotent=True, timeout=TIMEOUT)
 async def lookup(task: str, nonce: str, ctx: ToolContext) -> str:
     return await act("lookup", task, nonce, ctx)
 
 
-@tool(approval=True)
+@tool(approval=True, timeout=TIMEOUT)
 async def refund(task: str, nonce: str, ctx: ToolContext) -> str:
     return await act("refund", task, nonce, ctx)
 

@@ -8,6 +8,9 @@ from collections import Counter, defaultdict
 from itertools import pairwise
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
+TOLD_OF_LOSS = re.compile("lost its latest writes|restored from a copy|'code': 'lost'|a retry might repeat a call")
+LOSS_REACHES_BACK = 30
+"""Seconds before a fault, in which a task may have made the writes that it loses."""
 
 
 class Run:
@@ -29,6 +32,15 @@ class Run:
             }
             for nonce in used.get(row["what"], ()):
                 self.first_used.setdefault(nonce, row["at"])
+        self.stored = {event["task_id"]: event["result"] for event in events if event["type"] == "task_finished"}
+        self.losses = [fault for fault in self.rows["fault"] if fault["kind"] in ("lose writes", "restore")]
+        self.harmed = {id for id in self.tasks if self.losses and self._is_harmed(id)}
+        """The tasks that lost writes have ended or removed, or that were told of a restore."""
+
+    def _is_harmed(self, id):
+        ids = [id, f"{id}~1"] if self.tasks[id].fails else [id]
+        results = [*map(self.stored.get, ids), self.results.get(id, {})]
+        return None in results or any(TOLD_OF_LOSS.search(str(result)) for result in results)
 
     def violations(self):
         checks = {
@@ -40,23 +52,56 @@ class Run:
             7: self._nothing_stuck,
             8: self._usable,
             10: self._overload_and_outages,
+            12: self._losses,
         }
         return [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
 
     def _one_result(self):
         stored = Counter(event["task_id"] for event in self.events if event["type"] == "task_finished")
         ids = [*self.tasks, *(f"{id}~1" for id, task in self.tasks.items() if task.fails)]
-        yield from (f"{id} has {stored[id]} stored results" for id in ids if stored[id] != 1)
+        yield from (
+            f"{id} has {stored[id]} stored results"
+            for id in ids
+            if stored[id] > 1 or not (stored[id] or id.partition("~")[0] in self.harmed)
+        )
         yield from (f"{id} was never planned" for id in stored.keys() - set(ids))
         first = {}
         for result in (row["result"] for row in self.rows["result"] + self.events if "result" in row):
-            if first.setdefault(result["task_id"], result) != result:
+            if (
+                first.setdefault(result["task_id"], result) != result
+                and result["task_id"].partition("~")[0] not in self.harmed
+            ):
                 yield f"{result['task_id']} gave two results"
+
+    def _was_decided_again(self, id):
+        """A task that waited in a restored copy goes on when a person decides again, and says that it may repeat."""
+        return id in self.harmed and "restored from a copy" in str([self.stored.get(id), self.stored.get(f"{id}~1")])
+
+    def _losses(self):
+        """Only a task that was under way may be harmed, and one that is still stored tells of each call that it made."""
+        times = defaultdict(list)
+        for row in self.rows["accepted"] + self.rows["result"]:
+            times[row["task"]].append(row["at"])
+        for id in self.harmed & self.results.keys():
+            if not any(
+                min(times[id]) - 5 < f["at"] and f["began"] - LOSS_REACHES_BACK < max(times[id]) for f in self.losses
+            ):
+                yield f"{id} was harmed with no loss near it"
+        told = {
+            event["arguments"].get("nonce")
+            for event in self.events
+            if event["type"] == "tool_call" and event.get("arguments")
+        }
+        for row in self.rows["tool"]:
+            result = self.stored.get(row["real_task"])
+            if result and row["nonce"] not in told and "outcome_unknown" not in str(result["warnings"]):
+                yield f"{row['name']} of {row['task']} ran, and its task tells neither of that nor of any doubt"
 
     def _steps(self):
         steps = defaultdict(list)
         for row in self.rows["model"]:
-            steps[row["task"], row["agent"], row["step"]].append(row)
+            if not self._was_decided_again(row["task"]):
+                steps[row["task"], row["agent"], row["step"]].append(row)
         return steps.items()
 
     def _no_repeats(self):
@@ -74,7 +119,7 @@ class Run:
         for row in sorted(self.rows["step"] + self.rows["result"], key=lambda row: row["at"]):
             for value in row.get("built_on") or row.get("result", {}).get("content", "").split():
                 used.setdefault(value, row["at"])
-            if row["what"] == "step":
+            if row["what"] == "step" and not self._was_decided_again(row["task"]):
                 runs[row["task"], row["name"]].append(row)
         for (task, name), rows in runs.items():
             stored = [row for row in rows if row["value"] in used]
@@ -102,6 +147,8 @@ class Run:
             if row["name"] in ("refund", "expire") and row["nonce"] not in decided:
                 yield f"{row['name']} of {row['task']} ran without approval"
         for step, rows in runs.items():
+            if self._was_decided_again(step[0]):
+                continue
             if len(rows) > 1 and rows[0]["name"] != "lookup":
                 yield f"{rows[0]['name']} at {step} ran {len(rows)} times"
             if len({row["key"] for row in rows}) > 1:
@@ -125,7 +172,11 @@ class Run:
         for row in self.rows["model"]:
             task = self.tasks[row["task"]]
             so_far = sessions[task.session][: sessions[task.session].index(task) + 1]
-            required = [earlier.id for earlier in so_far if earlier.cancel_after is None or earlier is task]
+            required = [
+                earlier.id
+                for earlier in so_far
+                if (earlier.cancel_after is None and earlier.id not in self.harmed) or earlier is task
+            ]
             possible = [earlier.id for earlier in so_far if earlier.id in row["history"]]
             if row["history"] != possible or not set(required) <= set(possible):
                 yield f"{row['agent']} of {task.id} was sent the history {row['history']}"
@@ -148,6 +199,8 @@ class Run:
                 self.tasks[id],
                 len(re.findall(r"did \w+|heard \w+|unknown|denied|expired", result["content"])),
             )
+            if result["status"] == "failed" and id in self.harmed and TOLD_OF_LOSS.search(str(result)):
+                continue
             if result["status"] == "cancelled" and task.cancel_after is not None:
                 continue
             if (

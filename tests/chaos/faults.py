@@ -4,33 +4,42 @@ import asyncio
 import contextlib
 import itertools
 import os
+import shutil
 import signal
+import subprocess
 import time
 
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import BusUnavailable
-from tests.chaos.records import note
+from tests.chaos.records import blocking, note
+from tests.support.disks import cut_last_block, stream_folder
 from tests.support.model_server import Raw, failure
 
 LEASE = 5
 AGENTS = 4
+SECONDS_BETWEEN_LOSSES = 3
 DECK = {"kill worker": 14, "kill coordinator": 6, "kill client": 2, "freeze": 8, "cut": 8, "kill server": 2}
-DECK |= {"model outage": 1, "429 storm": 1, "full store": 1}
+DECK |= {"model outage": 1, "429 storm": 1, "full store": 1, "block loop": 1}
+ON_ONE_SERVER = {"full disk": 1, "lose writes": 2, "restore": 1}
+STREAMS = ("sessions", "sessions", "journals", "journals", "inboxes", "turns", "index", "registry")
 OUTAGES = (failure(503), failure(500), Raw(drop=True))
 STORM = failure(429, headers={"Retry-After": "1"})
 
 
 class Faults:
-    def __init__(self, rng, folder, members, nodes, store, model):
+    def __init__(self, rng, folder, members, nodes, disk, store, model):
         self._rng, self._folder, self._members, self._nodes, self._store = rng, folder, members, nodes, store
-        self._model, self._server_is_down, self._filling = model, False, asyncio.Lock()
+        self._model, self._servers, self._filling = model, asyncio.Lock(), asyncio.Lock()
+        self._disk, self._deck = disk, DECK | (ON_ONE_SERVER if len(nodes) == 1 else {})
+        if not disk:
+            self._deck.pop("full disk", None)
 
     async def inject(self, count, seconds):
         deck = []
         async with asyncio.TaskGroup() as group:
             for _ in range(count):
                 await asyncio.sleep(self._rng.uniform(0.5, 1.5) * seconds / count)
-                deck = deck or self._rng.sample(list(DECK), sum(DECK.values()), counts=DECK.values())
+                deck = deck or self._rng.sample(list(self._deck), sum(self._deck.values()), counts=self._deck.values())
                 group.create_task(self.one(deck.pop()))
 
     async def one(self, kind, **fields):
@@ -40,7 +49,9 @@ class Faults:
             return await self._fail_model(kind)
         if kind == "full store":
             return await self._fill_store()
-        role = kind.partition(" ")[2]
+        if kind in ON_ONE_SERVER:
+            return await self._harm_store(kind)
+        role = "worker clerk" if kind == "block loop" else kind.partition(" ")[2]
         while not (able := [m for m in self._members if m.name.startswith(role) and m.ready.is_set() and not m.busy]):
             if role == "client" and self._members[-1].done.is_set():
                 role = "worker"
@@ -55,6 +66,8 @@ class Faults:
                 os.kill(pid, signal.SIGSTOP)
                 await asyncio.sleep(LEASE + self._rng.uniform(1.5, 4))
                 os.kill(pid, signal.SIGCONT)
+            elif kind == "block loop":  # Its next tool does that, until the worker ends itself.
+                blocking(pid, self._folder).touch()
             elif kind == "cut":
                 await victim.wire.cut(self._rng.uniform(0.2, LEASE + 4), silently=self._rng.random() < 0.5)
             else:
@@ -91,10 +104,35 @@ class Faults:
             await store.purge(stream, f"{ballast}.>")
         note("fault", self._folder, kind="full store", victim=stream, pid=0, began=began)
 
+    async def _harm_store(self, kind):
+        """The processes live through it, with all that they remember."""
+        async with self._filling, self._servers:
+            [node], began, victim = self._nodes, time.time(), "nats-server"
+            store, backup = node.folder / "jetstream", self._folder / "backup"
+            if kind == "full disk":
+                with self._disk.shrunk():
+                    await asyncio.sleep(self._rng.uniform(1, 4))
+            elif kind == "restore":
+                await asyncio.to_thread(subprocess.run, ["cp", "-r", store, backup], capture_output=True)
+                await asyncio.sleep(self._rng.uniform(0.5, 3))
+            node.kill()  # Most versions need a restart after a full disk, which a private bus gives them.
+            if kind == "lose writes":
+                cut_last_block(node.folder, victim := self._rng.choice(STREAMS), self._rng.choice([100, 1000, 10_000]))
+            elif kind == "restore":
+                shutil.rmtree(store)
+                shutil.move(backup, store)
+                shutil.rmtree(stream_folder(node.folder, "journals"))
+            await asyncio.to_thread(node.start)
+            note("fault", self._folder, kind=kind, victim=victim, pid=0, began=began)
+            while not await self._store.api(f"STREAM.INFO.{self._store.names.journals}"):
+                await asyncio.sleep(0.2)
+            await asyncio.sleep(SECONDS_BETWEEN_LOSSES)
+
     async def _kill_server(self, fields):
-        while self._server_is_down:
-            await asyncio.sleep(0.1)
-        self._server_is_down = True
+        async with self._servers:
+            await self._kill_one_server(fields)
+
+    async def _kill_one_server(self, fields):
         node, kind = self._nodes[0], "kill server"
         if len(self._nodes) > 1:
             node, kind = self._nodes[await self._leader()], "kill stream leader"
@@ -105,7 +143,6 @@ class Faults:
         note("fault", self._folder, kind=kind, victim="nats-server", pid=0, began=began, **fields)
         if len(self._nodes) > 1:  # Three nodes survive the loss of one, so the next waits until this one has caught up.
             await self._leader()
-        self._server_is_down = False
 
     async def _leader(self):
         """The leader of one of the busy streams, once all their replicas are current."""

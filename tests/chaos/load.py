@@ -8,7 +8,8 @@ import time
 
 import msgspec
 
-from teambus import BusUnavailable, Client, InvalidInput, TaskCancelled, TaskFailed
+from teambus import BusUnavailable, Client, InvalidInput, NotFound, Result, TaskCancelled, TaskFailed
+from teambus_protocol.schema.results import Failure
 from tests.chaos import plan, records
 
 
@@ -19,23 +20,42 @@ async def persistently(call):
         await asyncio.sleep(0.5)
 
 
-async def converse(client, tasks, due):
+async def converse(client, tasks, due, accepted):
     await asyncio.sleep(due - time.time())
-    handles = []
-    for task in tasks:
-        handles.append(
-            await persistently(lambda t=task: client.submit(t.team, t.message, session_id=t.session, task_id=t.id))
-        )
-        records.note("accepted", task=task.id)
+    handles = [await submit(client, task, task.id in accepted) for task in tasks]
     for task, handle in zip(tasks, handles, strict=True):
-        if task.cancel_after is not None:
-            await asyncio.sleep(task.cancel_after)
-            await persistently(handle.cancel)
-        result = await result_of(handle)
-        if task.fails and result.status == "failed":
-            records.mended(task.id).touch()
-            result = await result_of(await persistently(handle.retry))
+        try:
+            result = await see_through(task, handle)
+        except NotFound as error:
+            result = Result(
+                status="failed", task_id=task.id, session_id=task.session, error=Failure("lost", str(error))
+            )
         records.note("result", task=task.id, result=msgspec.to_builtins(result))
+
+
+async def submit(client, task, was_accepted):
+    """A task that the store has lost may have run, so it is not submitted again."""
+    if was_accepted:
+        try:
+            await persistently(client.task(task.id).status)
+        except NotFound:
+            return client.task(task.id)
+    handle = await persistently(
+        lambda: client.submit(task.team, task.message, session_id=task.session, task_id=task.id)
+    )
+    records.note("accepted", task=task.id)
+    return handle
+
+
+async def see_through(task, handle):
+    if task.cancel_after is not None:
+        await asyncio.sleep(task.cancel_after)
+        await persistently(handle.cancel)
+    result = await result_of(handle)
+    if task.fails and result.status == "failed" and result.error.code != "interrupted":
+        records.mended(task.id).touch()
+        result = await result_of(await persistently(handle.retry))
+    return result
 
 
 async def result_of(handle):
@@ -63,14 +83,15 @@ async def end_waits(client, tasks):
 async def main(seed, count, start, seconds):
     sessions = plan.sessions(seed, int(count))
     by_id = {task.id: task for _, tasks in sessions for task in tasks}
-    finished = {row["task"] for row in records.read(os.environ["CHAOS_FOLDER"]) if row["what"] == "result"}
+    rows = records.read(os.environ["CHAOS_FOLDER"])
+    accepted, finished = ({row["task"] for row in rows if row["what"] == what} for what in ("accepted", "result"))
     async with Client() as client:
         print("ready", flush=True)
         deciding = asyncio.create_task(end_waits(client, by_id))
         async with asyncio.TaskGroup() as group:
             for share, tasks in sessions:
                 if tasks[-1].id not in finished:
-                    group.create_task(converse(client, tasks, float(start) + float(seconds) * share))
+                    group.create_task(converse(client, tasks, float(start) + float(seconds) * share, accepted))
         deciding.cancel()
 
 

@@ -20,3 +20,8 @@ def read(folder):
 def mended(task, folder=None):
     """A file that exists once the task, which was planned to fail, may succeed."""
     return Path(folder or os.environ["CHAOS_FOLDER"], f"{task}.mended")
+
+
+def blocking(pid, folder=None):
+    """A file that tells the next tool in that process to block its event loop."""
+    return Path(folder or os.environ["CHAOS_FOLDER"], f"{pid}.blocking")

@@ -15,6 +15,7 @@ from tests.chaos import checker, plan, records, system
 from tests.chaos.faults import Faults
 from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
+from tests.support.disks import can_make_disks, small_disk
 from tests.support.model_server import ModelServer
 
 STORAGE = 2 * 10**9
@@ -35,11 +36,16 @@ class Scenario:
     broken: str = ""
     coordinators: int = 2
     """For each team."""
+    first_faults: tuple[str, ...] = ()
+    """For a run that is too short to be sure of drawing them."""
 
 
 async def run(scenario, folder):
     with (
-        system.servers(folder, scenario.binary, scenario.nodes) as nodes,
+        small_disk(folder / "disk", 4000)
+        if scenario.nodes == 1 and can_make_disks()
+        else contextlib.nullcontext() as disk,
+        system.servers(folder / "disk", scenario.binary, scenario.nodes) as nodes,
         ModelServer((model := Model(folder)).reply) as server,
     ):
         environment = {
@@ -52,7 +58,8 @@ async def run(scenario, folder):
         }
         url = ",".join(node.url for node in nodes)
         async with await _connected(url) as client:
-            await _under_faults(scenario, folder, nodes, environment, await client._link.store(patient=True), model)
+            store = await client._link.store(patient=True)
+            await _under_faults(scenario, folder, nodes, disk, environment, store, model)
             events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
@@ -67,9 +74,9 @@ async def _connected(url):
                 return await Client(url).__aenter__()
 
 
-async def _under_faults(scenario, folder, nodes, environment, store, model):
+async def _under_faults(scenario, folder, nodes, disk, environment, store, model):
     storm = scenario.faults * SECONDS_PER_FAULT
-    seconds = len(scenario.lone_kills) * SECONDS_PER_LONE_KILL + storm
+    seconds = len(scenario.lone_kills + scenario.first_faults) * SECONDS_PER_LONE_KILL + storm
     members = [
         system.Member(name, ["teambus", *arguments], folder / f"{name} {replica}.log", environment)
         for name, arguments in system.SERVICES.items()
@@ -83,12 +90,15 @@ async def _under_faults(scenario, folder, nodes, environment, store, model):
         members.append(client := system.Member("client", arguments, folder / "client.log", environment))
         running.append(group.create_task(client.keep_running(nodes)))
 
-        faults = Faults(random.Random(scenario.seed), folder, members, nodes, store, model)
+        faults = Faults(random.Random(scenario.seed), folder, members, nodes, disk, store, model)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds + SECONDS_TO_FINISH):
                 await asyncio.sleep(3)
                 for kind in scenario.lone_kills:
                     await asyncio.gather(faults.one(kind, alone=True), asyncio.sleep(SECONDS_PER_LONE_KILL))
+                for kind in scenario.first_faults:
+                    await faults.one(kind)
+                    await asyncio.sleep(SECONDS_PER_FAULT)
                 await faults.inject(scenario.faults, storm - 3)
                 await client.done.wait()
         for task in running:

@@ -27,6 +27,7 @@ SERVICES = {
 
 @contextlib.contextmanager
 def servers(folder, binary, count):
+    """Their stores are in `folder`."""
     nodes = [NatsServer(folder / f"nats-{number}", binary=binary) for number in range(count)]
     ports = [free_port() for _ in nodes]
     routes = ", ".join(f'"nats://127.0.0.1:{port}"' for port in ports)

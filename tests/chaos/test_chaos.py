@@ -4,6 +4,7 @@ import pytest
 
 from teambus.local.nats_binary import nats_server
 from tests.chaos.run import Scenario, run
+from tests.support.disks import can_make_disks
 
 pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]
 
@@ -13,3 +14,11 @@ async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
     found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), coordinators=coordinators), tmp_path)
     assert found.violations() == []
     assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
+
+
+@pytest.mark.skipif(not can_make_disks(), reason="needs root, to mount a disk of its own")
+async def test_nothing_hangs_or_runs_twice_when_the_store_is_harmed(tmp_path):
+    faults = ("block loop", "lose writes", "full disk", "restore", "lose writes")
+    found = await run(Scenario(seed=2, tasks=200, faults=5, binary=nats_server(), first_faults=faults), tmp_path)
+    assert found.violations() == []
+    assert len(found.rows["fault"]) == 10 and found.harmed

@@ -154,3 +154,32 @@ async def test_a_stream_that_is_filled_to_the_brim_drops_nothing(tmp_path, binar
                     stored = await store.append(store.names.turn("queue", "team.session", stored), b"x" * size)
                     assert (await store.info(store.names.turns)).state["messages"] == stored
         await bus.close()
+
+
+@pytest.mark.parametrize("limit", [MB, 100_000])
+def test_a_message_is_sent_in_chunks_that_its_account_allows(cli, tmp_path, binary, limit):
+    users = "users: [{user: ada, password: pw}]"
+    config = f"accounts {{ HOSTED {{ jetstream: enabled, limits {{ max_payload: {limit} }}, {users} }} }}"
+    with NatsServer(tmp_path / "nats", f"max_payload: 8MB\n{config}\nno_auth_user: ada", binary=binary) as server:
+        up, large = cli.start("up", APP, env=(env := {"NATS_URL": server.url})), "x" * (3 * MB // 2)
+        assert cli("submit", "desk", "-", input=large, env=env).stdout == f"triage heard {large}\n"
+        assert "died" not in up.output
+
+
+def test_a_server_may_limit_the_size_of_a_pull(cli, tmp_path, binary):
+    with NatsServer(tmp_path / "nats", jetstream="limits { max_request_batch: 5 }", binary=binary) as server:
+        up = cli.start("up", APP, env=(env := {"NATS_URL": server.url}))
+        assert cli("submit", "desk", "orders lookup:a", env=env).stdout == "orders: found a\n"
+        assert "refuses" not in up.output
+
+
+async def test_a_pull_that_is_refused_is_logged(cli, client):
+    up, store = cli.start("up", APP), await client._link.store()
+    consumer = f"{store.names.turns}.{store.names.consumer('desk=orders')}"
+    config = (await store.api(f"CONSUMER.INFO.{consumer}")).config | {"max_expires": 10**6}
+
+    async def is_logged():
+        await store.api(f"CONSUMER.DURABLE.CREATE.{consumer}", {"stream_name": store.names.turns, "config": config})
+        return "409 Exceeded MaxRequestExpires" in up.output
+
+    await until(is_logged)

@@ -1,6 +1,7 @@
 import contextlib
 import dataclasses
 import json
+import shutil
 
 import anyio
 import pytest
@@ -17,7 +18,9 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import Names
 from teambus_protocol.storage.registry import Registry
 from tests.deploy import roles
-from tests.support.commands import until
+from tests.support.commands import ROOT, until
+from tests.support.nats_server import NatsServer
+from tests.support.nats_versions import nats_2_15
 
 DESK = "tests.security.desk"
 LARGE = "large " * 10_000
@@ -50,7 +53,7 @@ async def serving(team, server, *, workers=True, **changes):
     async with anyio.create_task_group() as group:
         for role, job in [("coordinator", plan.coordinator), *(("worker", job) for job in plan.workers if workers)]:
             settings, ready = dataclasses.replace(roles.settings(role, server.url), **changes), anyio.Event()
-            group.start_soon(jobs.serve, job, settings, stop, ready.set)
+            group.start_soon(jobs.serve, job, settings, stop, lambda _, ready=ready: ready.set())
             await ready.wait()
         yield
         group.cancel_scope.cancel()
@@ -222,3 +225,20 @@ async def test_a_user_that_is_denied_something_is_told_what(server, cli, role, c
     assert said.count("\n") == 1, said
     assert "does not let this user publish to" in said
     assert len(violations(server)) == 1
+
+
+@pytest.mark.system
+async def test_acknowledgements_are_allowed_in_their_longer_form(tmp_path, monkeypatch):
+    for role in ("client", "coordinator", "worker"):
+        monkeypatch.setenv(f"{role.upper()}_PASSWORD", f"{role}-password")
+    shutil.copy(ROOT / "deploy/nats/users.conf", tmp_path)
+    config = 'include "users.conf"\nfeature_flags { js_ack_fc_v2: true }'
+    with NatsServer(tmp_path, config, binary=nats_2_15()) as server:
+        async with serving(echoing(), server), client_of(server) as client, store_of("client", server) as store:
+            assert (await client.run("echo", "hello")).content == "hello"
+
+            async def queues_are_empty():
+                return not any([(await store.info(name)).state["messages"] for name in (NAMES.inboxes, NAMES.turns)])
+
+            await until(queues_are_empty)
+        assert violations(server) == []

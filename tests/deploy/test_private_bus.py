@@ -104,3 +104,32 @@ def test_a_server_that_stops_answering_is_restarted(cli, process_tree):
     up.wait_for("the bus has stopped working")
     wait_until(lambda: frozen not in descendants(up.pid))
     assert cli("submit", "desk", "orders lookup:a").stdout == "orders: found a\n"
+
+
+def test_a_restored_copy_of_a_running_store_repeats_no_call_and_runs_new_tasks(cli, ledger):
+    up, store = cli.start("up", APP), cli.folder / ".teambus"
+    cli("submit", "desk", "orders lookup:a", "--id", "done", "--session", "a")
+    cli("submit", "desk", "orders hold:b lookup:b", "--id", "running", "--session", "b", "--detach")
+    cli("submit", "desk", "orders lookup:c", "--id", "queued", "--session", "b", "--detach")
+    cli("submit", "desk", "orders refund:d", "--id", "waiting", "--detach")
+    ledger.wait_for("hold", "b")
+    [approval] = wait_until(lambda: cli.json("approvals"))
+    shutil.copytree(store, cli.folder / "backup")
+    ledger.release("b")
+    cli("result", "queued", "--wait")
+    up.kill()
+    shutil.rmtree(store)
+    (cli.folder / "backup").rename(store)
+
+    up = cli.start("up", APP)
+    for task in ("running", "queued"):
+        [result] = cli.json("result", task, "--wait", status=1)
+        assert result["error"]["code"] == "interrupted" and result["warnings"][-1]["code"] == "outcome_unknown"
+    assert cli("result", "done").stdout == "orders: found a\n"
+    assert cli("submit", "desk", "orders lookup:e", "--session", "b").stdout == "orders: found e\n"
+    up.kill()  # A crash is no copy.
+    assert "a copy of" not in cli.start("up", APP).output
+    cli("approve", approval["id"])
+    [result] = cli.json("result", "waiting", "--wait")
+    assert result["status"] == "done" and "restored from a copy" in result["warnings"][0]["message"]
+    assert [row["tag"] for row in ledger.find("lookup")] == ["a", "b", "c", "e"]

@@ -26,6 +26,7 @@ SAID = {
     "tutorial": ["orders went on after a crash", "Order 2077 left the depot this morning.", "Call 4: triage asked"],
     "protect-customer-data": ["Deleted 1 session."],
     "serve-a-team-to-other-agents": ["It is "],
+    "back-up-and-restore": ["Noted: first order", "this is a copy of a running store", "Noted: third order"],
     "run-a-large-batch": ["2 done."],
     "retry-a-failed-task": ["Shipped to Ghent"],
     "search-documents": ["handbook/shop.md (Refunds)"],

@@ -14,8 +14,24 @@ class Disk:
             while not leave or shutil.disk_usage(self.folder).free > leave:
                 filler.write(bytes(2**16))
 
+    @contextlib.contextmanager
+    def shrunk(self):
+        """It is full at once, however large it is."""
+        usage = shutil.disk_usage(self.folder)
+        while subprocess.run(self._resize(shutil.disk_usage(self.folder).used + 2**16), capture_output=True).returncode:
+            pass  # More was written meanwhile.
+        try:
+            self.fill()
+            yield
+        finally:
+            subprocess.run(self._resize(usage.total), check=True)
+            self.free()
+
+    def _resize(self, size):
+        return ["mount", "-o", f"remount,size={size}", self.folder]
+
     def free(self):
-        (self.folder / "filler").unlink()
+        (self.folder / "filler").unlink(missing_ok=True)
 
 
 def can_make_disks():

@@ -41,9 +41,9 @@ async def test_labels_are_the_sessions_and_filter_all_its_tasks(cli, client, led
     cli("submit", "desk", "hi", "--session", "b", "--id", "5", "--label", "customer=43")
 
     async def check():
-        assert await ids(client.tasks(labels={"customer": "42"})) == ["4", "3", "1"]
+        assert await ids(client.tasks(labels={"customer": "42"})) == ["5", "4", "3", "2", "1"]
         assert await ids(client.tasks("desk", labels={"customer": "43"})) == ["5", "2"]
-        assert await ids(client.sessions(labels={"customer": "42"}), "session_id") == ["c", "a"]
+        assert await ids(client.sessions(labels={"customer": "42"}), "session_id") == ["b", "c", "a"]
         assert await ids(client.sessions("desk", labels={"customer": "42", **ODD}), "session_id") == ["a"]
 
     await check()
@@ -52,12 +52,12 @@ async def test_labels_are_the_sessions_and_filter_all_its_tasks(cli, client, led
     await build_index(store)
     await check()
     assert await fork.get_labels() == {"customer": "42"}
-    [_, second, _] = cli.json("tasks", "--label", "customer=42")
+    *_, second, _ = cli.json("tasks", "--label", "customer=42")
     assert await ids(client.tasks(labels={"customer": "42"}, before=second["cursor"])) == ["1"]
 
-    assert "Deleted 2 sessions" in cli("session", "delete", "--label", "customer=42").stderr
-    assert [(row["session_id"], row["labels"]) for row in cli.json("session", "list")] == [("b", {"customer": "43"})]
-    await client.session("desk", "b").delete()
+    assert cli.json("session", "list")[0]["labels"] == {"customer": "43"}
+    assert "Deleted 3 sessions" in cli("session", "delete", "--label", "customer=42").stderr
+    assert cli.json("session", "list") == []
     assert not [said for _, said in await everything_stored(client) if ".tag." in said or "customer" in said]
     await client.run("desk", "hi", session_id="a", labels={"customer": "42"})
     assert await ids(client.sessions(labels={"customer": "42"}), "session_id") == ["a"]
@@ -138,3 +138,11 @@ async def test_a_remote_member_gets_and_changes_only_its_keys(cli, client):
             cli("team", "remove", "t", "nosy"), cli("team", "add", "t", "nosy")
     with pytest.raises(InvalidInput, match="must be a list"):
         RemoteAgent("nosy", context_keys="plan")
+
+
+async def test_a_new_label_value_for_each_task_adds_one_marker_for_each(client):
+    async with SwarmTeam([FunctionAgent("echo", lambda message: message)], name="echo", processes=False):
+        for number in range(30):
+            await client.run("echo", "hi", session_id="s", task_id=f"t{number}", labels={"request": str(number)})
+        assert sum(".index.tag." in said for _, said in await everything_stored(client)) == 30
+        assert len(await ids(client.tasks(labels={"request": "0"}))) == 30

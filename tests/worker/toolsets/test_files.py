@@ -183,3 +183,30 @@ async def test_a_pattern_that_would_run_for_ever_is_stopped(call, root, monkeypa
 def test_a_file_is_refused_as_the_root():
     with pytest.raises(InvalidInput, match="a folder"):
         FileManagerToolSet("files", __file__)
+
+
+async def test_hidden_files_are_closed_unless_the_user_opens_them(call, root):
+    for name in (".env", ".git/config", "sub/.keys/key", "sub/open.txt"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("the key")
+    (root / "link").symlink_to(".env")
+    (root / ".link").symlink_to("sub/open.txt")
+
+    assert await call("list_files") == "sub/"
+    assert await call("find_files", pattern="*") == "sub/open.txt"
+    assert await call("search_files", pattern="key") == "sub/open.txt:1: the key"
+    for name, arguments in (
+        *(("read_file", {"path": path}) for path in (".env", "link", "sub/../.git/config", str(root / ".env"))),
+        ("write_file", {"path": ".git/hooks/pre-commit", "content": ""}),
+        ("edit_file", {"path": ".env", "old_text": "key", "new_text": ""}),
+        ("move_file", {"source": ".env", "destination": "env"}),
+        ("move_file", {"source": "sub/open.txt", "destination": ".profile"}),
+        ("delete_file", {"path": ".link"}),
+        ("delete_file", {"path": "sub", "recursive": True}),
+        ("list_files", {"path": ".git"}),
+    ):
+        with pytest.raises(ToolError, match="closed to you"):
+            await call(name, **arguments)
+
+    async with opened(FileManagerToolSet("files", root, hidden=True)) as call_with_hidden:
+        assert await call_with_hidden("read_file", path=".env") == "the key"
