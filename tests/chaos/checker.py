@@ -78,7 +78,7 @@ class Run:
         return id in self.harmed and "restored from a copy" in str([self.stored.get(id), self.stored.get(f"{id}~1")])
 
     def _losses(self):
-        """Only a task that was under way may be harmed, and one that is still stored tells of each call that it made."""
+        """Only a task that was under way may be harmed, and one that is still stored tells of each of its calls."""
         times = defaultdict(list)
         for row in self.rows["accepted"] + self.rows["result"]:
             times[row["task"]].append(row["at"])

@@ -153,11 +153,11 @@ async def test_a_task_takes_a_fixed_number_of_bus_operations(bus, cli, ledger, c
         for number in range(10):
             await client.run("desk", f"orders lookup:{number}")
         await spy.publish(last := spy.new_inbox())
-        await until(lambda: last in subjects and writes() >= 10 * 21)  # The spy may hear of a write after the client.
-    assert writes() == 10 * 21  # The record, the command, 4 entries, 3 turns, 3 claims, 5 steps and 4 rows.
+        await until(lambda: last in subjects and writes() >= 10 * 22)  # The spy may hear of a write after the client.
+    assert writes() == 10 * 22  # The record, the command, 4 entries, 3 turns, 3 claims, 5 steps, a witness and 4 rows.
     reads = [subject for subject in ours() if ".STREAM.MSG.GET." in subject]
-    # The inbox is read twice, and the two workers fetch three entries and two.
-    assert len(reads) <= 10 * 7 + 10  # Chores read now and then, and so does a client that has waited a while.
+    # The inbox is read twice, the two workers fetch three entries and two, and they and the coordinator the record.
+    assert len(reads) <= 10 * 10 + 10  # Chores read now and then, and so does a client that has waited a while.
     assert not any("CONSUMER.DURABLE.CREATE" in subject for subject in ours())
 
 

@@ -24,6 +24,7 @@ from teambus_protocol.schema.limits import check_labels
 from teambus_protocol.schema.results import TaskStatus, WarningCode
 from teambus_protocol.storage.index import WARNED, Index, TaskRow
 from teambus_protocol.storage.registry import Registry
+from teambus_protocol.storage.sealing import remember_sealing_key
 
 SCANNED_FIRST = 60
 """A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
@@ -136,19 +137,19 @@ class _TaskSearch:
             return None
         if wanted.labels and not await self._has_labels(record.key):
             return None
-        text = await self._message(seq, record) if wanted.search.query else None
-        if text is not None and not (
-            wanted.search.in_text(text) or wanted.search.in_ids(record.task_id, record.session_id)
-        ):
+        remember_sealing_key(store, seq, record.sealing_key)
+        row = await Index(store).task(record.key, seq)
+        text = (row and row.preview) or await self._message(seq, record)
+        is_found = wanted.search.in_text(text) or wanted.search.in_ids(record.task_id, record.session_id)
+        if not (is_found or (len(text) == PREVIEW_CHARS and wanted.search.in_text(await self._message(seq, record)))):
             return None
-        ended = await Index(store).task(record.key, seq) or await _without_a_row(store, seq, record)
+        ended = row or await _without_a_row(store, seq, record)
         status, warnings, cost = (
             (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
         )
-        task = TaskSummary(record.task_id, record.team, record.session_id, status, "", record.at, seq, warnings, cost)
-        if not wanted.takes(task):
-            return None
-        return replace(task, message=(await self._message(seq, record) if text is None else text)[:PREVIEW_CHARS])
+        where = record.task_id, record.team, record.session_id
+        task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost)
+        return task if wanted.takes(task) else None
 
     async def _has_labels(self, key: str) -> bool:
         return key in self._labelled_keys and (key, (await current_row(self.store, key)).deletions) in self.labelled
@@ -193,7 +194,7 @@ async def _busy_sessions(store: Store, keys: str, *, with_waits: bool) -> set[st
     """Returns the keys of sessions that have something in a queue or wait for a person, as any unfinished task does."""
     names = store.names
     turns = await store.subjects(names.turns, names.turns_of(key=keys))
-    busy = {key for key, _ in map(names.key_and_number_in, turns)}
+    busy = {key for key, _ in map(names.turn_in, turns)}
     for pattern in (names.inbox(keys), names.ticket(keys, ALL)) if with_waits else (names.inbox(keys),):
         busy |= {names.key_in(subject) for subject in await store.subjects(names.inboxes, pattern)}
     waiting = await Index(store).waiting_sessions() if with_waits else ()

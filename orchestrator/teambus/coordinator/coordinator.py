@@ -211,7 +211,7 @@ class Coordinator:
             deadline = 0
         if deadline > time.time() and self._names.queue_in(stored.subject) in present:
             return deadline
-        key, number = self._names.key_and_number_in(stored.subject)
+        key, number = self._names.turn_in(stored.subject)
         async with self._session(key) as (session, team):
             await session.take(team, None)
         state = session.replay.state

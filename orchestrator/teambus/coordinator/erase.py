@@ -49,7 +49,7 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         if (number := names.key_and_number_in(subject)[1]) <= oldest.state.turns_opened:
             await Journal(store, key, number).erase()
     async for turn in store.scan(names.turns, names.turns_of(key=key)):
-        if names.key_and_number_in(turn.subject)[1] <= oldest.state.turns_opened:
+        if names.turn_in(turn.subject)[1] <= oldest.state.turns_opened:
             await store.delete(names.turns, turn.seq)
     async for command in store.scan(names.inboxes, names.inbox(key), until=deletion.admitted - 1):
         if oldest.has_taken(command):

@@ -6,7 +6,7 @@ no session. How a task ended is written after its entry, and a listing that find
 
 from collections.abc import Iterator
 
-from teambus.core.state import State
+from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
 from teambus_protocol.storage.index import Index, TaskRow, label_tags
 from teambus_protocol.storage.session_log import SessionLog
@@ -32,5 +32,8 @@ async def file_after(log: SessionLog, state: State, entry: c.Entry) -> None:
 def _endings(state: State, entry: c.Entry) -> Iterator[tuple[int, TaskRow]]:
     for result in (change.result for change in entry.changes if isinstance(change, c.TaskFinished)):
         accepted = (change.task for change in entry.changes if isinstance(change, c.TaskAccepted))
-        records = state.unfinished() | {task.task_id: task.record for task in accepted}
-        yield records[result.task_id], TaskRow.of(result)
+        tasks = {task.task_id: (task.record, task.message) for task in (*accepted, *(each for each, _ in state.queue))}
+        if running := state.task:
+            tasks[running.id] = running.record, running.threads[ROOT].messages[0].content
+        record, message = tasks[result.task_id]
+        yield record, TaskRow.of(result, message)

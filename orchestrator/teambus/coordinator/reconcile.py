@@ -70,13 +70,12 @@ class Surveyor:
         if not await store.api(f"STREAM.INFO.{names.journals}"):
             await ensure_streams(store)
         last_turns: dict[str, int] = {}
-        for stream, pattern in (
-            (names.turns, names.turns_of(key=self._keys)),
-            (names.journals, names.journal(self._keys, ALL)),
-            (names.index, names.witness(self._keys, ALL)),
+        for key, number in (
+            *map(names.turn_in, await store.subjects(names.turns, names.turns_of(key=self._keys))),
+            *map(names.key_and_number_in, await store.subjects(names.journals, names.journal(self._keys, ALL))),
+            *map(names.key_and_number_in, await store.subjects(names.index, names.witness(self._keys, ALL))),
         ):
-            for key, number in map(names.key_and_number_in, await store.subjects(stream, pattern)):
-                last_turns[key] = max(last_turns.get(key, 0), number)
+            last_turns[key] = max(last_turns.get(key, 0), number)
         log_end = (await store.info(names.sessions)).state["last_seq"]
         return Survey(connected_at, log_end, await journals_begin_after(store), last_turns)
 
@@ -136,7 +135,7 @@ async def _has_lost_its_message(store: Store, key: str, turn: OpenTurn) -> bool:
     if not journal.claims:
         return False
     message = await store.get(store.names.turns, journal.claims[0].message)
-    return not message or store.names.key_and_number_in(message.subject) != (key, turn.number)
+    return not message or store.names.turn_in(message.subject) != (key, turn.number)
 
 
 async def _would_have_gone_on(replay: Replay) -> bool:

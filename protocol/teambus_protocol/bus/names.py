@@ -180,8 +180,14 @@ class Names:
 
     @staticmethod
     def key_and_number_in(subject: str) -> tuple[str, int]:
-        """Those at the end of the subject of a turn, its journal, its witness, or a session's tag."""
+        """Those at the end of the subject of a journal, a witness, or a session's tag."""
         *_, team, session, number = subject.split(".")
+        return f"{team}.{session}", int(number) if number.isdecimal() else 0
+
+    @staticmethod
+    def turn_in(subject: str) -> tuple[str, int]:
+        """The key and the number in a turn's subject."""
+        team, session, number = subject.split(".")[4:7]
         return f"{team}.{session}", int(number) if number.isdecimal() else 0
 
     @staticmethod

@@ -41,7 +41,8 @@ async def get(store: Store, content: Content) -> bytes:
         if (chunk := await store.get(content.stream, seq)) is None:
             raise Damaged("A part of the message has expired or was deleted.")
         whole.write(chunk.data)
-    if whole.tell() != content.size:  # A stream that lost its last writes has given their sequences to others.
+    # A stream that has lost its last writes gives their sequences to others. Format 1 stored no size.
+    if content.size not in (0, whole.tell()):
         raise Damaged("A part of the message was lost.")
     return whole.getvalue()
 

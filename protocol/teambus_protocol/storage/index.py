@@ -8,6 +8,7 @@
   it, so one request for subjects finds them all. A marker can be out of date, so what it leads to is checked.
 """
 
+import contextlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Literal
 
@@ -16,7 +17,7 @@ from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.codec import Damaged
-from teambus_protocol.schema.commands import SessionRef
+from teambus_protocol.schema.commands import PREVIEW_CHARS, SessionRef
 from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Result, Status, WarningCode
@@ -29,10 +30,13 @@ class TaskRow(Wire, frozen=True):
     status: Status
     warnings: tuple[WarningCode, ...] = ()
     cost: float | None = None
+    preview: str = ""
+    """How its message begins, as the log has it. Empty if that is stored in parts."""
 
     @classmethod
-    def of(cls, result: Result) -> "TaskRow":
-        return cls(result.status, tuple(sorted({each.code for each in result.warnings})), result.usage.cost)
+    def of(cls, result: Result, message: str = "") -> "TaskRow":
+        codes = tuple(sorted({each.code for each in result.warnings}))
+        return cls(result.status, codes, result.usage.cost, message[:PREVIEW_CHARS])
 
     def tags(self) -> list[str]:
         warned = [WARNED] if self.warnings else []
@@ -72,10 +76,14 @@ class Index:
 
     async def task(self, key: str, record: int) -> TaskRow | None:
         stored = await self._store.last(self._names.index, self._names.task_row(key, record))
-        return codec.decode(stored.data, TaskRow) if stored and stored.data else None
+        with contextlib.suppress(Damaged):  # Its session is being erased.
+            row: TaskRow | None = await unpack(self._store, stored.data, TaskRow) if stored and stored.data else None
+            return row
+        return None
 
     async def put_task(self, key: str, record: int, row: TaskRow | None) -> None:
-        await self._store.append(self._names.task_row(key, record), codec.encode(row) if row else b"")
+        data = await pack_sealed(self._store, row, key, record, lasting=True) if row else b""
+        await self._store.append(self._names.task_row(key, record), data)
 
     async def session(self, key: str) -> tuple[int, SessionRow | None]:
         """The row, and its place in the index."""

@@ -124,6 +124,7 @@ async def test_what_a_killed_script_left_goes_once_its_queues_have_expired(cli, 
     assert await Registry(store).rosters() == [] and await store.next(store.names.sessions, ">", 0) is None
 
 
+@pytest.mark.system
 def test_without_a_server_debian_gets_its_package_and_other_systems_their_install_command(
     tmp_path, monkeypatch, capsys
 ):

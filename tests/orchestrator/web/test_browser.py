@@ -2,11 +2,14 @@ import os
 import re
 import signal
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.orchestrator.web.browsing import say, tab_to, visit
 from tests.orchestrator.web.teams import ODD_NAME
 from tests.support.commands import wait_until
+
+pytestmark = pytest.mark.system
 
 TEAMS = ("support", "echo", "newsroom")
 HOSTILE = '<img src=x onerror=alert(1)><script>alert(2)</script>"><a href="javascript:alert(3)">&amp;</a>'

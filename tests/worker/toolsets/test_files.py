@@ -16,6 +16,13 @@ def root(tmp_path):
 
 @pytest.fixture
 async def call(root):
+    """With hidden files open, so that only the root's other guards are in the way."""
+    async with opened(FileManagerToolSet("files", root, hidden=True)) as call:
+        yield call
+
+
+@pytest.fixture
+async def default_call(root):
     async with opened(FileManagerToolSet("files", root)) as call:
         yield call
 
@@ -185,7 +192,8 @@ def test_a_file_is_refused_as_the_root():
         FileManagerToolSet("files", __file__)
 
 
-async def test_hidden_files_are_closed_unless_the_user_opens_them(call, root):
+async def test_hidden_files_are_closed_unless_the_user_opens_them(default_call, root):
+    call = default_call
     for name in (".env", ".git/config", "sub/.keys/key", "sub/open.txt"):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text("the key")

@@ -104,6 +104,7 @@ async def test_a_cancelled_call_leaves_the_connection_usable(tmp_path):
         assert await call("pid") == pid
 
 
+@pytest.mark.system
 async def test_an_http_server_is_sent_the_headers_and_may_restart():
     with http_server() as port:
         toolset = MCPToolSet(url=f"http://127.0.0.1:{port}/mcp", headers={"Authorization": "Bearer t"})

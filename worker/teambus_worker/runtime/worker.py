@@ -84,7 +84,7 @@ class Worker:
             chores.cancel()
 
     async def _take(self, take_turn: TakeTurn, delivery: Delivery) -> None:
-        key, number = self._names.key_and_number_in(delivery.message.subject)
+        key, number = self._names.turn_in(delivery.message.subject)
         try:
             turn: Turn = await unpack(self._store, delivery.message.data, Turn)
         except Damaged as error:
