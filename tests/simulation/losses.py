@@ -4,7 +4,7 @@ import asyncio
 
 from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import Replay
-from teambus_protocol.bus.streams import journals_description
+from teambus_protocol.bus.streams import JournalsBegin
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Submit
 from tests.simulation import checks
@@ -42,7 +42,8 @@ class LossWorld(World):
             copies[stream] = self.copy_of(stream)
             await asyncio.sleep(self.rng.choice([0, 0, 0.1, 1]))
         await self.go_on_a_while(with_decisions=False)
-        self.server.configs[NAMES.journals]["description"] = journals_description(copies[NAMES.sessions][1])
+        begin = JournalsBegin(copies[NAMES.sessions][1], copies[NAMES.turns][1])
+        self.server.configs[NAMES.journals]["description"] = begin.description()
         await self.put_back(copies | {NAMES.journals: ({}, 0)})
 
     def copy_of(self, stream):

@@ -23,7 +23,7 @@ from teambus.coordinator.replay import Replay
 from teambus.core.losses import Loss
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.bus.streams import ensure_streams, journals_begin_after
+from teambus_protocol.bus.streams import ensure_streams, journals_begin
 from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Submit, TaskRecord
@@ -77,7 +77,7 @@ class Surveyor:
         ):
             last_turns[key] = max(last_turns.get(key, 0), number)
         log_end = (await store.info(names.sessions)).state["last_seq"]
-        return Survey(connected_at, log_end, await journals_begin_after(store), last_turns)
+        return Survey(connected_at, log_end, (await journals_begin(store)).log, last_turns)
 
     async def sessions_to_check(self) -> AsyncIterator[str]:
         """Yields the keys of all sessions but those that are deleted, or idle with a row that is up to date."""

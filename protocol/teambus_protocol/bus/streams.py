@@ -3,6 +3,7 @@
 import itertools
 import re
 import time
+from typing import NamedTuple
 
 import anyio
 
@@ -48,19 +49,27 @@ async def ensure_streams(store: Store, *, update: bool = False) -> None:
         await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, update)
 
 
-async def journals_begin_after(store: Store) -> int:
-    """The log's last sequence when the stream of journals was made. What was done before then may have no journal.
+class JournalsBegin(NamedTuple):
+    """The last sequences of two streams when that of the journals was made. Work up to there may have no journal.
 
-    It is 0 unless that stream was removed, which is how a store is marked as restored from a copy.
+    Both are 0 unless the stream of journals was removed, which is how a store is marked as restored from a copy.
     """
-    if (info := await store.api(f"STREAM.INFO.{store.names.journals}")) is None:
-        return int((await store.info(store.names.sessions)).state["last_seq"])
-    found = re.fullmatch(journals_description(r"(\d+)"), info.config.get("description", ""))
-    return int(found[1]) if found else 0
+
+    log: int
+    turns: int
+
+    def description(self) -> str:
+        return f"The journals from after sequence {self.log} of the log and {self.turns} of the turns"
 
 
-def journals_description(begin_after: int | str) -> str:
-    return f"The journals of turns after sequence {begin_after} of the log"
+async def journals_begin(store: Store) -> JournalsBegin:
+    names = store.names
+    if (info := await store.api(f"STREAM.INFO.{names.journals}")) is None:
+        return JournalsBegin(
+            *[(await store.info(stream)).state["last_seq"] for stream in (names.sessions, names.turns)]
+        )
+    found = re.search(r"(\d+) of the log and (\d+) of the turns", info.config.get("description", ""))
+    return JournalsBegin(*map(int, found.groups())) if found else JournalsBegin(0, 0)
 
 
 async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
@@ -77,7 +86,7 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
         if info is None:
             basics = {"name": name, "subjects": subjects, "storage": "file", "num_replicas": copies}
             if name == store.names.journals:
-                basics["description"] = journals_description(await journals_begin_after(store))
+                basics["description"] = (await journals_begin(store)).description()
             await _place(store, f"STREAM.CREATE.{name}", basics | config)
             continue
         if info.is_being_created:

@@ -17,7 +17,7 @@ import anyio
 import msgspec
 
 from teambus_protocol.bus.jetstream import Conflict, Store
-from teambus_protocol.bus.streams import journals_begin_after
+from teambus_protocol.bus.streams import journals_begin
 from teambus_protocol.schema import codec, upgrade
 from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.codec import Damaged
@@ -158,11 +158,11 @@ class Journal:
             if not last or last.seq < self._seq:
                 self.closed = self.has_lost_steps = True
 
-    async def read_and_check(self, turn_seq: int | None = None) -> None:
-        """Reads it, and closes it if the store has lost any of it. `turn_seq` is the turn's place in the log."""
+    async def read_and_check(self, message: int | None = None) -> None:
+        """Reads it, and closes it if the store has lost any of it. `message` is the turn's sequence in its queue."""
         witness = await self.store.last(self.store.names.index, self._witness)  # First, as it is written second.
         await self.read()
-        is_restored = turn_seq is not None and turn_seq <= await journals_begin_after(self.store)
+        is_restored = message is not None and message <= (await journals_begin(self.store)).turns
         if is_restored or (witness and int(witness.data) > self._seq):
             self.has_lost_steps = True
             await self._append_fence()

@@ -104,7 +104,7 @@ class TurnRunner:
             with self._running, contextlib.suppress(Conflict):
                 return await self._claim_and_work(take_turn)
         self._steps = None
-        await self._journal.read_and_check(self._turn.seq)
+        await self._journal.read_and_check(self._delivery.message.seq)
         if self._turn.deadline - time.time() < 0.01:
             return Failed(Failure("deadline", self._waited_for()))
         if self._journal.closed:
@@ -115,7 +115,7 @@ class TurnRunner:
     async def _claim_and_work(self, take_turn: TakeTurn) -> Outcome | None:
         journal = self._journal
         if self._delivery.predates_connection:
-            await journal.read_and_check(self._turn.seq)
+            await journal.read_and_check(self._delivery.message.seq)
         while not journal.closed:
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
                 await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
