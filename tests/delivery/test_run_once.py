@@ -310,3 +310,36 @@ async def test_the_handle_of_a_deleted_task_says_that_it_is_gone(client):
         await client.session("t", "s").delete()
         with pytest.raises(NotFound, match="was deleted"):
             await task.status()
+
+
+async def test_a_frozen_worker_runs_nothing_once_its_turn_was_given_up_as_crashed(cli, client, ledger):
+    app = cli.write(
+        "app.py",
+        """
+        from teambus import Agent, Limits, SwarmTeam
+        from teambus.testing import ScriptedModel, call
+        from tests.support.desk import Ledger, lookup
+
+        async def reply(request):
+            Ledger().note("think", "a")
+            await Ledger().released("a")
+            return call("lookup", tag="a")
+
+        clerk = Agent("clerk", model=ScriptedModel(reply), tools=[lookup])
+        team = SwarmTeam([clerk], name="office", limits=Limits(attempts=1))
+        """,
+    )
+    cli.start("coordinator", app)
+    task, workers = await client.submit("office", "go"), []
+    for count in (1, 2):
+        workers.append(cli.start("worker", app, "--agent", "clerk"))
+        await until(lambda count=count: len(ledger.find("think")) == count)
+        workers[-1].send_signal(signal.SIGSTOP)
+    cli.start("worker", app, "--agent", "clerk")
+    with pytest.raises(TaskFailed, match="crashed"):
+        await task.result()
+
+    ledger.release("a")
+    workers[-1].send_signal(signal.SIGCONT)
+    await until(lambda: "taken over" in workers[-1].output or ledger.find("lookup"))
+    assert ledger.find("lookup") == []

@@ -137,6 +137,11 @@ class SessionWriter:
                 if await replay.catch_up():
                     return False
                 answers[asked.question] = await self._answer(asked.question)
+            except Exception:
+                # A workflow's report can build on entries that we have not read, and make no sense without them.
+                if await replay.catch_up():
+                    return False
+                raise
         if not decision.changes and (not command or used_since_idle):
             # With nothing to store there is no compare-and-set to tell us that our state is stale.
             return not await replay.catch_up()

@@ -87,7 +87,7 @@ class TurnRunner:
             if (outcome := await self._outcome(take_turn)) is None:
                 return
             self._delivery.free_slot()
-            if self._steps is None and not self._journal.outcome and self._journal.note:
+            if self._steps is None and self._journal.note and _was_cut_short(self._journal.outcome):
                 await abandon(self._journal.note)
             if await self._report(outcome):
                 await self._delivery.ack()
@@ -106,6 +106,7 @@ class TurnRunner:
         self._steps = None
         await self._journal.read_and_check(self._delivery.message.seq)
         if self._turn.deadline - time.time() < 0.01:
+            await self._journal.close()  # A holder whose clock is behind must not go on after we have reported.
             return Failed(Failure("deadline", self._waited_for()))
         if self._journal.closed:
             return Stopped()
@@ -128,7 +129,13 @@ class TurnRunner:
             crashes, attempts = journal.unreleased_since_progress, self._turn.attempts
             if crashes >= attempts and journal.holder and journal.holder.alone:
                 cause = f"The process of {self._turn.agent_name} died {crashes} times at the same step of this task."
-                return Failed(Failure("crashed", f"{cause} Its log may say why."), was_given_up=True)
+                given_up = Failed(Failure("crashed", f"{cause} Its log may say why."), was_given_up=True)
+                try:
+                    await journal.append(Concluded(given_up))  # The last holder may be only frozen, and is so fenced.
+                except Conflict:
+                    await journal.read()
+                    continue
+                return given_up
             suspect = crashes >= min(CRASHES_BEFORE_SUSPICION, max(attempts - 1, 1))
             trial = self._runtime.suspects.trial(self._delivery, attempts - crashes) if suspect else None
             async with trial or contextlib.nullcontext(False) as alone:
@@ -190,6 +197,10 @@ class TurnRunner:
             return f"a worker of {name}"
         calls = unanswered([*self._history, *messages_of(self._journal.steps)])
         return f"the tool {calls[0].name} of {name}" if calls else f"a reply from {name}"
+
+
+def _was_cut_short(stored: Outcome | None) -> bool:
+    return stored is None or (isinstance(stored, Failed) and stored.was_given_up)
 
 
 def _follows_from_steps(outcome: Outcome) -> bool:
