@@ -15,6 +15,8 @@ async def flow(message, ctx):
     kind, count = message.split()[0], int(message.split()[1])
     if kind == "sleep":
         return await ctx.sleep("sleep", count)
+    if kind == "hang":
+        return await ctx.step("hang", asyncio.sleep, 3000)
     if kind == "gather":
         texts = [f"{number} ".ljust(CALL_BYTES, "x") for number in range(count)]
         replies = await asyncio.gather(*(ctx.call(text[:8], "echo", text) for text in texts))

@@ -3,8 +3,10 @@
 import asyncio
 import collections
 import contextlib
+import functools
 import random
 import re
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -58,8 +60,8 @@ class Model:
 
 
 class Rig:
-    def __init__(self, client, folder):
-        self.client, self._folder = client, folder
+    def __init__(self, client, folder, start):
+        self.client, self._folder, self.start = client, folder, start
 
     async def ask(self, task, seconds=0, **options):
         """The task's id, its status, and when it ended."""
@@ -80,14 +82,15 @@ class Rig:
 
 
 @contextlib.asynccontextmanager
-async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, bus_config="", **settings):
+async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, bus_config="", binary=None, **settings):
     with (
         tempfile.TemporaryDirectory() as name,
-        NatsServer(Path(name, "nats"), bus_config) as bus,
+        NatsServer(Path(name, "nats"), bus_config, binary=binary) as bus,
         ModelServer(model.reply) as server,
         contextlib.closing(Commands(Path(name))) as commands,
     ):
         env = {"NATS_URL": bus.url, "MODEL_URL": server.url, **{key: str(value) for key, value in settings.items()}}
+        commands.launch = subprocess.Popen  # As users start them, or their memory would be counted wrongly.
         commands.start("up", app, "--replicas", replicas, ready="is ready on", env=env)
         async with Client(bus.url) as client:
-            yield Rig(client, Path(name))
+            yield Rig(client, Path(name), functools.partial(commands.start, env=env))

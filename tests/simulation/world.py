@@ -201,7 +201,8 @@ class World:
     async def retry(self):
         failed = self.submitted[self.rng.choice(self.failed_tasks())]
         self.retried.add(failed.task_id)
-        task = retry_of(failed, failed.record, has_started=failed.task_id in self.started)
+        may_have_run = failed.task_id in self.started or bool(self.results[failed.task_id].warnings)
+        task = retry_of(failed, failed.record, has_started=may_have_run)
         self.submitted[task.task_id] = task = replace(task, record=await self.claim_record(task.task_id))
         await self.send(task)
 

@@ -157,7 +157,7 @@ class TaskHandle:
         if view.status not in ("failed", "cancelled") or not view.accepted:
             return latest
         seq, record = await latest._record()
-        again = retry_of(view.accepted, seq, has_started=view.started)
+        again = retry_of(view.accepted, seq, has_started=view.may_have_run)
         if not force:
             await refuse_after_clean_up(self._link, record, again)
         found = await submit_retry(self._link, record, again)

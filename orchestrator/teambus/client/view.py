@@ -101,6 +101,11 @@ class TaskView:
         return "running" if self.started else "queued"
 
     @property
+    def may_have_run(self) -> bool:
+        """It has started, or the store has lost whether it did."""
+        return self.started or bool(self.result and self.result.warnings)
+
+    @property
     def message(self) -> str | None:
         """What it was asked. None until a coordinator has accepted it."""
         return self.accepted.message if self.accepted else None

@@ -34,6 +34,8 @@ class HistoryReader:
             found[seq] = await self._open(key, stored)
         for seq, entry in found.items():
             self._keep((key, seq), entry)
+        if any(excerpt.change >= len(found[excerpt.seq][0]) for excerpt in excerpts):
+            raise Damaged("An entry of the session's log was lost, and another has its sequence.")
         return [message for excerpt in excerpts for message in excerpt.of(found[excerpt.seq][0][excerpt.change])]
 
     async def _open(self, key: str, stored: Stored | None) -> tuple[list[Messages], int]:

@@ -29,6 +29,7 @@ from teambus_protocol.storage.upgrade import take_over
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
 from teambus_worker.models.sender import WorkersModels, workers_models
+from teambus_worker.runtime.old_turns import OldTurns
 from teambus_worker.runtime.runner import Runtime, TurnRunner
 
 
@@ -51,6 +52,7 @@ class Worker:
             for name, _, private in queues
         ]
         self._runners: set[TurnRunner] = set()
+        self._old_turns = OldTurns(store)
         self._models = WorkersModels(functools.partial(ModelFacts, store))
 
     def stop(self) -> None:
@@ -94,7 +96,12 @@ class Worker:
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
         in_a_turn.set(True)
         log().debug("turn received", turn=number)
+        state = await self._old_turns.state_of(key, turn) if delivery.predates_connection else "open"
+        if state == "ended":
+            return await self._give_up(delivery, key, number, Stopped())
         try:
+            if state == "not_in_log":
+                raise Damaged("The entry that opened the turn is missing.")
             history = [*turn.opening, *await self._runtime.history.read(key, turn.history), *turn.messages]
         except Damaged:
             await (journal := Journal(self._store, key, number)).read()
