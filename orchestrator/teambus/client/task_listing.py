@@ -1,7 +1,7 @@
 """Listing tasks, newest first."""
 
 import functools
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
@@ -26,7 +26,7 @@ from teambus_protocol.storage.index import WARNED, Index, TaskRow
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.sealing import remember_sealing_key
 
-SCANNED_FIRST = 60
+MISSES_BEFORE_INDEX = 60
 """A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
 FEW_SESSIONS = 200
 """The tasks of a label that more sessions have are common enough to be found by scanning."""
@@ -76,9 +76,16 @@ class TaskFilter:
 
 
 async def tasks(link: Link, wanted: TaskFilter, before: int | None) -> Listing[TaskSummary]:
-    search = await _TaskSearch.begin(link, wanted)
-    async for stored in search.records(before):
-        yield await search.summary_of(stored) or stored.seq
+    search, misses = await _TaskSearch.begin(link, wanted), 0
+    store, names = search.store, search.store.names
+    async for stored in store.scan_backwards(names.sessions, names.task(None), before):
+        yield (summary := await search.summary_of(stored)) or stored.seq
+        misses = 0 if summary else misses + 1
+        if misses == MISSES_BEFORE_INDEX and (found := await search.candidates()) is not None:
+            for seq in sorted((seq for seq in found if seq < stored.seq), reverse=True):
+                if record := await store.get(names.sessions, seq):
+                    yield await search.summary_of(record) or seq
+            return
 
 
 async def task_page(link: Link, wanted: TaskFilter, before: int | None) -> Page[TaskSummary]:
@@ -114,17 +121,6 @@ class _TaskSearch:
     @functools.cached_property
     def _labelled_keys(self) -> set[str]:
         return {key for key, _ in self.labelled}
-
-    async def records(self, before: int | None) -> AsyncIterator[Stored]:
-        """Yields tasks' records, newest first: all that are wanted, and perhaps others."""
-        store, names, scanned = self.store, self.store.names, 0
-        async for stored in store.scan_backwards(names.sessions, names.task(None), before):
-            yield stored
-            if (scanned := scanned + 1) == SCANNED_FIRST and (found := await self._candidates()) is not None:
-                for seq in sorted((seq for seq in found if seq < stored.seq), reverse=True):
-                    if record := await store.get(names.sessions, seq):
-                        yield record
-                return
 
     async def summary_of(self, stored: Stored) -> TaskSummary | None:
         """Returns the summary of the task with this record, if it is wanted."""
@@ -164,7 +160,7 @@ class _TaskSearch:
                     return await _beginning_of(self.store, action)
         return (await read_view(self.store, seq, record, until=lambda view: view.accepted)).message or ""
 
-    async def _candidates(self) -> set[int] | None:
+    async def candidates(self) -> set[int] | None:
         """Returns the records of the only tasks that can be wanted, or None if the index cannot tell."""
         store, wanted = self.store, self.wanted
         index, keys = Index(store), wanted.keys()
