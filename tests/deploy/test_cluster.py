@@ -85,8 +85,9 @@ def cluster(cli, request):
 
 @pytest.mark.system
 def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path):
+    """Nobody asks for replicas: in a cluster, three are the default."""
     cluster.add_nodes(3)
-    cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3").wait_for("ready")
+    cluster.start("coordinator", "coordinator", shop.__name__).wait_for("ready")
     for name in ("triage", "clerk"):
         cluster.start("worker", "worker", shop.__name__, "--agent", name)
     client = cluster.start("client", "submit", "shop", "buy", "--id", "t")
@@ -140,7 +141,9 @@ async def test_a_rolling_restart_through_lame_duck_mode_interrupts_no_task(clust
 def test_a_coordinator_waits_for_a_node_that_is_late(cluster, streams_exist):
     cluster.add_nodes(2)
     if streams_exist:
-        cluster.start("coordinator", "coordinator", shop.__name__).wait_for("ready").kill()
+        first = cluster.start("coordinator", "coordinator", shop.__name__).wait_for("ready")
+        assert "the streams have one replica" in first.output
+        first.kill()
     coordinator = cluster.start("coordinator", "coordinator", shop.__name__, TEAMBUS_STREAM_REPLICAS="3")
     coordinator.wait_for("waiting for the cluster's nodes")
     cluster.add_nodes(1)

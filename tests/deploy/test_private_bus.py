@@ -111,9 +111,11 @@ def test_a_restored_copy_of_a_running_store_repeats_no_call_and_runs_new_tasks(c
     cli("submit", "desk", "orders lookup:a", "--id", "done", "--session", "a")
     cli("submit", "desk", "orders hold:b lookup:b", "--id", "running", "--session", "b", "--detach")
     cli("submit", "desk", "orders lookup:c", "--id", "queued", "--session", "b", "--detach")
-    cli("submit", "desk", "orders refund:d", "--id", "waiting", "--detach")
+    cli("submit", "desk", "orders refund:d", "--id", "waiting", "--session", "d", "--detach")
+    cli("submit", "desk", "orders lookup:d", "--id", "behind", "--session", "d", "--detach")
     ledger.wait_for("hold", "b")
     [approval] = wait_until(lambda: cli.json("approvals"))
+    wait_until(lambda: "lookup:d" in cli("events", "desk", "--json").stdout)
     shutil.copytree(store, cli.folder / "backup")
     ledger.release("b")
     cli("result", "queued", "--wait")
@@ -122,7 +124,7 @@ def test_a_restored_copy_of_a_running_store_repeats_no_call_and_runs_new_tasks(c
     (cli.folder / "backup").rename(store)
 
     up = cli.start("up", APP)
-    for task in ("running", "queued"):
+    for task in ("running", "queued", "behind"):
         [result] = cli.json("result", task, "--wait", status=1)
         assert result["error"]["code"] == "interrupted" and result["warnings"][-1]["code"] == "outcome_unknown"
     assert cli("result", "done").stdout == "orders: found a\n"

@@ -29,6 +29,7 @@ class Loss(Struct, frozen=True, kw_only=True):
     has_unknown_work: bool = False
     """Any unfinished task may have run calls of which there is no record."""
     is_restored: bool = False
+    """The store is a copy, so even a task that waits may have gone on, and let those behind it run."""
     last_turn: int = 0
     """The highest number that a turn was sent with."""
     tasks: tuple[Submit, ...] = ()
@@ -41,7 +42,7 @@ def take_loss(d: Decision, loss: Loss) -> None:
         end_task_after_loss(d, has_unknown_work=loss.has_unknown_work)
     elif d.state.task and loss.is_restored:
         d.record(c.Warned(d.task.id, RESTORED))
-    for queued, _ in d.state.queue if loss.has_unknown_work else ():
+    for queued, _ in d.state.queue if loss.has_unknown_work or loss.is_restored else ():
         _fail_unstarted(d, queued)
     for task in loss.tasks:
         d.record(c.TaskAccepted(task))

@@ -9,8 +9,11 @@ from teambus.core.state import ROOT
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Begin, Submit
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, UserMessage
 from teambus_protocol.schema.results import Failure
+from teambus_protocol.schema.text import json_text
+
+_LEFT_OUT = "[This text was left out by the team's policy.]"
 
 
 def passed(d: Decision, direction: Direction, text: str) -> str | None:
@@ -48,14 +51,27 @@ def rewritten_task(d: Decision, task: Submit) -> Submit:
 def checked_past(d: Decision, begin: Begin) -> Begin:
     if begin.forked:
         return begin
-    history = []
-    for message in begin.memory.history:
-        if isinstance(message, UserMessage):
-            if (content := passed(d, "input", message.content)) is None:
-                raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
-            message = replace(message, content=content)
-        history.append(message)
-    return replace(begin, memory=replace(begin.memory, history=tuple(history)))
+    history = tuple(_checked_earlier_message(d, message) for message in begin.memory.history)
+    return replace(begin, memory=replace(begin.memory, history=history))
+
+
+def _checked_earlier_message(d: Decision, message: Message) -> Message:
+    """A caller can put any words in the assistant's mouth, so those are its input too.
+
+    But they may be the team's own earlier answer, which a front end sends with every request. To refuse the request for
+    one would end the chat for good, so only that text is left out.
+    """
+    content = passed(d, "input", message.content) if message.content or isinstance(message, UserMessage) else ""
+    if isinstance(message, UserMessage) and content is None:
+        raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
+    if isinstance(message, AssistantMessage):
+        message = replace(message, calls=tuple(_checked_call(d, call) for call in message.calls))
+    return replace(message, content=_LEFT_OUT if content is None else content)
+
+
+def _checked_call(d: Decision, call: ToolCall) -> ToolCall:
+    arguments = json_text(call.arguments) if call.malformed is None else call.malformed
+    return call if passed(d, "input", arguments) == arguments else ToolCall(call.id, call.name)
 
 
 def checked_answer(d: Decision, content: str, output: Any) -> tuple[str, Any] | Failure:

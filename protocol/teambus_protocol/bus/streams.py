@@ -24,6 +24,7 @@ MODELS_KEPT_SECONDS = 3600
 NODES_PATIENCE = 30.0
 """A cluster answers as soon as most of its nodes are up, which can be before it has one for every replica."""
 _TOO_FEW_NODES = 10005
+_NOT_A_CLUSTER = 10074
 _NAME_IN_USE = 10058
 _SUBJECTS_IN_USE = 10065
 
@@ -47,6 +48,22 @@ async def ensure_streams(store: Store, *, update: bool = False) -> None:
     sizes = await stream_sizes(store)
     for name, config in stream_configs(store.names).items():
         await _ensure(store, name, {"discard": "new", "max_bytes": sizes.get(name, -1)} | config, update)
+    if update and store.bus.settings.replicas is None and store.bus.server_version >= OLDEST_TO_REPLICATE:
+        await _replicate_if_new(store)
+
+
+async def _replicate_if_new(store: Store) -> None:
+    """In a cluster, a namespace that has no session yet gets three replicas, so that one node's loss loses nothing."""
+    logs = await store.info(store.names.sessions)
+    if logs.cluster.get("name") and not logs.state["last_seq"]:
+        try:
+            for name in stream_configs(store.names):
+                if (config := (await store.info(name)).config)["num_replicas"] == 1:
+                    await Store(store.bus, NODES_PATIENCE).api(f"STREAM.UPDATE.{name}", config | {"num_replicas": 3})
+        except (Rejected, StoreFull) as error:
+            if getattr(error, "code", 0) != _NOT_A_CLUSTER:
+                remedy = "Set TEAMBUS_STREAM_REPLICAS to 3 when the cluster has room for that, or to 1"
+                log().warning(f"the streams have one replica, and are lost with its node. {remedy}", cause=str(error))
 
 
 class JournalsBegin(NamedTuple):

@@ -8,7 +8,7 @@ from teambus import Agent, FunctionAgent, InvalidInput, Policy, TaskFailed, Team
 from teambus.coordinator import team_code
 from teambus.testing import ScriptedModel, call
 from teambus_protocol.schema.commands import Begin, Past
-from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
 from tests.support.commands import until
 from tests.support.desk import desk
 
@@ -93,3 +93,18 @@ async def test_a_history_that_a_caller_supplies_is_checked_too(ledger, client):
             await client._link.command("desk", "s", Begin(Past(history=(UserMessage("bad words"),))))
         await client._link.command("desk", "s", Begin(Past(history=(UserMessage("good words"),))))
         assert await client.session("desk", "s").history() == [UserMessage("good words")]
+
+
+async def test_what_a_caller_says_that_the_assistant_said_is_checked_too(ledger, client):
+    policy = Policy(validate_input=lambda text: "bad" not in text, rewrite_input=lambda text: text.replace("4111", "#"))
+    past = [
+        UserMessage("hello"),
+        AssistantMessage("card 4111", (ToolCall("one", "pay", {"card": "4111"}), ToolCall("two", "pay", {"n": 1}))),
+        ToolMessage("one", "pay", "bad words"),
+        ToolMessage("two", "pay", "paid"),
+    ]
+    async with desk(policy=policy, processes=False):
+        await (session := client.session("desk", "s", create=True)).begin(past)
+        _, reply, first, second = await session.history()
+    assert (reply.content, [each.arguments for each in reply.calls]) == ("card #", [{}, {"n": 1}])
+    assert (first.content, second.content) == ("[This text was left out by the team's policy.]", "paid")
