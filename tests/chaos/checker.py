@@ -36,6 +36,9 @@ class Run:
         self.losses = [fault for fault in self.rows["fault"] if fault["kind"] in ("lose writes", "restore")]
         self.harmed = {id for id in self.tasks if self.losses and self._is_harmed(id)}
         """The tasks that lost writes have ended or removed, or that were told of a restore."""
+        self._told_of_restore = self.harmed & {
+            id.partition("~")[0] for id, result in self.stored.items() if "restored from a copy" in str(result)
+        }
 
     def _is_harmed(self, id):
         ids = [id, f"{id}~1"] if self.tasks[id].fails else [id]
@@ -64,7 +67,9 @@ class Run:
             for id in ids
             if stored[id] > 1 or not (stored[id] or id.partition("~")[0] in self.harmed)
         )
-        yield from (f"{id} was never planned" for id in stored.keys() - set(ids))
+        # A client that starts again retries again, which makes a new task only if a loss has ended the first retry.
+        later = {id for id in stored if id.partition("~")[0] in self.harmed and f"{id.partition('~')[0]}~1" in ids}
+        yield from (f"{id} was never planned" for id in stored.keys() - set(ids) - later)
         first = {}
         for result in (row["result"] for row in self.rows["result"] + self.events if "result" in row):
             if (
@@ -75,7 +80,7 @@ class Run:
 
     def _was_decided_again(self, id):
         """A task that waited in a restored copy goes on when a person decides again, and says that it may repeat."""
-        return id in self.harmed and "restored from a copy" in str([self.stored.get(id), self.stored.get(f"{id}~1")])
+        return id in self._told_of_restore
 
     def _losses(self):
         """Only a task that was under way may be harmed, and one that is still stored tells of each of its calls."""

@@ -61,6 +61,7 @@ async def run(scenario, folder):
             store = await client._link.store(patient=True)
             await _under_faults(scenario, folder, nodes, disk, environment, store, model)
             events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
+        (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events))
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
     return checker.Run(sessions, records.read(folder), events, server.rejections, orphans)
