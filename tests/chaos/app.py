@@ -90,11 +90,11 @@ flow = Workflow(pipeline, [clerk])
 if os.environ.get("CHAOS_BREAK") == "fence":
     fenced = Store.append_after
 
-    async def append_after(store, stream, subject, data, expected):
+    async def append_after(store, stream, subject, data, expected, **options):
         # The first claim keeps its compare-and-set, since its failure is how a successor learns of the journal.
         if stream == store.names.journals and expected:
             return await store.append(subject, data)
-        return await fenced(store, stream, subject, data, expected)
+        return await fenced(store, stream, subject, data, expected, **options)
 
     Store.append_after = append_after
 elif os.environ.get("CHAOS_BREAK") == "journal":

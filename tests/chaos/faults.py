@@ -21,6 +21,8 @@ SECONDS_BETWEEN_LOSSES = 3
 DECK = {"kill worker": 14, "kill coordinator": 6, "kill client": 2, "freeze": 8, "cut": 8, "kill server": 2}
 DECK |= {"model outage": 1, "429 storm": 1, "full store": 1, "block loop": 1}
 ON_ONE_SERVER = {"full disk": 1, "lose writes": 2, "restore": 1}
+DECKS_FOR_A_RESTORE = 3
+"""A restore ends every task that is at work, so with one in each deck most tasks would test nothing else."""
 STREAMS = ("sessions", "sessions", "journals", "journals", "inboxes", "turns", "index", "registry")
 OUTAGES = (failure(503), failure(500), Raw(drop=True))
 STORM = failure(429, headers={"Retry-After": "1"})
@@ -35,12 +37,16 @@ class Faults:
             self._deck.pop("full disk", None)
 
     async def inject(self, count, seconds):
-        deck = []
+        cards = self._cards()
         async with asyncio.TaskGroup() as group:
             for _ in range(count):
                 await asyncio.sleep(self._rng.uniform(0.5, 1.5) * seconds / count)
-                deck = deck or self._rng.sample(list(self._deck), sum(self._deck.values()), counts=self._deck.values())
-                group.create_task(self.one(deck.pop()))
+                group.create_task(self.one(next(cards)))
+
+    def _cards(self):
+        for number in itertools.count():
+            deck = self._rng.sample(list(self._deck), sum(self._deck.values()), counts=self._deck.values())
+            yield from (kind for kind in reversed(deck) if kind != "restore" or number % DECKS_FOR_A_RESTORE == 0)
 
     async def one(self, kind, **fields):
         if kind == "kill server":

@@ -22,6 +22,8 @@ STORAGE = 2 * 10**9
 SECONDS_PER_FAULT = 1.2
 SECONDS_PER_LONE_KILL = 11
 SECONDS_TO_FINISH = 120
+SECONDS_FOR_A_LATE_TASK = 0.05
+"""Tasks come faster than a system under faults can finish them."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,7 @@ async def _under_faults(scenario, folder, nodes, disk, environment, store, model
 
         faults = Faults(random.Random(scenario.seed), folder, members, nodes, disk, store, model)
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds + SECONDS_TO_FINISH):
+            async with asyncio.timeout(seconds + SECONDS_TO_FINISH + scenario.tasks * SECONDS_FOR_A_LATE_TASK):
                 await asyncio.sleep(3)
                 for kind in scenario.lone_kills:
                     await asyncio.gather(faults.one(kind, alone=True), asyncio.sleep(SECONDS_PER_LONE_KILL))

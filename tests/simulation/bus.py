@@ -216,7 +216,7 @@ class MemoryStore(Store):
         await self.bus.moment()
         return seq
 
-    async def append_after(self, stream, subject, data, expected):
+    async def append_after(self, stream, subject, data, expected, *, connected_at=None):
         await self.bus.moment()
         stored = self._server.matching(stream, subject)
         if (stored[-1].seq if stored else 0) != expected:

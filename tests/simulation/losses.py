@@ -42,7 +42,7 @@ class LossWorld(World):
             copies[stream] = self.copy_of(stream)
             await asyncio.sleep(self.rng.choice([0, 0, 0.1, 1]))
         await self.go_on_a_while(with_decisions=False)
-        begin = JournalsBegin(copies[NAMES.sessions][1], copies[NAMES.turns][1])
+        begin = JournalsBegin(*(copies[stream][1] for stream in (NAMES.sessions, NAMES.turns, NAMES.inboxes)))
         self.server.configs[NAMES.journals]["description"] = begin.description()
         await self.put_back(copies | {NAMES.journals: ({}, 0)})
 

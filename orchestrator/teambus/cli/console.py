@@ -71,3 +71,10 @@ def message_from(text: str) -> str:
         raise InvalidInput(
             f"The message on stdin is not UTF-8 at byte {error.start}. Convert it, with iconv for one."
         ) from None
+
+
+def check_address(host: str) -> str:
+    """To a socket the empty address means every interface, and an unset shell variable gives one."""
+    if not host.strip():
+        raise typer.BadParameter("It is empty. Give an address, such as 127.0.0.1, or 0.0.0.0 for every interface.")
+    return host

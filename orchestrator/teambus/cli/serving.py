@@ -10,7 +10,18 @@ import anyio
 import typer
 
 from teambus import Client
-from teambus.cli.console import AppName, AsJson, Labels, Nats, Timeout, command, labels_from, message_from, say
+from teambus.cli.console import (
+    AppName,
+    AsJson,
+    Labels,
+    Nats,
+    Timeout,
+    check_address,
+    command,
+    labels_from,
+    message_from,
+    say,
+)
 from teambus.cli.tasks import Attach, SessionId, TaskId, report
 from teambus.local.forks import early_forks
 from teambus.local.health import NO_BUS, Health
@@ -33,7 +44,7 @@ Services = Annotated[
 ]
 Reset = Annotated[bool, typer.Option("--reset-team", help="Forget members that were added or removed live.")]
 HealthPort = Annotated[int | None, typer.Option(min=1, max=65535, metavar="P", help="Serve /healthz on this port.")]
-HealthHost = Annotated[str, typer.Option(metavar="ADDRESS", help="Where /healthz listens.")]
+HealthHost = Annotated[str, typer.Option(metavar="ADDRESS", callback=check_address, help="Where /healthz listens.")]
 LOOPBACK = "127.0.0.1"
 
 

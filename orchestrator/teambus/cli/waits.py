@@ -5,7 +5,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from teambus import Client
+from teambus import Approval, Client, Question
 from teambus.cli.console import AsJson, Nats, command, message_from, say
 from teambus.cli.tables import AnyTeam, print_rows
 from teambus_protocol.schema.errors import InvalidInput
@@ -29,6 +29,7 @@ async def approvals(
         rows = await client.approvals(team)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.tool, json_text(row.arguments)) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, TOOL, ARGUMENTS", table, "Nothing waits for approval.")
+    _warn_about(rows)
 
 
 @command
@@ -70,6 +71,7 @@ async def questions(team: AnyTeam = None, as_json: AsJson = False, nats: Nats = 
         rows = await client.questions(team)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.text) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, QUESTION", table, "No question waits for an answer.")
+    _warn_about(rows)
 
 
 @command
@@ -81,3 +83,9 @@ async def answer(
     async with Client(nats) as client:
         await client.answer(id, text)
     say("Answered.")
+
+
+def _warn_about(waits: list[Approval] | list[Question]) -> None:
+    for wait in waits:
+        for warning in wait.warnings:
+            say(f"Warning about {wait.id}: {warning.message}")

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from teambus.cli.console import Nats, command, say
+from teambus.cli.console import Nats, check_address, command, say
 from teambus.local.signals import stop_on_signals
 from teambus.web.openai_api import GRACE_SECONDS
 from teambus.web.server import serve
@@ -20,7 +20,7 @@ from teambus_protocol.schema.folders import cache_folder
 @command
 async def web(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = 8400,
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[str, typer.Option(callback=check_address, help="The address to listen on.")] = "127.0.0.1",
     allow_host: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A name that it is reached by.")] = None,
     no_token: Annotated[bool, typer.Option("--no-token", help="Let in any user of this machine.")] = False,
     a2a_approvals: Annotated[bool, typer.Option("--a2a-approvals", help="Let A2A callers decide approvals.")] = False,

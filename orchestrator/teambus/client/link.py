@@ -13,13 +13,13 @@ from teambus.client.locate import require_bus
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.account import check_server
 from teambus_protocol.bus.connection import Bus, Headers
-from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
+from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, MAKE_ROOM, Store
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.bus.sizes import ACCEPT_BELOW, PLENTY, room_below
+from teambus_protocol.bus.sizes import ACCEPT_BELOW, PLENTY, room_below, room_to_start
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
 from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit, WithWords
-from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
+from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TeamUnavailable
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.attachments import store_attachment
@@ -134,6 +134,8 @@ class Link:
                         served = False
         if can_wait:
             return None
+        if await room_to_start(store) <= 0:
+            raise StoreFull(f"The change is stored, and will be made once the bus's store has room. {MAKE_ROOM}.")
         raise TeamUnavailable(
             f"No coordinator of {team!r} has answered. The change is stored, and the next one will make it."
         )

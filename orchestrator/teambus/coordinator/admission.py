@@ -36,6 +36,8 @@ class Admission:
         self._waiting = {priority: deque[tuple[str, anyio.Event]]() for priority in PRIORITIES}
         self._turn_seconds, self._low_ran_at = 0.0, -math.inf
         self._store_is_full = False
+        self._learns_from = -math.inf
+        """The tasks that started earlier teach nothing."""
 
     @property
     def held(self) -> Priority | None:
@@ -64,7 +66,7 @@ class Admission:
             self._capacity.rest()
 
     def learn(self, key: str, before: State, entry: Entry) -> None:
-        if not (task := before.task):
+        if not (task := before.task) or task.started < self._learns_from:
             return
         load = self._running[key].load if key in self._running else len(self._running) + 1
         for change in entry.changes:
@@ -99,7 +101,11 @@ class Admission:
         self._admit()
 
     def start_slowly(self) -> None:
-        """For a coordinator that starts under overload, and knows nothing of the tasks that are under way."""
+        """For a coordinator that starts under overload.
+
+        It would take the pace of the tasks that are under way for the model's best, and let in as many again.
+        """
+        self._learns_from = time.time()
         self._capacity.limit_to(dict.fromkeys(PRIORITIES, FEW))
 
     def set_store_full(self, full: bool) -> None:

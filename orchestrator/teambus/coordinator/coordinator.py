@@ -168,14 +168,17 @@ class Coordinator:
     async def _reconcile_after_each_connection(self) -> None:
         while True:
             self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
-            async for key in self._surveyor.sessions_to_check():
-                try:
-                    async with self._session(key) as (session, team):
-                        await session.reconcile(team, even_if_new=True)
-                except Exception:
-                    log().exception("a session could not be checked against the other streams", key=key)
+            async for keys in self._surveyor.sessions_to_check():
+                await anyio.gather(*map(self._reconcile, keys))
             await reconnected.wait()
             self._bus.on_reconnect.discard(reconnected.set)
+
+    async def _reconcile(self, key: str) -> None:
+        try:
+            async with self._session(key) as (session, team):
+                await session.reconcile(team, even_if_new=True)
+        except Exception:
+            log().exception("a session could not be checked against the other streams", key=key)
 
     async def _watch_deadlines(self) -> None:
         """A running task always has a turn in some queue, so the queues are the durable list of deadlines.

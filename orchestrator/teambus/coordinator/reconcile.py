@@ -23,7 +23,7 @@ from teambus.coordinator.replay import Replay
 from teambus.core.losses import Loss
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.bus.streams import ensure_streams, journals_begin
+from teambus_protocol.bus.streams import JournalsBegin, ensure_streams, journals_begin
 from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Submit, TaskRecord
@@ -41,7 +41,7 @@ class Survey:
 
     connected_at: float
     log_end: int
-    journals_begin_after: int
+    journals_begin: JournalsBegin
     last_turns: dict[str, int]
     """By session, the highest number among its queued turns, journals and witnesses."""
 
@@ -77,10 +77,10 @@ class Surveyor:
         ):
             last_turns[key] = max(last_turns.get(key, 0), number)
         log_end = (await store.info(names.sessions)).state["last_seq"]
-        return Survey(connected_at, log_end, (await journals_begin(store)).log, last_turns)
+        return Survey(connected_at, log_end, await journals_begin(store), last_turns)
 
-    async def sessions_to_check(self) -> AsyncIterator[str]:
-        """Yields the keys of all sessions but those that are deleted, or idle with a row that is up to date."""
+    async def sessions_to_check(self) -> AsyncIterator[list[str]]:
+        """Yields, in batches, the keys of all sessions but the deleted, and the idle whose row is up to date."""
         store, names = self._store, self._store.names
         logs = await store.subjects(names.sessions, names.log(self._keys))
         rows = await store.subjects(names.index, names.session_row(self._keys))
@@ -90,9 +90,8 @@ class Surveyor:
             stored_rows = await store.last_many(names.index, [names.session_row(key) for key in some])
             lasts = await store.last_many(names.sessions, [names.log(key) for key in some])
             at_rest = await anyio.gather(*map(self._is_at_rest, stored_rows, lasts))
-            for key, is_at_rest in zip(some, at_rest, strict=True):
-                if not is_at_rest:
-                    yield key
+            if to_check := [key for key, is_at_rest in zip(some, at_rest, strict=True) if not is_at_rest]:
+                yield to_check
 
     async def _is_at_rest(self, stored_row: Stored | None, last: Stored | None) -> bool:
         if stored_row and last:
@@ -109,7 +108,7 @@ async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> L
     row = row if row and row.seq > replay.seq else None
     last_turn = max(survey.last_turns.get(key, 0), row.turns_opened if row else 0)
     has_lost_turns = last_turn > state.turns_opened
-    is_restored = bool(state.unfinished()) and replay.seq <= survey.journals_begin_after
+    is_restored = bool(state.unfinished()) and replay.seq <= survey.journals_begin.log
     has_lost_messages = False
     for turn in state.turns().values():
         has_lost_messages |= await _has_lost_its_message(store, key, turn)
@@ -121,7 +120,7 @@ async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> L
     has_lost_turns |= bool(row) and any(turn.deadline < time.time() for turn in state.turns().values())
     return Loss(
         stops_task=has_lost_messages or bool(row),
-        has_unknown_work=has_lost_turns or (is_restored and await _would_have_gone_on(replay)),
+        has_unknown_work=has_lost_turns or (is_restored and await _would_have_gone_on(replay, survey)),
         is_restored=is_restored,
         last_turn=last_turn,
         tasks=tuple([task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or row else ()),
@@ -138,12 +137,13 @@ async def _has_lost_its_message(store: Store, key: str, turn: OpenTurn) -> bool:
     return not message or store.names.turn_in(message.subject) != (key, turn.number)
 
 
-async def _would_have_gone_on(replay: Replay) -> bool:
+async def _would_have_gone_on(replay: Replay, survey: Survey) -> bool:
     """Whether a session in a copy needed nobody's help to move on, and so has in the store that was copied."""
     store, waits = replay.log.store, replay.state.waits()
     if replay.state.turns() or not waits or any(wait.until and wait.until <= time.time() for wait in waits):
         return True
-    return await store.last(store.names.inboxes, store.names.inbox(replay.log.key)) is not None
+    oldest_command = await store.next(store.names.inboxes, store.names.inbox(replay.log.key), 0)
+    return oldest_command is not None and oldest_command.seq <= survey.journals_begin.inboxes
 
 
 async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:

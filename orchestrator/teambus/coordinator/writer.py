@@ -1,7 +1,7 @@
 """One session in a coordinator: load, decide, store, then send."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any, NamedTuple
 
 import anyio
@@ -55,6 +55,8 @@ class Received(NamedTuple):
 
     session_id: str
     message: Stored
+    connected_at: float
+    """Behind a later connection the store may have gone back, so the command must then be read again."""
 
 
 class SessionWriter:
@@ -83,40 +85,44 @@ class SessionWriter:
     async def take_commands(self, team: TeamSpec) -> int:
         """Takes what waits in the inbox, oldest first, and returns the sequence reached."""
         store, inboxes = self._store, self._names.inboxes
-        await self.reconcile(team)
-        while stored := await store.next(inboxes, self._names.inbox(self._key), self._inbox_read):
+        while True:
+            await self.reconcile(team)
+            connected_at = self._connected_at
+            if not (stored := await store.next(inboxes, self._names.inbox(self._key), self._inbox_read)):
+                return max(self._inbox_read, self.replay.admitted)
             try:
                 if not self.replay.has_taken(stored):
-                    await self._take_command(team, stored)
+                    await self._take_command(team, stored, connected_at)
             except TooNew as error:  # Those behind it wait too, to keep their order.
                 log().warning("leaving a command for a newer teambus", subject=stored.subject, cause=str(error))
                 return stored.seq - 1
-            self._inbox_read = stored.seq
-        return max(self._inbox_read, self.replay.admitted)
+            if connected_at == store.bus.reconnected_at:
+                self._inbox_read = stored.seq
 
-    async def _take_command(self, team: TeamSpec, stored: Stored) -> None:
+    async def _take_command(self, team: TeamSpec, stored: Stored, connected_at: float) -> None:
         store, inboxes = self._store, self._names.inboxes
         try:
             command: Command = await unpack(store, stored.data, Command)
             if isinstance(command.action, Submit):  # A task whose parts are gone would block its session.
                 await text_of(store, command.action.request)
         except Damaged as error:
-            await set_aside(store, inboxes, self._key, stored, error)
-            await store.delete(inboxes, stored.seq, overwrite=True)
+            if connected_at == store.bus.reconnected_at:
+                await set_aside(store, inboxes, self._key, stored, error)
+                await store.delete(inboxes, stored.seq, overwrite=True)
             return
         cause: Input = command.action
-        if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin_after:
+        if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin.log:
             cause = Loss(tasks=(cause,))  # It was waiting when the store was copied, and has run since.
-        await self.take(team, cause, Received(command.session_id, stored))
+        await self.take(team, cause, Received(command.session_id, stored, connected_at))
 
     async def take(self, team: TeamSpec, cause: Input, command: Received | None = None) -> None:
         """Decides and stores. A command always leaves an entry, which its sender takes as the reply."""
-        answers: dict[Question[Any], Any] = {}
+        answers_by_connection = defaultdict[float, dict[Question[Any], Any]](dict)
         while True:
             await self.reconcile(team)
-            if command and self.replay.has_taken(command.message):
+            if command and (self.replay.has_taken(command.message) or command.connected_at != self._connected_at):
                 return
-            if await self._try_to_take(team, cause, command, answers):
+            if await self._try_to_take(team, cause, command, answers_by_connection[self._connected_at]):
                 return
 
     async def _try_to_take(
@@ -162,7 +168,7 @@ class SessionWriter:
         self._admission.note(self._key, decision.state)
         await file_before(replay.log, replay.state, entry)
         try:
-            seq = await replay.log.append(entry)
+            seq = await replay.log.append(entry, connected_at=self._connected_at)
         except Conflict:
             await replay.catch_up()
             return False

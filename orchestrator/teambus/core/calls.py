@@ -48,7 +48,7 @@ def find_wait(d: Decision, wait_id: str, verdict: Verdict, given_at: float) -> t
     is_answer = verdict.answer is not None
     for thread_id, wait in _open_waits(d):
         suits = wait.is_for_a_person and isinstance(wait, QuestionWait) == is_answer
-        if wait.id == wait_id and suits and not _is_due(wait, given_at or d.now):
+        if wait.id == wait_id and suits and not is_due(wait, given_at or d.now):
             return thread_id, wait
     if is_answer:
         raise InvalidInput(f"The question {wait_id!r} was already answered, or its task has ended.")
@@ -69,7 +69,7 @@ def end_wait(d: Decision, thread_id: int, wait: AnyWait, verdict: Verdict, signa
 
 
 def expire_waits(d: Decision, up_to: float) -> None:
-    due = [(thread_id, wait) for thread_id, wait in _open_waits(d) if _is_due(wait, up_to)]
+    due = [(thread_id, wait) for thread_id, wait in _open_waits(d) if is_due(wait, up_to)]
     for thread_id, wait in sorted(due, key=lambda pair: pair[1].until or 0):
         end_wait(d, thread_id, wait, _EXPIRED)
 
@@ -125,5 +125,5 @@ def _open_waits(d: Decision) -> list[tuple[int, AnyWait]]:
     return [(thread_id, wait) for thread_id, thread in d.state.threads().items() for wait in thread.waits()]
 
 
-def _is_due(wait: AnyWait, now: float) -> bool:
+def is_due(wait: AnyWait, now: float) -> bool:
     return wait.until is not None and now >= wait.until

@@ -9,7 +9,7 @@ from teambus.core.clean_up import is_workflow
 from teambus.core.decision import Close, Decision, Seen
 from teambus.core.departures import agent_that_asked, give_up_calls
 from teambus.core.endings import end_task
-from teambus.core.losses import Loss, take_loss
+from teambus.core.losses import Loss, end_restored_task_that_times_out, take_loss
 from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
@@ -31,7 +31,7 @@ def decide(d: Decision, cause: Input) -> None:
     due_up_to = d.now
     if isinstance(cause, do.Decide | do.Signal) and cause.at:
         due_up_to = min(cause.at, d.now)
-        expire_waits(d, due_up_to)
+        _let_time_pass(d, due_up_to)
     if isinstance(cause, Report):
         take_report(d, cause)
     elif isinstance(cause, Loss):
@@ -41,8 +41,13 @@ def decide(d: Decision, cause: Input) -> None:
             _obey(d, cause)
         except InvalidInput as error:
             d.record(c.Refused(str(error), isinstance(error, NotFound)))
-    expire_waits(d, due_up_to)
+    _let_time_pass(d, due_up_to)
     advance(d)
+
+
+def _let_time_pass(d: Decision, up_to: float) -> None:
+    end_restored_task_that_times_out(d, up_to)
+    expire_waits(d, up_to)
 
 
 def _obey(d: Decision, action: do.Action) -> None:

@@ -6,6 +6,7 @@ stands, and nothing is run on its behalf, not even a workflow's clean-up: that m
 
 from msgspec import Struct
 
+from teambus.core.calls import is_due
 from teambus.core.clean_up import is_workflow
 from teambus.core.decision import Decision
 from teambus.core.endings import finish_thread
@@ -13,6 +14,7 @@ from teambus.core.state import ROOT
 from teambus.core.turns import stop_turns
 from teambus.core.warnings import LOST_STEPS, RESTORED
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.calls import TimerWait
 from teambus_protocol.schema.commands import Submit
 from teambus_protocol.schema.results import Failure, Result, TaskWarning
 
@@ -51,6 +53,14 @@ def take_loss(d: Decision, loss: Loss) -> None:
         d.record(c.TurnsSkipped(loss.last_turn))
     if loss.was_banned and not d.state.memory.banned:
         d.record(c.BanSet(True))
+
+
+def end_restored_task_that_times_out(d: Decision, up_to: float) -> None:
+    """What it waits for may have come after the copy was made. To go on without it would repeat or undo that work."""
+    if d.state.task and RESTORED in d.task.warnings:
+        waits = d.state.waits()
+        if any(is_due(wait, up_to) for wait in waits) and not all(isinstance(wait, TimerWait) for wait in waits):
+            end_task_after_loss(d, has_unknown_work=True)
 
 
 def end_task_after_loss(d: Decision, *, has_unknown_work: bool) -> None:

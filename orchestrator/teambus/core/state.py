@@ -169,12 +169,17 @@ class State(Wire, frozen=True):
         return [wait for thread in self.threads().values() for wait in thread.waits()]
 
     def approvals(self) -> list[Approval]:
-        return [wait.approval for wait in self.waits() if isinstance(wait, ApprovalWait)]
+        approvals = (wait.approval for wait in self.waits() if isinstance(wait, ApprovalWait))
+        return [replace(approval, warnings=self._unknown_outcomes()) for approval in approvals]
 
     def questions(self) -> list[Question]:
         """Oldest first."""
         questions = (wait.question for wait in self.waits() if isinstance(wait, QuestionWait))
-        return sorted(questions, key=lambda question: question.asked_at)
+        warned = (replace(question, warnings=self._unknown_outcomes()) for question in questions)
+        return sorted(warned, key=lambda question: question.asked_at)
+
+    def _unknown_outcomes(self) -> tuple[TaskWarning, ...]:
+        return tuple(each for each in self.task.warnings if each.code == "outcome_unknown") if self.task else ()
 
     def status(self) -> Literal["idle", "running", "awaiting_approval", "waiting"]:
         if waits := waits_to_show(self.waits(), is_at_work=bool(self.turns())):

@@ -1,6 +1,7 @@
 """A `nats-server` of our own, on loopback, that only this user can reach."""
 
 import contextlib
+import errno
 import os
 import secrets
 import shutil
@@ -57,9 +58,8 @@ class PrivateBus(Supervised):
                     bus_folder.mark_running(self._folder)
                 unless_ready.pop_all()
         except OSError as error:
-            raise BusUnavailable(
-                f"Cannot keep the bus's data in {self._folder}: {error.strerror}. Set TEAMBUS_DATA to another folder."
-            ) from None
+            remedy = "Make room on its disk" if error.errno == errno.ENOSPC else "Set TEAMBUS_DATA to another folder"
+            raise BusUnavailable(f"Cannot keep the bus's data in {self._folder}: {error.strerror}. {remedy}.") from None
         if folder and not syncing:
             log().warning(_NO_SYNC)
         self.settings: Settings = self._address.settings(self._folder)
@@ -139,7 +139,7 @@ class PrivateBus(Supervised):
                 log().error("the bus's disk is full, and work waits until it has room", folder=str(self._folder))
             was_full, unanswered = is_full, 0 if await self._answers() else unanswered + 1
             if not is_full and (self._cannot_write or unanswered >= PROBES_UNANSWERED):
-                log().error("the bus has stopped working, as it does if its disk fills", folder=str(self._folder))
+                log().error("the bus has stopped working, and is being restarted", folder=str(self._folder))
                 return
 
     async def _answers(self) -> bool:

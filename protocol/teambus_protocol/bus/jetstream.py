@@ -37,6 +37,10 @@ class Conflict(Exception):
     """Someone else appended to the subject first."""
 
 
+class _Reconnected(Exception):
+    """The request was meant for an earlier connection."""
+
+
 class Rejected(BusUnavailable):
     """The server understood, and said no."""
 
@@ -105,19 +109,28 @@ class Store:
         _raise_if_error(reply)
         return reply.seq
 
-    async def append_after(self, stream: str, subject: str, data: bytes, expected: int) -> int:
+    async def append_after(
+        self, stream: str, subject: str, data: bytes, expected: int, *, connected_at: float | None = None
+    ) -> int:
         """Stores the message exactly once if `expected` is the subject's last sequence, or raises `Conflict`.
+
+        With `connected_at` it is sent over no later connection, behind which the store may have lost writes.
 
         No two writes may have the same bytes, even from one process: by them we know a write whose reply was lost. A
         message id would not do, because on NATS 2.9.10 a repeated id lets a stale write pass.
         """
-        [reply], repeated = await self._ask(subject, [data], {"Nats-Expected-Last-Subject-Sequence": str(expected)})
-        if reply.error and reply.error.err_code == _WRONG_LAST_SEQUENCE:
-            if repeated and (winner := await self.next(stream, subject, expected)) and winner.data == data:
-                return winner.seq
-            raise Conflict
-        _raise_if_error(reply)
-        return reply.seq
+        headers = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
+        try:
+            [reply], may_be_stored = await self._ask(subject, [data], headers, connected_at)
+        except _Reconnected:
+            may_be_stored = True
+        else:
+            if not reply.error or reply.error.err_code != _WRONG_LAST_SEQUENCE:
+                _raise_if_error(reply)
+                return reply.seq
+        if may_be_stored and (winner := await self.next(stream, subject, expected)) and winner.data == data:
+            return winner.seq
+        raise Conflict
 
     # Reads go to the stream's leader. A direct get is quicker, but a stale follower may answer it.
 
@@ -232,10 +245,14 @@ class Store:
         self.bus.readable_streams.add(stream)
         return True
 
-    async def _ask(self, subject: str, bodies: list[bytes], headers: Headers = None) -> tuple[list[ApiReply], bool]:
+    async def _ask(
+        self, subject: str, bodies: list[bytes], headers: Headers = None, connected_at: float | None = None
+    ) -> tuple[list[ApiReply], bool]:
         """The replies, and whether the requests were sent more than once."""
         attempt, started = 0, time.monotonic()
         while True:
+            if connected_at not in (None, self.bus.reconnected_at):
+                raise _Reconnected
             try:
                 replies = await self._try(subject, bodies, min(1 + attempt, 4), headers)
                 problem = next((reply.error for reply in replies if reply.error and _is_temporary(reply.error)), None)

@@ -67,26 +67,26 @@ async def _replicate_if_new(store: Store) -> None:
 
 
 class JournalsBegin(NamedTuple):
-    """The last sequences of two streams when that of the journals was made. Work up to there may have no journal.
+    """The last sequences of three streams when that of the journals was made. Work up to there may have no journal.
 
-    Both are 0 unless the stream of journals was removed, which is how a store is marked as restored from a copy.
+    All are 0 unless the stream of journals was removed, which is how a store is marked as restored from a copy.
     """
 
-    log: int
-    turns: int
+    log: int = 0
+    turns: int = 0
+    inboxes: int = 0
 
     def description(self) -> str:
-        return f"The journals from after sequence {self.log} of the log and {self.turns} of the turns"
+        return f"The journals from after log {self.log}, turns {self.turns}, inboxes {self.inboxes}"
 
 
 async def journals_begin(store: Store) -> JournalsBegin:
     names = store.names
     if (info := await store.api(f"STREAM.INFO.{names.journals}")) is None:
-        return JournalsBegin(
-            *[(await store.info(stream)).state["last_seq"] for stream in (names.sessions, names.turns)]
-        )
-    found = re.search(r"(\d+) of the log and (\d+) of the turns", info.config.get("description", ""))
-    return JournalsBegin(*map(int, found.groups())) if found else JournalsBegin(0, 0)
+        streams = names.sessions, names.turns, names.inboxes
+        return JournalsBegin(*[(await store.info(stream)).state["last_seq"] for stream in streams])
+    found = re.search(r"log (\d+), turns (\d+), inboxes (\d+)", info.config.get("description", ""))
+    return JournalsBegin(*map(int, found.groups())) if found else JournalsBegin()
 
 
 async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:

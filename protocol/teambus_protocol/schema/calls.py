@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal
 from msgspec import Struct
 
 from teambus_protocol.schema.messages import Json, Wire
-from teambus_protocol.schema.results import MemberResponse
+from teambus_protocol.schema.results import MemberResponse, TaskWarning
 from teambus_protocol.schema.steps import FunctionStep
 from teambus_protocol.schema.teams import Colleague
 
@@ -31,6 +31,8 @@ class Approval(Struct, frozen=True, kw_only=True):
     call_id: str
     requested_at: float
     expires_at: float | None = None
+    warnings: tuple[TaskWarning, ...] = ()
+    """Its task's `outcome_unknown` warnings. With one, the same thing may already have been done."""
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -43,6 +45,8 @@ class Question(Struct, frozen=True, kw_only=True):
     agent_name: str
     text: str
     asked_at: float
+    warnings: tuple[TaskWarning, ...] = ()
+    """Its task's `outcome_unknown` warnings."""
 
 
 class Verdict(Wire, frozen=True):

@@ -19,10 +19,12 @@ class SessionLog:
         self.store, self.key, self._whole = store, key, whole
         self._stream, self._subject = store.names.sessions, store.names.log(key)
 
-    async def append(self, entry: Entry) -> int:
-        """Raises `Conflict` unless the log still ends at `entry.previous`."""
+    async def append(self, entry: Entry, *, connected_at: float | None = None) -> int:
+        """Raises `Conflict` unless the log still ends at `entry.previous`, and the connection is still that one."""
         data = await pack(self.store, entry, self.key, lasting=True)
-        return await self.store.append_after(self._stream, self._subject, data, entry.previous)
+        return await self.store.append_after(
+            self._stream, self._subject, data, entry.previous, connected_at=connected_at
+        )
 
     async def last(self) -> tuple[int, Entry] | None:
         stored = await self.store.last(self._stream, self._subject)

@@ -17,6 +17,7 @@ from teambus.core.state import State
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.names import Names
 from teambus_protocol.bus.settings import Settings
+from teambus_protocol.bus.streams import JournalsBegin
 from teambus_protocol.schema import changes as c, codec, commands as do, turns as t
 from teambus_protocol.schema.calls import ApprovalWait, Delegation, Verdict
 from teambus_protocol.schema.limits import Limits
@@ -66,7 +67,7 @@ class MemoryStore(Store):
         self._moment()
         return self.seq
 
-    async def append_after(self, stream, subject, data, expected):
+    async def append_after(self, stream, subject, data, expected, *, connected_at=None):
         last = await self.last(stream, subject)
         if (last.seq if last else 0) != expected:
             raise Conflict
@@ -102,7 +103,7 @@ class World:
         self.submitted, self.reports = [], {}
 
     def new_writer(self):
-        surveyor = SimpleNamespace(current=mock.AsyncMock(return_value=Survey(0, 0, 0, {})))  # Of an empty store.
+        surveyor = SimpleNamespace(current=mock.AsyncMock(return_value=Survey(0, 0, JournalsBegin(), {})))
         return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), Admission(3600), surveyor, KEY)
 
     async def state(self):

@@ -32,6 +32,7 @@ export function waitCard(wait, controls, about) {
     wait.message && quoted("The user wrote", wait.message),
     wait.tool && wait.said && quoted("The model said", wait.said),
     body,
+    wait.warnings?.map(({ message }) => h("p.problem", null, message)),
     h(
       "div.ending",
       null,
