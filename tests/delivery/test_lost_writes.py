@@ -169,3 +169,31 @@ async def test_a_waiter_is_told_of_a_task_that_is_no_longer_stored(store, client
     with pytest.raises(NotFound, match="It may have run"):
         [event async for event in events]
     await session_goes_on(client)
+
+
+SLOW_GUARD = """
+from teambus import Policy
+from tests.support.desk import Ledger, desk
+
+async def allow(text):
+    Ledger().note("checked", text)
+    await Ledger().released("guard")
+    return True
+
+team = desk("guarded", policy=Policy(validate_input=allow))
+"""
+
+
+async def test_a_task_that_a_coordinator_held_while_the_store_lost_it_is_not_run(store, client, cli, ledger):
+    cli.start("up", cli.write("guarded.py", SLOW_GUARD))
+    for stream in (streams := ("sessions", "inboxes")):
+        store.copy(stream)
+    await client.submit("guarded", "orders lookup:lost", session_id="s")
+    await ledger.sees("checked", "orders lookup:lost")
+    store.crash(lambda: [store.put_back(stream) for stream in streams], team_survives=True)
+    await session_goes_on(client)
+    ledger.release("guard")
+
+    assert (await client.run("guarded", "orders lookup:a", session_id="s", timeout=40)).content == "orders: found a"
+    accepted = [event.content async for event in client.events("guarded") if event.type == "task_accepted"]
+    assert accepted == ["orders lookup:a"] and not ledger.find("lookup", "lost")

@@ -77,3 +77,8 @@ def test_a_clock_that_is_far_off_is_named_in_the_log_and_by_doctor(bus, cli, sec
     cli.start_python("-c", skewed, "worker", APP, "--agent", "orders").wait_for(said)
     assert said in cli.python("-c", skewed, "doctor", status=3).stdout
     assert "ok       clock" in cli("doctor").stdout
+
+
+@pytest.mark.parametrize("command", [("worker", APP, "--health-host"), ("web", "--host")], ids=["worker", "web"])
+def test_an_empty_address_is_not_taken_for_every_interface(cli, command):
+    assert "It is empty" in cli(*command, "", status=2).stderr

@@ -131,7 +131,51 @@ def test_a_restored_copy_of_a_running_store_repeats_no_call_and_runs_new_tasks(c
     assert cli("submit", "desk", "orders lookup:e", "--session", "b").stdout == "orders: found e\n"
     up.kill()  # A crash is no copy.
     assert "a copy of" not in cli.start("up", APP).output
+    assert "restored from a copy" in cli("approvals").stderr
+    assert [warning["code"] for warning in cli.json("approvals")[0]["warnings"]] == ["outcome_unknown"]
     cli("approve", approval["id"])
     [result] = cli.json("result", "waiting", "--wait")
     assert result["status"] == "done" and "restored from a copy" in result["warnings"][0]["message"]
     assert [row["tag"] for row in ledger.find("lookup")] == ["a", "b", "c", "e"]
+
+
+PAYS_AT_THE_LATEST = """
+import asyncio, contextlib
+from teambus import Workflow
+from tests.support.desk import lookup
+
+async def order(message, ctx):
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(ctx.receive("go"), 12)
+    return await ctx.step("pay", lookup, message)
+
+team = Workflow(order, [], name="shop")
+"""
+
+
+def stop(up):
+    up.terminate()
+    up.wait()
+
+
+@pytest.mark.system
+def test_a_stopped_backup_whose_store_went_on_repeats_nothing_when_its_wait_times_out(cli, ledger):
+    up, store = cli.start("up", app := cli.write("shop.py", PAYS_AT_THE_LATEST)), cli.folder / ".teambus"
+    cli("submit", "shop", "a", "--id", "a", "--detach")
+    wait_until(lambda: cli.json("tasks", "--status", "waiting"))
+    stop(up)
+    shutil.copytree(store, cli.folder / "backup")
+    up = cli.start("up", app)
+    assert "a copy of" not in up.output
+    cli("send", "a", "go", "true")
+    assert cli("result", "a", "--wait").stdout == "found a\n"
+    stop(up)
+    shutil.rmtree(store)
+    (cli.folder / "backup").rename(store)
+
+    up = cli.start("up", app)
+    assert "a copy of a store that has run since" in up.output
+    [result] = cli.json("result", "a", "--wait", status=1)
+    assert result["error"]["code"] == "interrupted" and len(ledger.find("lookup")) == 1
+    stop(up)
+    assert "a copy of" not in cli.start("up", app).output
