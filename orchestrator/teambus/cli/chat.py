@@ -9,7 +9,7 @@ import sys
 from teambus import Client, Session
 from teambus.cli.console import Nats, TeamName, say
 from teambus.cli.tasks import SessionId
-from teambus.local.background import run_blocking
+from teambus.local.background import Bridge
 from teambus.terminal import new_view, print_warnings
 from teambus_protocol.schema.errors import InvalidInput, TaskError, TeambusError
 from teambus_protocol.schema.events import Event
@@ -28,11 +28,11 @@ def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
     client = Client(nats)
     conversation = client.session(team, new_id() if session is None else session, create=True)
     try:
-        run_blocking(conversation.get_agent_name())
+        Bridge().run_blocking(conversation.get_agent_name())
         say(f"Session {conversation.id}. {HELP}")
         while True:
             try:
-                agent = one_line(run_blocking(conversation.get_agent_name()))
+                agent = one_line(Bridge().run_blocking(conversation.get_agent_name()))
                 line = input(f"[{agent}] > " if sys.stdin.isatty() else "").strip()
                 if line in ("/quit", "/exit"):
                     break
@@ -44,15 +44,15 @@ def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
             except TeambusError as error:
                 say(str(error))
     finally:
-        run_blocking(client.close())
+        Bridge().run_blocking(client.close())
 
 
 def _take(client: Client, session: Session, line: str) -> None:
     word, _, rest = line.partition(" ")
     if word == "/switch":
-        run_blocking(session.set_agent_name(rest.strip()))
+        Bridge().run_blocking(session.set_agent_name(rest.strip()))
     elif line == "/back":
-        run_blocking(session.navigation_pop())
+        Bridge().run_blocking(session.navigation_pop())
     elif line == "/help":
         say(HELP)
     elif line:
@@ -61,7 +61,7 @@ def _take(client: Client, session: Session, line: str) -> None:
             _answer(client, session, line, task_id)
         except (KeyboardInterrupt, EOFError):
             with contextlib.suppress(InvalidInput):  # It may not have been stored yet.
-                run_blocking(client.task(task_id).cancel())
+                Bridge().run_blocking(client.task(task_id).cancel())
             say("\nCancelled.")
         except TaskError as error:
             refused = error.result.error and error.result.error.code == "policy"
@@ -76,7 +76,7 @@ def _answer(client: Client, session: Session, message: str, task_id: str) -> Non
 
     results: list[Result] = []
     with contextlib.closing(new_view()) as view:
-        while event := run_blocking(next_event()):
+        while event := Bridge().run_blocking(next_event()):
             results += filter(None, [event.result])
             if event.type not in ("approval_requested", "question_asked"):
                 view.take(event)
@@ -95,7 +95,7 @@ def _decide(client: Client, event: Event) -> None:
     id, answer = event.approval_id or "", input("Allow it? [y, n, or a reason to refuse] ").strip()
     reason = "" if answer.lower() in ("n", "no") else answer
     try:
-        run_blocking(client.approve(id) if answer.lower() in ("y", "yes") else client.deny(id, reason))
+        Bridge().run_blocking(client.approve(id) if answer.lower() in ("y", "yes") else client.deny(id, reason))
     except InvalidInput as error:  # Someone else was quicker.
         say(str(error))
 
@@ -103,9 +103,9 @@ def _decide(client: Client, event: Event) -> None:
 def _answer_question(client: Client, session: Session, event: Event) -> None:
     """Asks until an answer is taken, or someone else's has been."""
     say(f"{event.agent_name} asks: {event.content}")
-    while any(question.id == event.question_id for question in run_blocking(session.questions())):
+    while any(question.id == event.question_id for question in Bridge().run_blocking(session.questions())):
         try:
-            return run_blocking(client.answer(event.question_id or "", input("Your answer: ").strip()))
+            return Bridge().run_blocking(client.answer(event.question_id or "", input("Your answer: ").strip()))
         except InvalidInput as error:
             say(str(error))
     return None

@@ -1,6 +1,8 @@
 """What the commands share: their options, their event loop, and how they print."""
 
+import codecs
 import functools
+import json
 import re
 import sys
 from collections.abc import Callable, Coroutine
@@ -28,6 +30,7 @@ Labels = Annotated[
     list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A session's label. Repeatable.")
 ]
 
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 _OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -46,7 +49,8 @@ def say(line: str) -> None:
 
 def print_json(value: object) -> None:
     text = json_text(value)
-    print(_OBEYED_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text), flush=True)
+    escaped = _OBEYED_IN_JSON if codecs.lookup(sys.stdout.encoding or "utf-8").name == "utf-8" else _NOT_ASCII
+    print(escaped.sub(lambda found: json.dumps(found[0]).strip('"').replace("\x7f", "\\u007f"), text), flush=True)
 
 
 def labels_from(given: list[str] | None) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """A client's connection, and the few exchanges that its tasks and sessions share."""
 
+import asyncio
 import functools
 import math
 import time
@@ -31,30 +32,63 @@ TASK_BYTES = 5000
 ROSTER_SECONDS = 2
 
 
+class _Connection:
+    """One event loop's. It is closed when that loop ends, if not before."""
+
+    def __init__(self) -> None:
+        self.store: Store | None = None
+        self.delays: Delays | None = None
+        self.connecting = anyio.Lock()
+        self._holder: asyncio.Task[None] | None = None
+
+    def hold(self, store: Store) -> None:
+        async def until_cancelled() -> None:
+            try:
+                await anyio.sleep_forever()
+            finally:
+                await store.bus.close()
+
+        self.store, self._holder = store, asyncio.create_task(until_cancelled())
+
+    async def close(self) -> None:
+        if self.store and self._holder:
+            await self.store.bus.close()
+            self._holder.cancel()
+
+
 class Link:
+    """It can be used from several event loops, threads and forks, each of which gets a connection of its own."""
+
     def __init__(self, bus: str | Settings | None) -> None:
         self._where = bus
-        self._store: Store | None = None
-        self._connecting = anyio.Lock()
+        self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
         self._rosters: dict[str, tuple[Roster, float]] = {}
-        self._delays: Delays | None = None
         self._room = self._room_known_until = -math.inf
 
+    @property
+    def _here(self) -> _Connection:
+        if (loop := asyncio.get_running_loop()) not in self._connections:
+            for ended in [each for each in list(self._connections) if each.is_closed()]:
+                self._connections.pop(ended, None)
+            self._connections[loop] = _Connection()
+        return self._connections[loop]
+
     async def store(self, *, patient: bool = False) -> Store:
-        if self._store is None:
-            async with self._connecting:
-                if self._store is None:
-                    self._store = await self._connect()
-        return Store(self._store.bus) if patient else self._store
+        if (here := self._here).store is None:
+            async with here.connecting:
+                if here.store is None:
+                    here.hold(await self._connect())
+        assert here.store
+        return Store(here.store.bus) if patient else here.store
 
     @property
     def connected(self) -> bool:
-        return self._store is not None and self._store.bus.connected
+        return any(each.store and each.store.bus.connected for each in list(self._connections.values()))
 
     async def aclose(self) -> None:
-        store, self._store, self._delays = self._store, None, None
-        if store:
-            await store.bus.close()
+        """Closes this event loop's connection."""
+        if connection := self._connections.pop(asyncio.get_running_loop(), None):
+            await connection.close()
 
     async def team(self, name: str) -> TeamSpec:
         return await Registry(await self.store()).team(name)
@@ -77,8 +111,9 @@ class Link:
         return await presence.has_coordinator((await self.store()).bus, team)
 
     async def delays(self) -> Delays:
-        self._delays = self._delays or Delays(await self.store(patient=True))
-        return self._delays
+        here = self._here
+        here.delays = here.delays or Delays(await self.store(patient=True))
+        return here.delays
 
     async def has_room_for(self, size: int) -> bool:
         """Whether the store should take a task of this size. Its streams are looked at only now and then."""

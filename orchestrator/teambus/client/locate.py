@@ -30,6 +30,8 @@ class Address(msgspec.Struct, frozen=True):
 
 in_use: list[Settings] = []
 """The buses that this process has started or was started on, so that a `Client()` made in it finds its team."""
+inherited: list[Settings] = []
+"""The private buses of the process that this one is a fork of."""
 
 
 def find_bus(url: str | None = None) -> Settings | None:
@@ -51,7 +53,7 @@ def bus_in_folder() -> Settings | None:
 
 
 def require_bus(url: str | None = None) -> Settings:
-    if settings := find_bus(url):
+    if settings := chosen_bus(url) or next(reversed(inherited), None) or bus_in_folder():
         return settings
     raise BusUnavailable("No bus is up in this folder. Start one with `teambus up APP`, or name one with NATS_URL.")
 

@@ -22,6 +22,7 @@ from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.agent.view import Conversation
+from teambus_worker.models.attachments import Files
 from teambus_worker.models.fitting import fitted
 from teambus_worker.models.history import alternating
 
@@ -123,7 +124,7 @@ async def _calls_of(
         model = sent.failures[-1].target.model if error and sent.failures else step.message.model
         messages: Sequence[Message] = conversation.for_request(has_tools=bool(sent.tools), way_out=sent.way_out)
         if sent.fit:
-            groups, fit = await fitted(messages, sent.fit, model, read)
+            groups, fit = await fitted(Files(messages, read), sent.fit, model)
             messages, exact = alternating(groups), fit.size == sent.fit.size
         elif sent.as_stored:
             messages = conversation.stored

@@ -10,9 +10,11 @@ from teambus.coordinator.replay import Replay
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
+from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Command, Submit, WakeUp, WithWords
+from teambus_protocol.schema.commands import Action, Begin, Command, Submit, WakeUp, WithWords
 from teambus_protocol.schema.ids import session_key, team_keys
+from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, label_tags
 from teambus_protocol.storage.journal import Journal
@@ -99,10 +101,30 @@ async def erase_raw_input(replay: Replay) -> None:
             if not isinstance(action, WithWords):
                 continue
             contents[:0] = action.parts if isinstance(action, Submit) else ()
+            contents[:0] = (file.stored for file in await _files_not_kept(replay.log, stored.seq, action))
         await store.append(names.wake_up(key), codec.encode(WakeUp(0)))
         for seq in (seq for content in contents if content for seq in content.seqs):
             await store.delete(names.sessions, seq, overwrite=True)
         await store.delete(names.inboxes, stored.seq, overwrite=True)
+
+
+async def _files_not_kept(log: SessionLog, command: int, action: Action) -> set[Attachment]:
+    """The files of a command that its entry does not hold, since the policy has rewritten or refused them."""
+    if isinstance(action, Submit) and not action.retry:
+        given, after = set(action.attachments), action.record
+    else:
+        given, after = set(attachments_in(action.memory.history) if isinstance(action, Begin) else ()), 0
+    if given:
+        async for _, entry in log.read(after):
+            if entry.admitted == command:
+                return given - {file for change in entry.changes for file in _files_in(change)}
+    return set()
+
+
+def _files_in(change: c.Change) -> tuple[Attachment, ...]:
+    if isinstance(change, c.SessionBegun):
+        return attachments_in(change.past.memory.history)
+    return change.task.attachments if isinstance(change, c.TaskAccepted) else ()
 
 
 async def _erase_records(store: Store, entry: c.Entry, incarnation: int) -> None:

@@ -14,6 +14,7 @@ from teambus.coordinator.publish import publish_event, trace
 from teambus.coordinator.reconcile import Survey, Surveyor, find_loss
 from teambus.coordinator.reindex import file_again
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.rewrite_files import rewritten_file
 from teambus.coordinator.team_code import TeamCode
 from teambus.core.decide import Input, decide
 from teambus.core.decision import (
@@ -27,6 +28,7 @@ from teambus.core.decision import (
     Recall,
     Reread,
     Rewrite,
+    RewriteFile,
     Seen,
     Unanswered,
     Validate,
@@ -249,6 +251,8 @@ class SessionWriter:
                 return await self._code.validate(question)
             case Rewrite():
                 return await self._code.rewrite(question)
+            case RewriteFile(file):
+                return await rewritten_file(self._store, self._key, self._code, file)
             case Parse():
                 return await self._code.parse(question)
             case Recall(excerpts):

@@ -18,7 +18,7 @@ from teambus.core.kinds.base import Kind
 from teambus.core.state import ROOT, UNSTORED, State, Task, Thread, teams_around
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import CodeCall
-from teambus_protocol.schema.messages import Excerpt, Message, UserMessage
+from teambus_protocol.schema.messages import Attachment, Excerpt, Message, UserMessage
 from teambus_protocol.schema.options import PRIORITIES, Priority
 from teambus_protocol.schema.steps import Step
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
@@ -44,6 +44,12 @@ class Rewrite(Question[str], frozen=True):
 
     direction: Direction
     text: str
+
+
+class RewriteFile(Question[Attachment], frozen=True):
+    """What does the input policy make of this file? Itself, or a stored file that takes its place."""
+
+    file: Attachment
 
 
 class Parsed(Struct, frozen=True):

@@ -160,6 +160,8 @@ class _ThreadFold:
         self._update(turn=None, turns_taken=self.thread.turns_taken + (1 if steps else 0), correction=())
 
         replies, spent = [step for step in steps if isinstance(step, ModelStep)], usage_of(steps)
+        if change.failed_call:
+            spent += change.failed_call.usage
         usage = self.task.usage
         if replies or spent != NO_USAGE:
             usage = {**usage, change.agent_name: usage.get(change.agent_name, NO_USAGE) + spent}

@@ -4,12 +4,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from teambus.core.decision import Decision, Direction, Parse, Validate
+from teambus.core.decision import Decision, Direction, Parse, RewriteFile, Validate
 from teambus.core.state import ROOT
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import Begin, Submit
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolCall, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Attachment, Message, ToolCall, UserMessage
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.text import json_text
 
@@ -45,7 +45,12 @@ def rewritten_task(d: Decision, task: Submit) -> Submit:
     """Before it is stored. If that fails it is stored with no message, and is refused when its turn comes."""
     if not d.team.policy.rewrites_input or task.retry:
         return task
-    return replace(task, message=d.rewritten("input", d.text_of(task.request)), parts=())
+    message = d.rewritten("input", d.text_of(task.request))
+    return replace(task, message=message, parts=(), attachments=_rewritten_files(d, task.attachments))
+
+
+def _rewritten_files(d: Decision, files: tuple[Attachment, ...]) -> tuple[Attachment, ...]:
+    return tuple(d.ask(RewriteFile(file)) for file in files) if d.team.policy.rewrites_input else files
 
 
 def checked_past(d: Decision, begin: Begin) -> Begin:
@@ -66,6 +71,8 @@ def _checked_earlier_message(d: Decision, message: Message) -> Message:
         raise InvalidInput("The team's policy refuses one of the earlier messages. Leave it out.")
     if isinstance(message, AssistantMessage):
         message = replace(message, calls=tuple(_checked_call(d, call) for call in message.calls))
+    else:
+        message = replace(message, attachments=_rewritten_files(d, message.attachments))
     return replace(message, content=_LEFT_OUT if content is None else content)
 
 

@@ -13,14 +13,13 @@ from a2a.server.events import Event as A2AEvent
 from a2a.server.request_handlers import RequestHandler, validate_request_params
 from a2a.utils import errors
 from a2a.utils.task import apply_history_length, validate_history_length, validate_page_size
-from google.protobuf.json_format import MessageToDict
 
 from teambus import Client, TaskView, WaitView
 from teambus.gateways.a2a_view import A2ATask, State
 from teambus_protocol.schema.errors import InvalidInput, TeambusError
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment
-from teambus_protocol.schema.text import json_text
+from teambus_worker.remote.a2a_client import data_text
 
 PAGE_SIZE = 50
 MOST_COUNTED = 1000
@@ -210,7 +209,7 @@ def _content_of(message: a2a.Message) -> tuple[str, list[Attachment]]:
         if part.HasField("raw"):
             files.append(Attachment(part.raw, part.media_type or "application/octet-stream", part.filename or None))
         else:
-            texts.append(json_text(MessageToDict(part.data)) if part.HasField("data") else part.text)
+            texts.append(data_text(part) if part.HasField("data") else part.text)
     return "\n".join(texts), files
 
 

@@ -1,6 +1,7 @@
 """Getting a bus to run teams on. The teams of one process share its private bus, which ends with the last of them."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator
 from pathlib import Path
 
@@ -13,7 +14,23 @@ from teambus_protocol.bus.settings import Settings
 STOP_SECONDS = 30
 
 _users: dict[PrivateBus, int] = {}
+_parents_buses: list[PrivateBus] = []
 _changing = anyio.Lock()
+
+
+def _leave_to_parent() -> None:
+    """A fork's teams get a bus of their own, since the parent's ends with the parent. Its clients may still use it."""
+    global _changing
+    _changing = anyio.Lock()
+    for bus in _users:
+        if bus.settings in locate.in_use:
+            locate.in_use.remove(bus.settings)
+            locate.inherited.append(bus.settings)
+    _parents_buses.extend(_users)
+    _users.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
 
 
 @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ import io
 import pickle
 import re
 import sys
+import typing
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any, BinaryIO
@@ -16,6 +17,7 @@ import msgspec
 from teambus.local.jobs import Job
 from teambus.local.uncopyable import culprit
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_worker.tools.deferred import annotations_of
 
 _CACHED: Any = type(functools.cache(len))
 _STRUCT_OPTIONS = ("frozen", "eq", "order", "tag", "tag_field", "array_like", "omit_defaults", "forbid_unknown_fields")
@@ -59,7 +61,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type | FunctionType | _CACHED) and value.__module__ == "__main__":
             if getattr(sys.modules["__main__"], name := value.__qualname__, ...) is value:
                 self.defined.add(name)
-            for annotation in getattr(value, "__annotations__", {}).values():
+            for annotation in annotations_of(value).values():
                 self.mentioned.update(re.findall(r"[^\W\d]\w*", str(annotation)))
         if isinstance(value, type) and issubclass(value, msgspec.Struct) and _is_local(value):
             return _reduce_struct(value)
@@ -72,6 +74,10 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         if value is dataclasses.MISSING:  # A copy of it would read as a field's default.
             return getattr, (dataclasses, "MISSING")
+        if type(value) is getattr(typing, "TypeAliasType", None) and value.__module__ == "__main__":
+            return _reduce_alias(value)
+        if sys.version_info >= (3, 14) and isinstance(value, FunctionType) and _is_local(value):
+            value = _with_annotations_read(value)
         reduced = super().reducer_override(value)
         if isinstance(value, type) and isinstance(reduced, tuple) and len(reduced) > 2:
             reduced[2][0].pop("__msgspec_cache__", None)  # msgspec leaves this on each class that it has looked at.
@@ -116,6 +122,44 @@ def _is_local(value: Any) -> bool:
     home = None if value.__module__ == "__main__" else sys.modules.get(value.__module__)
     path = getattr(value, "__qualname__", "").split(".")
     return functools.reduce(lambda owner, name: getattr(owner, name, None), path, home) is not value
+
+
+def _with_annotations_read(function: FunctionType) -> FunctionType:
+    """Returns a copy whose annotations cloudpickle can read."""
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, function.__closure__)
+    for name in ("__module__", "__name__", "__qualname__", "__doc__", "__kwdefaults__", "__dict__"):
+        setattr(twin, name, getattr(function, name))
+    twin.__annotations__ = annotations_of(function)
+    return twin
+
+
+def _reduce_alias(alias: Any) -> Any:
+    """What a `type` statement made. Its value may name the alias itself, so it follows as state."""
+    parameters = [parameter.__name__ for parameter in alias.__type_params__]
+    try:
+        state = alias.__value__, alias.__type_params__
+    except NameError:
+        state = Any, ()
+    meaning: list[Any] = []
+    return _make_alias, (alias.__name__, parameters, meaning), (meaning, state), None, None, _set_alias
+
+
+def _make_alias(name: str, parameters: list[str], meaning: list[Any]) -> Any:
+    def value(*ours: Any) -> Any:
+        given, theirs = meaning
+        used = getattr(given, "__parameters__", ()) if theirs else ()
+        return given[tuple(ours[theirs.index(each)] for each in used)] if used else given
+
+    # Only that statement makes an alias whose value is worked out later.
+    scope: dict[str, Any] = {"__name__": "__main__", "value": value}
+    listed = ", ".join(parameters)
+    exec(f"type {name}{f'[{listed}]' if listed else ''} = value({listed})", scope)
+    return scope[name]
+
+
+def _set_alias(_alias: Any, state: tuple[list[Any], tuple[Any, Any]]) -> None:
+    meaning, parts = state
+    meaning[:] = parts
 
 
 def _reduce_struct(cls: type[msgspec.Struct]) -> Any:

@@ -7,6 +7,7 @@ from types import CodeType
 from typing import Any
 
 from teambus.local.jobs import CoordinatorJob, WorkerJob
+from teambus_worker.tools.deferred import signature_of
 
 _MOST_TRIED = 500
 
@@ -50,7 +51,7 @@ def _contents(value: Any) -> Iterator[tuple[str, Any]]:
     if inspect.isfunction(value):
         used = {name: value.__globals__[name] for name in _names_in(value.__code__) if name in value.__globals__}
         used |= inspect.getclosurevars(value).nonlocals
-        used |= {p.name: p.default for p in inspect.signature(value, follow_wrapped=False).parameters.values()}
+        used |= {p.name: p.default for p in signature_of(value, follow_wrapped=False).parameters.values()}
         yield from ((f", which uses {name}", inner) for name, inner in used.items())
     elif inspect.ismethod(value):
         yield from ((".self", value.__self__), ("", value.__func__))

@@ -12,7 +12,7 @@ import anyio
 from teambus.client import locate
 from teambus.client.link import Link
 from teambus.client.session import SessionBackend
-from teambus.local import background
+from teambus.local.background import Bridge
 from teambus.local.jobs import WorkerJob
 from teambus.serve.launch import Launch, Options
 from teambus.serve.plan import Plan
@@ -25,6 +25,7 @@ from teambus_protocol.schema.teams import Member
 T = TypeVar("T")
 _running: dict["LocalTeam", int] = {}
 _starting: WeakValueDictionary[str, anyio.Lock] = WeakValueDictionary()
+os.register_at_fork(after_in_child=_starting.clear)
 
 
 class LocalTeam(SessionBackend):
@@ -32,17 +33,22 @@ class LocalTeam(SessionBackend):
 
     def __init__(self, team: TeamDefinition) -> None:
         self._team = team
+        self.bridge, self.pid = Bridge(), os.getpid()
         self.launch: Launch | None = None
         self._replaced = False
         """A newer team of our name serves in our place. We keep our link, for whoever still waits on it."""
         self.changing = anyio.Lock()
         self._guests: dict[AnyAgent, Member] = {}
 
+    @property
+    def name(self) -> str:
+        return self._team.name
+
     async def run(self, call: Coroutine[Any, Any, T]) -> T:
-        return await background.run(call)
+        return await self.bridge.run(call)
 
     def iterate(self, items: AsyncGenerator[T, None]) -> AsyncGenerator[T, None]:
-        return background.iterate(items)
+        return self.bridge.iterate(items)
 
     async def link(self) -> Link:
         if self._replaced and (successor := self._namesake(Options())):
@@ -100,4 +106,4 @@ def _stop_all() -> None:
     for other, owner in list(_running.items()):
         if owner == os.getpid():  # A fork of the script has the list, and not the thread.
             with contextlib.suppress(KeyboardInterrupt):
-                background.run_blocking(other.stop())
+                other.bridge.run_blocking(other.stop())

@@ -1,7 +1,7 @@
 """The public classes of team: a definition, and the means to run it from a script."""
 
 import contextlib
-import functools
+import os
 from collections.abc import AsyncGenerator
 from typing import Any, Self, Unpack
 
@@ -12,7 +12,6 @@ from teambus.client.handle import raising, result_of
 from teambus.client.session import Session
 from teambus.client.submit import Submission, SubmitOptions
 from teambus.client.teams import meet
-from teambus.local import background
 from teambus.serve.launch import Options
 from teambus.serve.local_team import LocalTeam
 from teambus.serve.plan import Plan
@@ -24,7 +23,7 @@ from teambus.teams.workflow import WorkflowDefinition
 from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.text import json_text
@@ -38,15 +37,15 @@ class RunnableTeam(TeamDefinition):
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
         """
-        task = Submission(self.name, msg, options)
-        return await background.run(result_of(self._follow(task, False, timeout), task.task_id))
+        task = self._submission(msg, options)
+        return await self._local.run(result_of(self._follow(task, False, timeout), task.task_id))
 
     def stream(
         self, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
     ) -> AsyncGenerator[Event, None]:
         """Runs one task, yielding its events and its text. After `task_finished` it raises as `run` would."""
-        task = Submission(self.name, msg, options)
-        return background.iterate(raising(self._follow(task, True, timeout)))
+        task = self._submission(msg, options)
+        return self._local.iterate(raising(self._follow(task, True, timeout)))
 
     def print_response(
         self, msg: Any, stream: bool = True, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
@@ -54,9 +53,9 @@ class RunnableTeam(TeamDefinition):
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
         from teambus.terminal import print_answer, print_warnings, show
 
-        task = Submission(self.name, msg, options)
+        task = self._submission(msg, options)
         events = self._follow(task, stream, timeout)
-        result = background.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
+        result = self._local.bridge.run_blocking(show(raising(events)) if stream else result_of(events, task.task_id))
         print_answer(result)
         print_warnings(result)
         return result
@@ -67,37 +66,37 @@ class RunnableTeam(TeamDefinition):
 
     async def approvals(self) -> list[Approval]:
         """The team's tool calls that wait for a decision, oldest first."""
-        return await background.run(self._approvals())
+        return await self._local.run(self._approvals())
 
     async def approve(self, approval_id: str, *, by: str | None = None, arguments: Json | None = None) -> None:
         """`arguments` replace the model's. `by` is recorded, and the tool sees it."""
-        await background.run(self._end_wait(approval_id, waits.approval(by, arguments)))
+        await self._local.run(self._end_wait(approval_id, waits.approval(by, arguments)))
 
     async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None) -> None:
         """The model is shown the reason."""
-        await background.run(self._end_wait(approval_id, waits.denial(reason, by)))
+        await self._local.run(self._end_wait(approval_id, waits.denial(reason, by)))
 
     async def questions(self) -> list[Question]:
         """The team's questions that wait for an answer, oldest first."""
-        return await background.run(self._questions())
+        return await self._local.run(self._questions())
 
     async def answer(self, question_id: str, text: str) -> None:
-        await background.run(self._end_wait(question_id, waits.answer(text)))
+        await self._local.run(self._end_wait(question_id, waits.answer(text)))
 
     async def add_agent(self, agent: Joinable) -> None:
         """Adds a member, to a running team too. One that has a member's name takes its place."""
-        await background.run(self._add(agent))
+        await self._local.run(self._add(agent))
 
     async def remove_agent(self, agent: "Joinable | str") -> None:
         """Work that the member was given finishes. Sessions in which it was active fall back to the default agent."""
-        await background.run(self._remove(agent if isinstance(agent, str) else label_of(agent)))
+        await self._local.run(self._remove(agent if isinstance(agent, str) else label_of(agent)))
 
     async def async_setup(self, *, reset_team: bool = False) -> None:
         """Starts the team, which its first use also does. `reset_team` forgets changes that were made to it live."""
-        await background.run(self._local.start(Options(reset=reset_team)))
+        await self._local.run(self._local.start(Options(reset=reset_team)))
 
     async def close(self) -> None:
-        await background.run(self._local.stop())
+        await self._local.run(self._local.stop())
 
     async def __aenter__(self) -> Self:
         await self.async_setup()
@@ -115,9 +114,17 @@ class RunnableTeam(TeamDefinition):
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_local"}
 
-    @functools.cached_property
+    @property
     def _local(self) -> LocalTeam:
-        return LocalTeam(self)
+        """A fork starts the team again for itself, as another run of the script would."""
+        local: LocalTeam = vars(self).get("_local") or vars(self).setdefault("_local", LocalTeam(self))
+        if local.pid != os.getpid():
+            self.name = self.name if self._named else f"team-{new_id()}"  # An unnamed team is erased when it stops.
+            local = vars(self)["_local"] = LocalTeam(self)
+        return local
+
+    def _submission(self, msg: Any, options: SubmitOptions) -> Submission:
+        return Submission(self._local.name, msg, options)
 
     async def _follow(self, task: Submission, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
         link = await self._local.link()

@@ -21,6 +21,7 @@ VISIBLE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "applicat
 """What every provider's API takes as it is."""
 
 Attachable = Attachment | str | os.PathLike[str]
+_CHARSET = re.compile(r""";\s*charset=["']?([\w.:-]{1,40})""", re.IGNORECASE | re.ASCII)
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 
 
@@ -37,6 +38,14 @@ def check_attachments(given: Iterable[Attachable]) -> tuple[Attachment, ...]:
                 f"With {checked[-1].label}, the attachments are over the limit of 20 MiB. Send smaller or fewer files."
             )
     return tuple(checked)
+
+
+def picture_type(data: bytes) -> str | None:
+    """By its first bytes. Every picture has a zero among them, and a text that begins with GIFT or BMW has none."""
+    import filetype
+
+    found = filetype.image_match(data) if b"\0" in data[:1024] else None
+    return str(found.mime) if found else None
 
 
 def newest_that_fit(attachments: Iterable[Attachment]) -> tuple[Attachment, ...]:
@@ -83,8 +92,6 @@ def _read(path: Path) -> Attachment:
 
 def _checked(given: object) -> Attachment:
     """Providers refuse a file under the wrong type, so what its first bytes show counts before what was said."""
-    import filetype
-
     if not (isinstance(given, Attachment) and isinstance(given.data, bytes | bytearray | memoryview)):
         raise InvalidInput('An attachment must be a path, or Attachment(data, "image/png") with its data as bytes.')
     name = None if given.name is None else check_id("attachment's name", given.name)
@@ -92,5 +99,6 @@ def _checked(given: object) -> Attachment:
         raise InvalidInput(f'{given.media_type!r} is not a media type. Give one such as "image/png".')
     if not (data := bytes(given.data)):
         raise InvalidInput(f"The attachment {given.label} is empty. Check that the file was saved whole.")
-    found = filetype.guess_mime(data)
-    return Attachment(data, found if found in VISIBLE_TYPES else said, name)
+    found = "application/pdf" if data.startswith(b"%PDF-") else picture_type(data)
+    declared = _CHARSET.search(str(given.media_type))
+    return Attachment(data, found or said, name, charset=declared[1] if declared else given.charset, gaps=given.gaps)

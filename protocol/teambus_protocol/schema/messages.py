@@ -34,6 +34,10 @@ class Attachment(Wire, frozen=True):
     name: str | None = None
     stored: Content | None = None
     """Where teambus keeps the data. On the bus this stands for `data`, which is then empty."""
+    charset: str | None = None
+    """The one that its media type was given with."""
+    gaps: tuple[str, ...] = ()
+    """Where a team's policy has put a file's text in its place: what that text lacks."""
 
     def __repr__(self) -> str:
         return f"Attachment(<{self.size:,} bytes>, {self.media_type!r}, {self.name!r})"

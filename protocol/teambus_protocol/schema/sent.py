@@ -10,12 +10,22 @@ class Fit(Wire, frozen=True):
     """The bytes that it was compacted to."""
     in_words: bool = False
     """Other models' calls were put into words."""
-    unseen: tuple[str, ...] = ()
-    """The kinds of attachment that notes stood for."""
+    refused: tuple[int, ...] = ()
+    """The attachments that the server would not take, by their places among the conversation's."""
+    text_chars: int | None = None
+    """The length that the text of each attachment was cut to, if the usual one did not fit."""
     files_apart: bool = False
     """The files of tools' results followed them, in a message of their own."""
     size: int = 0
     """Of the outcome. A request that is made again with another size differs from the one that was sent."""
+
+
+class UnreadFile(Wire, frozen=True):
+    """A file of which a model did not get everything."""
+
+    label: str
+    cause: str
+    """With its remedy."""
 
 
 class Target(Wire, frozen=True, array_like=True):
@@ -47,3 +57,4 @@ class Sent(Wire, frozen=True):
     """It was given the conversation as it is stored, as a `ScriptedModel` is."""
     fit: Fit | None = None
     failures: tuple[FailedAttempt, ...] = ()
+    unread: tuple[UnreadFile, ...] = ()

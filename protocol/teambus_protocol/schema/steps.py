@@ -27,7 +27,7 @@ class ModelStep(Wire, frozen=True, tag="model"):
     message: AssistantMessage
     usage: Usage = Usage()
     reasoning: str = ""
-    rejected: Literal["empty", "unrouted", "invalid"] | None = None
+    rejected: Literal["empty", "unrouted", "invalid", "abandoned"] | None = None
     """Why the reply was not used. It then stays out of the conversation."""
     feedback: str = ""
     started: float = 0

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple, Protocol
 import msgspec
 from opentelemetry import trace
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import IdGenerator
+from opentelemetry.sdk.trace.sampling import Decision
 
 from teambus_protocol.schema.ids import new_id
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage, ToolSpec
@@ -61,8 +62,8 @@ class Spans:
 
     def __init__(self) -> None:
         self._ids = _ChosenIds()
-        service = os.environ.get("OTEL_SERVICE_NAME", "teambus")
-        resource = Resource.create({"service.name": service, "process.pid": os.getpid()})
+        given = OTELResourceDetector().detect().attributes
+        resource = Resource.create({"service.name": "teambus", "process.pid": os.getpid(), **given})
         self._provider = TracerProvider(resource=resource, id_generator=self._ids)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
         self._tracer = self._provider.get_tracer("teambus")
@@ -73,7 +74,7 @@ class Spans:
 
     def task(self, task: Traced, team: str, result: Result, start: float, end: float) -> None:
         attributes = {"gen_ai.workflow.name": team, "teambus.status": result.status, **_usage(result.usage)}
-        parent, error = int(task.caller.partition("-")[2] or "0", 16), result.error.code if result.error else None
+        parent, error = task.callers_span_id(), result.error.code if result.error else None
         self._send(task, _Span("invoke_workflow", team, "task", parent, start, end), attributes, error)
 
     def turn(self, task: Traced, number: int, agent_name: str, recoveries: int, start: float, end: float) -> None:
@@ -82,7 +83,7 @@ class Spans:
 
     def inside(self, task: Traced, turn: int, call_id: str | None) -> contextlib.AbstractContextManager[object]:
         """Makes the span of that call, or turn, the current one. It is sent later, under the same id."""
-        return trace.use_span(_stand_in(task, task.span_id(f"{turn} {call_id}" if call_id else turn)))
+        return trace.use_span(self._stand_in(task, task.span_id(f"{turn} {call_id}" if call_id else turn)))
 
     def model_call(
         self, task: Traced, turn: int, step: ModelStep, target: Target | None, request: Request, *, failed: bool
@@ -124,7 +125,7 @@ class Spans:
         self._ids.trace_id, self._ids.span_id = task.trace_id(), task.span_id(part)
         attributes |= {"gen_ai.operation.name": operation, "gen_ai.conversation.id": task.session_id}
         attributes["teambus.task_id"] = task.task_id
-        context = trace.set_span_in_context(_stand_in(task, parent))
+        context = trace.set_span_in_context(self._stand_in(task, parent))
         kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
         span = self._tracer.start_span(f"{operation} {subject}", context, kind, attributes, start_time=int(start * 1e9))
         if error:
@@ -132,10 +133,16 @@ class Spans:
             span.set_status(trace.StatusCode.ERROR)
         span.end(int(end * 1e9))
 
+    def _stand_in(self, task: Traced, span_id: int) -> trace.Span:
+        """The sampler is asked about the task's own span, so that every process decides the same for its trace."""
+        caller = _remote_span(task, task.callers_span_id(), is_sampled=task.caller_is_sampled())
+        result = self._provider.sampler.should_sample(trace.set_span_in_context(caller), task.trace_id(), "")
+        return _remote_span(task, span_id, is_sampled=result.decision is Decision.RECORD_AND_SAMPLE)
 
-def _stand_in(task: Traced, span_id: int) -> trace.Span:
-    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
-    return trace.NonRecordingSpan(trace.SpanContext(task.trace_id(), span_id, True, sampled))
+
+def _remote_span(task: Traced, span_id: int, *, is_sampled: bool) -> trace.Span:
+    flags = trace.TraceFlags(trace.TraceFlags.SAMPLED if is_sampled else trace.TraceFlags.DEFAULT)
+    return trace.NonRecordingSpan(trace.SpanContext(task.trace_id(), span_id, True, flags))
 
 
 def _server(target: Target) -> Json:

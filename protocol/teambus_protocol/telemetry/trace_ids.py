@@ -12,6 +12,13 @@ class Traced(NamedTuple):
     session_id: str
     task_id: str
     caller: str
+    """Empty, or the ids of its trace and its span, and then "00" if that is not sampled. Hyphens part them."""
+
+    def callers_span_id(self) -> int:
+        return int(self.caller.split("-")[1], 16) if self.caller else 0
+
+    def caller_is_sampled(self) -> bool:
+        return not self.caller.endswith("-00")
 
     def trace_id(self) -> int:
         return int(self.caller.partition("-")[0] or digest(self.session_key, self.task_id), 16)

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
 @cache
 def spans() -> "Spans | None":
     endpoint = os.environ.get("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT") or os.environ.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    if not endpoint or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
+    exporters = os.environ.get("OTEL_TRACES_EXPORTER") or "otlp"
+    if not endpoint or "otlp" not in exporters or os.environ.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     try:
         from teambus_protocol.telemetry.spans import Spans
@@ -34,4 +35,5 @@ def callers_trace() -> str:
     if (trace := sys.modules.get("opentelemetry.trace")) is None:
         return ""
     context = trace.get_current_span().get_span_context()
-    return f"{context.trace_id:032x}-{context.span_id:016x}" if context.is_valid else ""
+    unsampled = "" if context.trace_flags.sampled else "-00"
+    return f"{context.trace_id:032x}-{context.span_id:016x}{unsampled}" if context.is_valid else ""

@@ -24,6 +24,7 @@ from teambus_protocol.schema.messages import (
     UserMessage,
     unanswered,
 )
+from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.steps import (
     FunctionStep,
     ModelStep,
@@ -168,10 +169,14 @@ class ActiveTurn:
         except Damaged:
             raise ModelError(f"The attachment {attachment.label} is no longer stored. Use a new session.") from None
 
-    async def check_spending(self) -> None:
+    async def count_failed_call(self, usage: Usage) -> None:
+        """Its step goes to the log with the turn's end. Turns that run meanwhile must know what it spent."""
+        await self._ledger.add(usage)
+
+    async def check_spending(self, unrecorded: Usage = NO_USAGE) -> None:
         """Before a model call. Raises `OverLimit`."""
         for cap in await self._ledger.caps():
-            if cause := cap.problem(wants_more=True):
+            if cause := replace(cap, spent=cap.spent + unrecorded).problem(wants_more=True):
                 raise OverLimit(Exhausted(cap.thread, cause))
 
     async def record_call_started(self, call: CodeCall) -> None:
@@ -242,12 +247,12 @@ class ActiveTurn:
         finally:
             self._held_up = False
 
-    async def before_sending(self) -> None:
+    async def before_sending(self, unrecorded: Usage) -> None:
         """While a request was held up, the turn may have become another worker's, or others have spent the limit."""
         try:
             if await self._journal.is_fenced():
                 raise Conflict
-            await self.check_spending()
+            await self.check_spending(unrecorded)
         except (Conflict, OverLimit) as reason:
             if self._asking:
                 self._gave_up_for = reason

@@ -23,7 +23,7 @@ from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import named
 from teambus_worker.agent.run_once import CutOff, Finished, Raised, TimedOut, run_once
 from teambus_worker.agent.turn_context import TurnContext
-from teambus_worker.tools.base import Addressee, Tool, ToolContext, Transfer
+from teambus_worker.tools.base import Addressee, Tool, ToolContext, Transfer, Unanswered
 from teambus_worker.tools.invoke import invoke, with_errors_explained
 from teambus_worker.tools.results import as_text, attachments_of, mentioning
 from teambus_worker.tools.toolbox import Toolbox
@@ -100,7 +100,7 @@ class _ToolRun:
             case Finished():
                 return await self._finished(ending)
             case Raised(error):
-                return self._failed(error)
+                return replace(self._failed(error), abandoned=isinstance(error, Unanswered))
             case TimedOut():
                 late = f"The call timed out after {tool.options.timeout:g} s. It may or may not have taken effect."
                 return replace(self._ended(f"Error: {late}", error=True), abandoned=True)

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from typing import Any
@@ -22,6 +21,7 @@ from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.calls import transfer_in
 from teambus_worker.agent.colleagues import named
 from teambus_worker.agent.run_once import Finished, Raised, run_once
+from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.invoke import invoke, with_errors_explained
 from teambus_worker.tools.options import needs_approval
 from teambus_worker.tools.results import as_text
@@ -118,7 +118,7 @@ def _takes_context(name: str, fn: Callable[..., Any]) -> bool:
     if not callable(fn):
         raise InvalidInput(f"FunctionAgent({name!r}, fn) needs a function, not {type(fn).__name__}.")
     try:
-        parameters = inspect.signature(fn).parameters.values()
+        parameters = signature_of(fn).parameters.values()
     except ValueError:  # Some builtins have no signature.
         return False
     positional = [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

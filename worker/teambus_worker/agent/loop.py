@@ -16,7 +16,7 @@ from teambus_protocol.schema.steps import ModelStep
 from teambus_protocol.schema.turns import Answered, Failed, Outcome, Stopped, Suspended, Turn
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent import strict_routing
-from teambus_worker.agent.active_turn import ActiveTurn
+from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.calls import run_calls
 from teambus_worker.agent.gate import calls_that_need_no_gate, pass_gate
 from teambus_worker.agent.prompt import Prompt, ReadyAgent
@@ -77,17 +77,24 @@ async def _ask_model(agent: ReadyAgent, active: ActiveTurn, prompt: Prompt) -> M
     except ModelError as error:
         request.record.fail_unless_noted(error)
         completion, problem = Completion()._by(agent.model), f"The model of {turn.agent_name} failed. {error}"
-    message = replace(completion.message, agent_name=turn.agent_name)
+    except (HandOver, OverLimit):
+        if request.record.unused != NO_USAGE:
+            spent = ModelStep(AssistantMessage(agent_name=turn.agent_name), request.record.unused, rejected="abandoned")
+            await active.record(replace(spent, started=started, sent=prompt.sent(request)))
+        raise
+    message, usage = replace(completion.message, agent_name=turn.agent_name), completion.usage + request.record.unused
     seconds, sent = time.time() - started, prompt.sent(request)
-    step = ModelStep(message, completion.usage, completion.reasoning, started=started, seconds=seconds, sent=sent)
+    step = ModelStep(message, usage, completion.reasoning, started=started, seconds=seconds, sent=sent)
     if tracer := spans():
         tracer.model_call(active.traced, turn.number, step, request.record.target, request, failed=bool(problem))
     if problem:
+        await active.count_failed_call(usage)
         return Failed(Failure("model", problem), replace(step, feedback=problem))
     if turn.caps and completion.usage == NO_USAGE and not request.record.as_stored:
         cause = (
             f"The model of {turn.agent_name} did not say how many tokens it used, so the task's limit cannot be kept."
         )
+        await active.count_failed_call(usage)
         return Failed(Failure("limit", f"{cause} Use a server that does, or take the limit off."), step)
     return _judged(agent, active, request, step, choosing)
 
@@ -119,7 +126,9 @@ def _judged(agent: ReadyAgent, active: ActiveTurn, request: ModelRequest, step: 
 def _hopeless(replies: list[ModelStep], tools: set[str], turn: Turn) -> str | None:
     """Why the model should not be asked again, if it should not."""
     name = turn.agent_name
-    if why := replies[-1].rejected:
+    if (why := replies[-1].rejected) == "abandoned":
+        return None
+    if why:
         recent = replies[-TRIES[why] :] if why == "empty" else replies
         if sum(reply.rejected == why for reply in recent) < TRIES[why]:
             return None

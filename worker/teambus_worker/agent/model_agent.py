@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import inspect
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, cast
 
@@ -21,6 +20,7 @@ from teambus_worker.agent.prompt import ReadyAgent
 from teambus_worker.models.base import Model
 from teambus_worker.models.choice import is_scripted, resolve_model
 from teambus_worker.tools.base import ToolContext
+from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.invoke import invoke
 from teambus_worker.tools.toolbox import Declared, Toolbox
 from teambus_worker.tools.toolset import ToolSet
@@ -126,7 +126,7 @@ def _checked(name: str, instructions: Any) -> str | Callable[[ToolContext], Any]
     try:
         if not callable(instructions):
             return instructions if isinstance(instructions, str) else "\n".join(instructions)
-        inspect.signature(instructions).bind("ctx")
+        signature_of(instructions).bind("ctx")
     except (TypeError, ValueError):
         raise InvalidInput(f"The instructions of {name!r} must be text, lines, or a function of (ctx).") from None
     return cast(Callable[[ToolContext], Any], instructions)

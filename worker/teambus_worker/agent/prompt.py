@@ -14,7 +14,7 @@ from teambus_worker.agent.output import OutputType
 from teambus_worker.agent.repeats import WAY_OUT, is_repeating
 from teambus_worker.agent.team_tools import routes_of
 from teambus_worker.agent.view import Conversation
-from teambus_worker.models.base import Model, ModelRequest
+from teambus_worker.models.base import CallRecord, Model, ModelRequest
 from teambus_worker.models.lenient_json import encode
 from teambus_worker.tools.toolbox import Toolbox
 
@@ -65,6 +65,7 @@ class Prompt:
                 return set(team_specs[name].parameters.get("required", ())) <= arguments.keys()
             return accepts(agent.toolbox, name, arguments)
 
+        record = CallRecord()
         return ModelRequest(
             agent_name=turn.agent_name,
             system="\n\n".join(filter(None, system)),
@@ -78,8 +79,9 @@ class Prompt:
             first=not (turn.has_called or any(not reply.rejected for reply in replies)),
             accepts=offered,
             waiting=self._active.held_up,
-            before_sending=self._active.before_sending,
+            before_sending=lambda: self._active.before_sending(record.unused),
             read=self._active.read,
+            record=record,
         )
 
     def sent(self, request: ModelRequest) -> Sent:
@@ -90,4 +92,14 @@ class Prompt:
         new = {key: text for key, text in zip(digests, texts, strict=True) if text and key not in self._known_texts}
         self._known_texts |= new.keys()
         record, way_out = request.record, request.messages[-1] is WAY_OUT
-        return Sent(digests[0], digests[1], digests[2], new, way_out, record.as_stored, record.fit, (*record.failures,))
+        return Sent(
+            digests[0],
+            digests[1],
+            digests[2],
+            new,
+            way_out,
+            record.as_stored,
+            record.fit,
+            (*record.failures,),
+            record.unread,
+        )

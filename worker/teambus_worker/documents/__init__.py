@@ -1,1 +1,1 @@
-"""Files and pages as text, for knowledge and for toolsets."""
+"""Files as text, or as pictures that a model takes: for attachments, knowledge and toolsets."""

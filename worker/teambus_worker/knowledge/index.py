@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from teambus_worker.documents.readers import Section
+from teambus_worker.documents.document import Section
 from teambus_worker.knowledge.terms import indexed, phrases
 
 FORMAT = 1

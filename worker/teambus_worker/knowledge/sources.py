@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from teambus_protocol.schema.errors import InvalidInput, MissingExtra
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.telemetry.logs import log
-from teambus_worker.documents.readers import SUFFIXES, Section, Unreadable, sections
+from teambus_worker.documents.document import Section, Unreadable
+from teambus_worker.documents.readers import SUFFIXES, TYPES_BY_SUFFIX, read_document
 from teambus_worker.knowledge.chunks import chunks
 from teambus_worker.knowledge.index import Index, Version
 
-_PDF_READING = "2 "  # Change this when PDFs are read differently, and an existing index reads them again.
+_READING = "3 "  # Change this when files are read differently, and an existing index reads them again.
 _MAX_FILE_BYTES = 200 * 1024 * 1024
-_OTHER_DOCUMENTS = (".doc", ".docx", ".odt", ".rtf", ".ppt", ".pptx", ".xls", ".xlsx", ".epub")
 
 
 def synchronise(index: Index, base: Path, paths: Sequence[str]) -> None:
@@ -56,8 +56,8 @@ def _under(folder: Path) -> Iterator[Path]:
 
 
 def _is_document(file: Path) -> bool:
-    if file.suffix.lower() in _OTHER_DOCUMENTS:
-        _skip(file, "Its format is not supported. Save it as Markdown, text, HTML or PDF.")
+    if file.suffix.lower() not in SUFFIXES:
+        _skip(file, "Its suffix is not a document's. If it is text, name it outright or by a pattern.")
     return file.suffix.lower() in SUFFIXES
 
 
@@ -65,25 +65,27 @@ def _update(index: Index, file: Path, known: Version | None) -> bool:
     """Whether the file is now in the index. One that cannot be read is tried, and named, again each time."""
     try:
         status = file.stat()
-        reading = _PDF_READING if file.suffix.lower() == ".pdf" else ""
         # The change time catches a file that was replaced by one of the same size and date.
-        stamp = f"{reading}{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+        stamp = f"{_READING}{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
         if known and known.stamp == stamp:
             return True
         if not file.is_file() or status.st_size > _MAX_FILE_BYTES:
             raise Unreadable("It is not an ordinary file of at most 200 MiB. Split it, or leave it out.")
         data = file.read_bytes()
-        digest = reading + hashlib.sha256(data).hexdigest()
+        digest = _READING + hashlib.sha256(data).hexdigest()
         if known and known.digest == digest:
             index.restamp(str(file), stamp)
             return True
-        pieces = [Section(place, piece) for place, text in sections(data, file.suffix) for piece in chunks(text)]
+        document = read_document(data, TYPES_BY_SUFFIX.get(file.suffix.lower(), "text/plain"))
+        for gap in document.gaps:
+            log().warning("Left a part of a file out of the knowledge base", file=str(file), reason=gap)
+        pieces = [Section(place, piece) for place, text in document.sections for piece in chunks(text)]
         if not pieces:
             raise Unreadable("It holds no text. If it should, export it again.")
         index.store(str(file), Version(stamp, digest), pieces)
     except UnicodeEncodeError:
         _skip(file, "Its name is not valid Unicode. Rename it.")
-    except (OSError, Unreadable, MissingExtra) as error:
+    except (OSError, Unreadable) as error:
         _skip(file, getattr(error, "strerror", None) or str(error))
     else:
         return True

@@ -34,7 +34,7 @@ _Path = str | os.PathLike[str]
 
 
 class Knowledge(ToolSet):
-    """Markdown, text, HTML and PDF files for a team or an agent to search.
+    """Text, HTML, PDF, mail and office files for a team or an agent to search.
 
     Args:
         paths: Files, folders and glob patterns, or just one.

@@ -25,12 +25,12 @@ from teambus_protocol.schema.messages import (
     UserMessage,
 )
 from teambus_protocol.schema.results import NO_USAGE, Usage
-from teambus_protocol.schema.sent import FailedAttempt, Fit, Target
+from teambus_protocol.schema.sent import FailedAttempt, Fit, Target, UnreadFile
 from teambus_protocol.schema.spending import check_usage
 from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.schema.turns import RoutingHints
 from teambus_worker.models.arguments import parse_arguments
-from teambus_worker.models.prices import Price, Tariff, check_price, tariff_of
+from teambus_worker.models.prices import Bill, Price, Tariff, check_price, tariff_of
 
 FAILURES_KEPT = 10
 
@@ -67,6 +67,9 @@ class CallRecord:
     as_stored: bool = False
     failures: list[FailedAttempt] = field(default_factory=list)
     tried_at: float = field(default_factory=time.time)
+    unused: Usage = NO_USAGE
+    """Of the attempts that were billed, and whose replies were not used."""
+    unread: tuple[UnreadFile, ...] = ()
 
     def begin(self, target: Target, *, as_stored: bool = False) -> None:
         self.target, self.fit, self.as_stored, self.tried_at = target, None, as_stored, time.time()
@@ -131,8 +134,7 @@ class Completion:
         extra: JSON that is stored with the reply, and comes back as that message's `extra` in later requests.
     """
 
-    _written_to_cache = 0
-    """Input tokens that some providers charge more for."""
+    _billed_as = Bill()
 
     def __init__(
         self,
@@ -152,11 +154,12 @@ class Completion:
 
     def _by(self, model: "Model") -> Self:
         """Names and prices it after the model that made it, which in a list of fallbacks only that model knows."""
-        self.message, usage = replace(self.message, model=model.id), self.usage
-        if usage.cost is None and usage != NO_USAGE and (tariff := model._tariff()):
-            usage = replace(usage, cached_tokens=min(usage.cached_tokens, usage.input_tokens))
-            self.usage = replace(usage, cost=round(tariff(usage, self._written_to_cache), 12))
+        self.message, self.usage = replace(self.message, model=model.id), model._priced(self._bill)
         return self
+
+    @property
+    def _bill(self) -> Bill:
+        return self._billed_as._replace(usage=self.usage)
 
 
 def _call(call: tuple[str, Json | str] | ToolCall) -> ToolCall:
@@ -207,6 +210,14 @@ class Model(ABC):
 
     def _tariff(self) -> Tariff | None:
         return tariff_of(price) if (price := check_price(self.price)) else None
+
+    def _priced(self, bill: Bill) -> Usage:
+        """A cost that the server has stated counts before any price."""
+        usage = bill.usage
+        if usage.cost is not None or usage == NO_USAGE or not (tariff := self._tariff()):
+            return usage
+        usage = replace(usage, cached_tokens=min(usage.cached_tokens, usage.input_tokens))
+        return replace(usage, cost=round(tariff(bill._replace(usage=usage)), 12))
 
     def _unpriced(self) -> list[str]:
         """The ids of the models that may answer for this one, and whose price is unknown."""

@@ -67,6 +67,12 @@ def compacted(groups: Sequence[Group], room: int) -> list[Group]:
     return kept if len(kept) == len(groups) else [(NOTE,), *kept]
 
 
+def room_for_current_task(groups: Sequence[Group]) -> int:
+    """The least room in which `compacted` leaves out only earlier tasks."""
+    current = max((i for i, group in enumerate(groups) if _is_request(group)), default=0)
+    return size_of([*groups[current : current + 1], (NOTE,)]) + size_of(groups[current + 1 :])
+
+
 def size_of(groups: Sequence[Group]) -> int:
     if not groups:
         return 0

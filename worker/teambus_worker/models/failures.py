@@ -7,10 +7,11 @@ from contextlib import suppress
 from typing import Any
 
 from teambus_worker.models.lenient_json import decode
+from teambus_worker.models.prices import Bill
 
 _OVERFLOW = re.compile(
     r"context_length_exceeded|exceed_context_size|maximum (context|model|prompt) length|(prompt|input) is too long"
-    r"|exceeds? (the )?(\w+ )?context (size|length|window)|context (size|length) (has been )?exceeded"
+    r"|exceeds? (the )?(\w+ )?context (size|length|window|limit)|context (size|length) (has been )?exceeded"
     r"|input token count .{0,20}exceeds|reduce the length of the messages|context length of only"
     r"|too large for model with \d+ maximum|too many (input|prompt) tokens",
     re.IGNORECASE,
@@ -26,7 +27,9 @@ _SLIP = re.compile(
     re.IGNORECASE,
 )
 # No wait that a task could afford will help: the account or the day's quota is spent, or one request exceeds it.
-_SPENT = re.compile(r"insufficient[_ ](quota|balance)|per[_ ]?day|daily (quota|limit)|request too large", re.IGNORECASE)
+_SPENT = re.compile(
+    r"insufficient[_ ](quota|balance)|spend[_ ]limit|per[_ ]?day|daily (quota|limit)|request too large", re.IGNORECASE
+)
 # The model has no eyes, in the words of llama.cpp, vLLM, Ollama, OpenAI, OpenRouter and DeepSeek. Not all are a 400.
 _CANNOT_SEE = re.compile(
     r"(image|file|document|pdf)[\w '\"]{0,30}(not |un|only )supported|(not|n't|that) support (image|file|document|pdf)"
@@ -63,6 +66,7 @@ class Failed(Exception):
         super().__init__()
         self.cause = cause
         self.remedy = remedy
+        self.bill = Bill()
 
 
 class BadRequest(Failed):
@@ -112,6 +116,15 @@ def silence(seconds: float) -> Transient:
     return Transient(f"nothing came for {seconds:g} s", "If it is that slow, raise its timeout.")
 
 
+def overflow(cause: str, details: str) -> Overflow:
+    window = _WINDOW.search(details)
+    return Overflow(cause, int(window[1]) if window else None)
+
+
+def spent(cause: str) -> Failed:
+    return Failed(cause, "Check the account's balance and its limits, or add a fallback model.")
+
+
 def refusal(status: int, body: bytes, headers: Mapping[str, str]) -> Failed:
     """What a response other than 200 means."""
     try:
@@ -141,8 +154,7 @@ def classified(status: int, error: object, headers: Mapping[str, str], what: str
     if status not in (401, 403, 429) and _CANNOT_SEE.search(whole):
         return CannotSee(cause, "Use a model that takes images and documents.", whole)
     if status == 413 or (status != 429 and _OVERFLOW.search(whole)):
-        window = _WINDOW.search(whole)
-        return Overflow(cause, int(window[1]) if window else None)
+        return overflow(cause, whole)
     if (status in (408, 409, 429, 498) or status >= 500) and status != 501 and not _SPENT.search(whole):
         return (Busy if status in (429, 498, 503, 529) else Transient)(
             cause, _REMEDIES.get(status, SERVER_REMEDY), _wait(headers, whole)
@@ -187,8 +199,8 @@ def _wait(headers: Mapping[str, str], error: str) -> float:
             return max(0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     if said := _WAIT.search(error):
         return _duration(said[1])
-    spent = [kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0"]
-    return max((_duration(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in spent), default=0)
+    used_up = [kind for kind in ("requests", "tokens") if headers.get(f"x-ratelimit-remaining-{kind}") == "0"]
+    return max((_duration(headers.get(f"x-ratelimit-reset-{kind}", "")) for kind in used_up), default=0)
 
 
 def _duration(text: str) -> float:

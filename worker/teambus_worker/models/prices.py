@@ -3,14 +3,27 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import is_amount
-from teambus_protocol.schema.results import Usage
+from teambus_protocol.schema.results import NO_USAGE, Usage
 
-Tariff = Callable[[Usage, int], float]
-"""Gives US dollars for a call's usage, and the number of its input tokens that were written to the server's cache."""
+
+class Bill(NamedTuple):
+    """What a server says of one attempt, as far as that bears on its price."""
+
+    usage: Usage = NO_USAGE
+    written_to_cache: int = 0
+    """Input tokens that some providers charge more for."""
+    written_for_an_hour: int = 0
+    """Those of them that cost more still."""
+    service_tier: str | None = None
+    speed: str | None = None
+
+
+Tariff = Callable[[Bill], float]
+"""Gives US dollars."""
 
 # Nobody can run these themselves, so whatever serves one is a gateway to its maker.
 _CLOSED_WEIGHTS = re.compile(r"(?:\w+/)?((?:gpt-\d|o\d\b|claude-|gemini-).*)")
@@ -36,7 +49,8 @@ def check_price(price: object) -> Price | None:
 
 
 def tariff_of(price: Price) -> Tariff:
-    def cost(usage: Usage, _written_to_cache: int) -> float:
+    def cost(bill: Bill) -> float:
+        usage = bill.usage
         cached = usage.cached_tokens * (price.input if price.cached is None else price.cached)
         fresh = (usage.input_tokens - usage.cached_tokens) * price.input
         return (fresh + cached + usage.output_tokens * price.output) / 1e6
@@ -57,16 +71,20 @@ def hosted_tariff(model: str, url: str, provider: str | None = None) -> Tariff |
 def _looked_up(lookup: dict[str, Any]) -> Tariff | None:
     import genai_prices  # It takes half a second, so only a worker of a hosted model pays for it.
 
-    def cost(usage: Usage, written_to_cache: int) -> float:
+    def cost(bill: Bill) -> float:
+        usage = bill.usage
+        written = min(bill.written_to_cache, usage.input_tokens - usage.cached_tokens)
         tokens = genai_prices.Usage(
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cached_tokens,
-            cache_write_tokens=min(written_to_cache, usage.input_tokens - usage.cached_tokens),
+            cache_write_tokens=written,
+            cache_write_1h_tokens=min(bill.written_for_an_hour, written),
         )
-        return float(genai_prices.calc_price(tokens, **lookup).total_price)
+        context = {name: value for name in ("service_tier", "speed") if (value := getattr(bill, name))}
+        return float(genai_prices.calc_price(tokens, **lookup, price_context=context).total_price)
 
     try:
-        return cost if cost(Usage(1000, 1000), 0) else None  # The data has models that it gives no price for.
+        return cost if cost(Bill(Usage(1000, 1000))) else None  # The data has models that it gives no price for.
     except LookupError:
         return None

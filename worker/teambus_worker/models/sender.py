@@ -17,14 +17,16 @@ from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import check_count, check_seconds
 from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.model_state import ModelState
+from teambus_protocol.schema.results import Usage
 from teambus_protocol.telemetry.logs import log
-from teambus_worker.models.base import Completion, ModelDown, ModelRequest, TextSink, Unshown
+from teambus_worker.models.base import CallRecord, Completion, ModelDown, ModelRequest, TextSink, Unshown
 from teambus_worker.models.budget import RateBudget
 from teambus_worker.models.endpoint import Endpoint
 from teambus_worker.models.failures import Busy, Failed, Slip, Transient, Unreachable
 from teambus_worker.models.history import Group
 from teambus_worker.models.limiter import limiter_of
 from teambus_worker.models.outage import Outage
+from teambus_worker.models.prices import Bill
 
 if TYPE_CHECKING:  # A script that only defines its team need not import the bus.
     from teambus_protocol.storage.model_facts import ModelFacts
@@ -86,7 +88,10 @@ workers_models = ContextVar[WorkersModels | None]("workers_models", default=None
 class Sender:
     """One model's server, as seen from one event loop."""
 
-    def __init__(self, model: str, endpoint: Endpoint, transport: Transport, pacing: Pacing) -> None:
+    def __init__(
+        self, model: str, endpoint: Endpoint, transport: Transport, pacing: Pacing, priced: Callable[[Bill], Usage]
+    ) -> None:
+        self.priced = priced
         self.endpoint, self._transport, self._model = endpoint, transport, model
         self._retries = _RETRIES if pacing.retries is None else pacing.retries
         self._waits = pacing.retries is None and bool(pacing.outage_timeout)
@@ -169,6 +174,7 @@ class Sender:
                 completion = await self._transport.send(request, history, text)
         except Failed as failure:
             request.record.fail(failure, self.endpoint.quote(failure.cause))
+            request.record.unused += self.priced(failure.bill)
             self._was_reached |= not isinstance(failure, Unreachable)
             if facts and budget and isinstance(failure, Busy) and 0 < failure.wait <= _LONGEST_PAUSE * 10:
                 await budget.pause(facts, failure.wait)
@@ -202,12 +208,14 @@ class Sender:
         async with self._checking:
             if self._was_well_at < since and self._check_failed_at < (now := time.monotonic()) - _FIRST_PAUSE:
                 with anyio.move_on_after(_CHECK_SECONDS):
+                    check = replace(_CHECK, waiting=request.waiting, record=CallRecord())
                     try:
-                        check = replace(_CHECK, waiting=request.waiting)
-                        await self._attempt(check, [check.messages], Unshown(), 30)
+                        answer = await self._attempt(check, [check.messages], Unshown(), 30)
+                        request.record.unused += self.priced(answer._bill)
                     except Failed as failure:
                         if not isinstance(failure, Transient):  # A refusal is an answer too.
                             self._was_well_at = now
+                        request.record.unused += check.record.unused
                 if self._was_well_at < since:
                     self._check_failed_at = time.monotonic()
             return self._was_well_at >= since

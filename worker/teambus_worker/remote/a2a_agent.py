@@ -16,14 +16,21 @@ from typing import TYPE_CHECKING
 import anyio
 from msgspec.structs import replace
 
-from teambus_protocol.schema.attachments import with_attachments
+from teambus_protocol.schema.attachments import check_attachments, mention, with_attachments
 from teambus_protocol.schema.calls import ANSWER, CodeCall, QuestionWait
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, MissingExtra
 from teambus_protocol.schema.ids import digest, new_call_id
 from teambus_protocol.schema.limits import MAX_BODY_BYTES
-from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage, unanswered
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Attachment,
+    ToolCall,
+    ToolMessage,
+    UserMessage,
+    unanswered,
+)
 from teambus_protocol.schema.results import Failure
-from teambus_protocol.schema.steps import ContextChange, FunctionStep, ToolStep
+from teambus_protocol.schema.steps import ContextChange, FunctionStep, ModelStep, ToolStep
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.text import cut
 from teambus_protocol.schema.turns import Answered, Failed, Outcome, Suspended
@@ -140,10 +147,14 @@ class A2AMember(LocalAgent):
         # A fork has a copy of the session's context, and must not share its remote conversation.
         change = ContextChange({self._context_key: {"session": turn.session_key, "context_id": reply.context_id}})
         if reply.state == "done":
+            if reply.files and (problem := await _record_files(active, reply.files)):
+                made = step(AssistantMessage(f"{text}\n[Its files were not kept. {problem}]"), change)
+                return replace(made, not_stored=problem)
             return step(AssistantMessage(text if text.strip() else "Done."), change)
+        where = {name: value for name, value in asdict(reply).items() if name != "files"} | {"text": ""}
         asking = {"question": text if text.strip() else f"{self.name} needs more from you. What should it know?"}
         return step(
-            AssistantMessage(calls=(ToolCall(new_call_id(), "ask_user", asking, extra=asdict(reply) | {"text": ""}),)),
+            AssistantMessage(calls=(ToolCall(new_call_id(), "ask_user", asking, extra=where),)),
             change,
         )
 
@@ -180,6 +191,21 @@ class A2AMember(LocalAgent):
     @property
     def _context_key(self) -> str:
         return f"a2a:{self.name}"
+
+
+async def _record_files(active: ActiveTurn, files: tuple[Attachment, ...]) -> str:
+    """Stores them as a tool's result, which is how a conversation holds an agent's files. Returns why it cannot."""
+    try:
+        files = check_attachments(files)
+    except InvalidInput as error:
+        return str(error)
+    if not active.replies:  # An earlier holder of the turn may have done either part.
+        call = ToolCall(new_call_id(), "send_files", implied=True)
+        await active.record(ModelStep(AssistantMessage(calls=(call,), agent_name=active.turn.agent_name)))
+    for call in unanswered(active.messages):
+        stored = tuple([await active.store(file) for file in files])
+        await active.record(ToolStep(ToolMessage(call.id, call.name, mention(files), attachments=stored)))
+    return ""
 
 
 def _waiting_for(question: ToolCall) -> Suspended:

@@ -1,6 +1,7 @@
 """One remote agent, through the A2A SDK. Only this module of the worker imports that."""
 
 import contextlib
+import json
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager
@@ -16,7 +17,7 @@ from google.protobuf.json_format import MessageToDict
 
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import UserMessage
+from teambus_protocol.schema.messages import Attachment, UserMessage
 from teambus_protocol.schema.text import json_text, one_line
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.progress import TurnProgress
@@ -55,6 +56,7 @@ class RemoteReply:
     context_id: str
     status: str = ""
     """Tells this status from the task's others."""
+    files: tuple[Attachment, ...] = ()
 
 
 class RemoteClient:
@@ -78,15 +80,19 @@ class RemoteClient:
         files = (a2a.Part(raw=each.data, media_type=each.media_type, filename=each.name) for each in said.attachments)
         message = a2a.Message(message_id=id, role=a2a.Role.ROLE_USER, parts=[a2a.Part(text=said.content), *files])
         message.task_id, message.context_id, task_id = after.task_id, after.context_id, ""
+        seen = a2a.Task()
         try:
             async with _closing(self._client.send_message(a2a.SendMessageRequest(message=message))) as events:
                 async for event in events:
                     if event.HasField("message") and not task_id:
-                        return RemoteReply("done", _text(event.message.parts), "", event.message.context_id)
+                        return RemoteReply(
+                            "done", _text(parts := event.message.parts), "", event.message.context_id, "", _files(parts)
+                        )
                     if not task_id:
                         await begun(
                             task_id := event.task.id or event.status_update.task_id or event.artifact_update.task_id
                         )
+                    _add_to(seen, event)
                     if _show(event, progress, after):
                         break
         except A2AError as error:
@@ -94,13 +100,23 @@ class RemoteClient:
                 raise (NotSent if _was_refused(error) else Lost)(self._explained(error)) from None
         if not task_id:
             raise Lost("Its reply was empty.")
-        return await self.follow(task_id, after, progress)
+        return await self.follow(task_id, after, progress, seen)
 
-    async def follow(self, task_id: str, after: RemoteReply, progress: TurnProgress) -> RemoteReply:
-        """Until it has ended or has a new question. An agent that cannot be reached is waited for."""
+    async def follow(
+        self, task_id: str, after: RemoteReply, progress: TurnProgress, seen: a2a.Task | None = None
+    ) -> RemoteReply:
+        """Until it has ended or has a new question. An agent that cannot be reached is waited for.
+
+        `seen` is the task as its events have told it, which is all there is if the agent forgets a task at its end.
+        """
+        seen = a2a.Task() if seen is None else seen
         while True:
             with self._through_outages():
-                reply = await self.look_up(task_id)
+                try:
+                    reply = await self.look_up(task_id)
+                except TaskNotFoundError:
+                    if (reply := self._reply_of(seen)).state not in ("done", "failed"):
+                        raise
                 if reply.state != "working" and reply.status != after.status:
                     return reply
             await anyio.sleep(POLL_SECONDS / 10 if self._streams else POLL_SECONDS)
@@ -108,21 +124,26 @@ class RemoteClient:
                 try:
                     async with _closing(self._client.subscribe(a2a.SubscribeToTaskRequest(id=task_id))) as events:
                         async for event in events:
+                            _add_to(seen, event)
                             if _show(event, progress, after):
                                 break
                 except A2AError:  # It may just have ended, which the next look tells.
                     await anyio.sleep(POLL_SECONDS)
 
     async def look_up(self, task_id: str) -> RemoteReply:
-        task = await self._client.get_task(a2a.GetTaskRequest(id=task_id))
+        return self._reply_of(await self._client.get_task(a2a.GetTaskRequest(id=task_id)))
+
+    def _reply_of(self, task: a2a.Task) -> RemoteReply:
         state, said = _STATES.get(task.status.state, "working"), _text(task.status.message.parts)
+        files: tuple[Attachment, ...] = ()
         if state == "done":
+            files = _files([*(part for each in task.artifacts for part in each.parts), *task.status.message.parts])
             replies = [_text(each.parts) for each in task.history if each.role == a2a.Role.ROLE_AGENT]
             said = "\n\n".join(_text(artifact.parts) for artifact in task.artifacts) or said or "".join(replies[-1:])
         elif state == "failed":
             ending = a2a.TaskState.Name(task.status.state).removeprefix("TASK_STATE_").lower()
             said = f"Its task ended as {ending}: {self._endpoint.quote(said) or 'it gave no reason'}."
-        return RemoteReply(state, said, task.id, task.context_id, _identity(task.status))
+        return RemoteReply(state, said, task.id, task.context_id, _identity(task.status), files)
 
     async def is_still_asking(self, question: RemoteReply) -> bool:
         while True:
@@ -195,6 +216,41 @@ def _show(event: a2a.StreamResponse, progress: TurnProgress, after: RemoteReply)
     return status.state in _STATES and _identity(status) != after.status
 
 
+def _add_to(task: a2a.Task, event: a2a.StreamResponse) -> None:
+    if event.HasField("task"):
+        task.CopyFrom(event.task)
+    elif event.HasField("status_update"):
+        task.id, task.context_id = event.status_update.task_id, event.status_update.context_id
+        task.status.CopyFrom(event.status_update.status)
+    elif event.HasField("artifact_update"):
+        new = event.artifact_update.artifact
+        known = next((each for each in task.artifacts if each.artifact_id == new.artifact_id), None)
+        if known is None:
+            task.artifacts.append(new)
+        elif event.artifact_update.append:
+            known.parts.extend(new.parts)
+        else:
+            known.CopyFrom(new)
+
+
+def data_text(part: a2a.Part) -> str:
+    """Returns a part's data as JSON. Protobuf has only floats, and an order's number must not read 1042.0."""
+
+    def number(text: str) -> float:
+        return int(value) if (value := float(text)).is_integer() and abs(value) <= 2**53 else value
+
+    return json_text(json.loads(json_text(MessageToDict(part.data)), parse_float=number))
+
+
+def _files(parts: Iterable[a2a.Part]) -> tuple[Attachment, ...]:
+    """Those that came as bytes. An address is only passed on, since to fetch it would let the agent steer us."""
+    return tuple(
+        Attachment(part.raw, part.media_type or "application/octet-stream", part.filename or None)
+        for part in parts
+        if part.raw
+    )
+
+
 def _identity(status: a2a.TaskStatus) -> str:
     return digest(str(status.state), status.message.message_id or status.timestamp.ToJsonString(), length=12)
 
@@ -207,7 +263,7 @@ def _text(parts: Iterable[a2a.Part]) -> str:
             text += part.text
         else:
             file = f"[A file: {part.url or part.filename or part.media_type}]"
-            text += "\n" * bool(text) + (json_text(MessageToDict(part.data)) if part.HasField("data") else file)
+            text += "\n" * bool(text) + (data_text(part) if part.HasField("data") else file)
     return text
 
 

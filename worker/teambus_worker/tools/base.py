@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.messages import Json, Message, ToolSpec
 from teambus_protocol.schema.results import Usage
 from teambus_worker.tools.rules import Rule
@@ -39,6 +40,10 @@ class ToolContext:
     async def history(self) -> list[Message]:
         """The conversation that this agent is in, up to and including the current request, with its attachments."""
         return []
+
+
+class Unanswered(ToolError):
+    """A tool's request may have reached its service, and no answer came."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from teambus_protocol.schema.limits import check_plain
 from teambus_protocol.schema.messages import Json, ToolSpec
 from teambus_worker.tools.annotations import is_context, resolved
 from teambus_worker.tools.base import Tool, ToolContext
+from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.docstrings import described
 from teambus_worker.tools.layers import layers, signature
 from teambus_worker.tools.options import options_of
@@ -172,7 +173,7 @@ def _declared_names(fn: Callable[..., Any]) -> set[str]:
         if isinstance(layer, functools.partial):
             names |= layer.keywords.keys()
         elif inspect.isfunction(layer):
-            names |= inspect.signature(layer, follow_wrapped=False).parameters.keys()
+            names |= signature_of(layer, follow_wrapped=False).parameters.keys()
     return names
 
 

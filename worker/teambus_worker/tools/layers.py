@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from teambus_worker.tools.deferred import signature_of
+
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 
 
@@ -27,7 +29,7 @@ def signature(fn: Callable[..., Any]) -> inspect.Signature:
         return inspect.Signature(_without_first(signature(fn.__func__), 1))
     if not _has_own(fn, "__signature__") and (inner := _decorated(fn)) is not None:
         return signature(inner)
-    return inspect.signature(fn)
+    return signature_of(fn)
 
 
 def relatives(fn: Any) -> Iterator[Any]:
@@ -75,7 +77,7 @@ def _decorated(fn: Any) -> Any:
     if not inspect.isclass(fn) and callable(inner := getattr(fn, "__wrapped__", None)):
         return inner
     if inspect.isfunction(fn):
-        kinds = [p.kind for p in inspect.signature(fn).parameters.values()]
+        kinds = [p.kind for p in signature_of(fn).parameters.values()]
         held = [value for value in _captured(fn) if inspect.isfunction(value) or inspect.ismethod(value)]
         if kinds == list(_VARIADIC) and len(held) == 1 and held[0] is not fn:
             return held[0]

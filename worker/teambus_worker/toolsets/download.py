@@ -20,6 +20,7 @@ class Download:
     body: bytes
     content_type: str
     whole: bool
+    charset: str | None
 
 
 class _CheckedResolver(aiohttp.ThreadedResolver):
@@ -70,7 +71,7 @@ async def _follow(session: aiohttp.ClientSession, url: URL, rule: AddressRule, m
             body = bytearray()
             while len(body) <= max_bytes and (data := await response.content.readany()):
                 body += data
-            return Download(bytes(body[:max_bytes]), response.content_type, len(body) <= max_bytes)
+            return Download(bytes(body[:max_bytes]), response.content_type, len(body) <= max_bytes, response.charset)
     raise ToolError(f"Gave up after {_MAX_REDIRECTS} redirects, at {url}. Try another page.")
 
 

@@ -93,7 +93,8 @@ class MCPToolSet(ToolSet):
             if not shutil.which(str(self._cwd / program) if "/" in program else program, path=self._env.get("PATH")):
                 raise InvalidInput(f"The MCP server's command {program!r} was not found. Install it or give its path.")
         self._opens += 1
-        link = self._link = self._link or ReconnectingClient(f"The MCP server {self.name!r}", self._connect)
+        label = f"The MCP server {self.name!r}"
+        link = self._link = self._link or ReconnectingClient(label, self._connect, over_http=bool(self._url))
         try:
             listed = {described.name: described for described in await link.list_tools()}
             if unknown := ((self._include or set()) | self._approval) - listed.keys():
@@ -135,7 +136,8 @@ class MCPToolSet(ToolSet):
         if self._url:
             # No limit on reading: each call has its own.
             http = httpx2.AsyncClient(headers=self._headers, timeout=httpx2.Timeout(30, read=None))
-            async with http, Client(streamable_http_client(self._url, http_client=http)) as client:
+            transport = streamable_http_client(self._url, http_client=http, keep_open_on_network_error=True)
+            async with http, Client(transport) as client:
                 yield client
         else:
             program, *arguments = tethered(*self._command)

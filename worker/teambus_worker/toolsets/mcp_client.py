@@ -6,12 +6,14 @@ from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 import anyio
+import httpx2
 from mcp import Client, MCPError, types
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 
 from teambus_protocol.schema.errors import ToolError, Unavailable
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.telemetry.logs import log
+from teambus_worker.tools.base import Unanswered
 
 _CONNECT_SECONDS = 60  # Long, because npx and uvx download a server on first use.
 # An HTTP server that has restarted should answer 404 for our session. Many answer 400, in words such as these.
@@ -53,8 +55,8 @@ class _Connection:
 
 
 class ReconnectingClient:
-    def __init__(self, label: str, connect: Connect) -> None:
-        self._label = label
+    def __init__(self, label: str, connect: Connect, *, over_http: bool) -> None:
+        self._label, self._over_http = label, over_http
         self._connect = connect
         self._connection = _Connection(connect)
 
@@ -71,21 +73,26 @@ class ReconnectingClient:
                 except MCPError as error:
                     if not _is_lost(error):
                         raise
-                    client = await self._replace(client)
+                    client = await self._after(error, client)
                     page = await client.list_tools(cache_mode="bypass")
-                tools = list(page.tools)
-                while page.next_cursor:
+                tools, followed = list(page.tools), set[str | None]([None])
+                while page.next_cursor not in followed:  # An empty cursor is a cursor too.
+                    followed.add(page.next_cursor)
                     page = await client.list_tools(cursor=page.next_cursor, cache_mode="bypass")
                     tools += page.tools
         except (MCPError, TimeoutError) as error:
             raise Unavailable(f"{self._label} did not list its tools: {_cause(error)}. See its log.") from None
-        return tools
+        return list({tool.name: tool for tool in tools}.values())
 
     async def call(self, name: str, arguments: Json, idempotent: bool) -> types.CallToolResult:
         try:
             return await (self._call_twice if idempotent else self._call_once)(name, arguments)
-        except ConnectionClosedError:
-            raise ToolError(f"{self._label} stopped during the call, which may or may not have taken effect.") from None
+        except ConnectionClosedError as error:
+            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout) and not idempotent:
+                raise ToolError(f"{self._label} cannot be reached: {_cause(error.__cause__)}. Check its URL.") from None
+            raise Unanswered(
+                f"{self._label} stopped during the call, which may or may not have taken effect."
+            ) from None
         except (MCPError, Unavailable) as error:
             raise ToolError(str(error)) from None
 
@@ -96,7 +103,8 @@ class ReconnectingClient:
         except MCPError as error:
             if not _is_lost(error):
                 raise
-        return await (await self._replace(client)).call_tool(name, arguments)
+            client = await self._after(error, client)
+        return await client.call_tool(name, arguments)
 
     async def _call_once(self, name: str, arguments: Json) -> types.CallToolResult:
         # A server that died earlier fails a call just as one that dies in it does. Asking first tells them apart.
@@ -105,11 +113,13 @@ class ReconnectingClient:
             await client.list_tools(cache_mode="bypass")
         except MCPError as error:
             if _is_lost(error):
-                client = await self._replace(client)
+                client = await self._after(error, client)
         return await client.call_tool(name, arguments)
 
-    async def _replace(self, lost: Client) -> Client:
-        if self._connection.client is lost:  # Otherwise another call has seen to it.
+    async def _after(self, error: MCPError, lost: Client) -> Client:
+        """Returns a client to go on with. Over HTTP one request can fail while the session's others are well."""
+        is_one_request = self._over_http and isinstance(error, ConnectionClosedError)
+        if self._connection.client is lost and not is_one_request:  # Otherwise another call has seen to it.
             await self._connection.close()
         return await self._client()
 

@@ -10,7 +10,9 @@ from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError
 from teambus_protocol.schema.limits import check_count, check_seconds
 from teambus_protocol.schema.text import one_line
 from teambus_worker.documents.charsets import decode
-from teambus_worker.documents.readers import Unreadable, html_sections, pdf_sections
+from teambus_worker.documents.document import Unreadable
+from teambus_worker.documents.markup import html_sections
+from teambus_worker.documents.pdf import read_pdf
 from teambus_worker.tools.options import tool
 from teambus_worker.tools.toolset import ToolSet
 from teambus_worker.toolsets.addresses import AddressRule
@@ -119,9 +121,9 @@ def _readable(page: "Download") -> str:
     if page.body.startswith(b"%PDF-"):
         if not page.whole:
             raise ToolError("The PDF is over the download limit. Try another source.")
-        return "\n\n".join(section.text for section in pdf_sections(page.body))
+        return "\n\n".join(section.text for section in read_pdf(page.body).sections)
     is_html = "html" in page.content_type or page.body.lstrip()[:14].lower().startswith((b"<!doctype html", b"<html"))
-    text = decode(page.body)
+    text = decode(page.body, page.charset)
     if text is None:
         raise ToolError(f"That is {page.content_type}, not text. Only pages, text and PDF can be read.")
     if not is_html:

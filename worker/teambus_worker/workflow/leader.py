@@ -20,6 +20,7 @@ from teambus_protocol.schema.turns import Answered, Failed, Outcome
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.output import OutputType
+from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.options import needs_approval
 from teambus_worker.tools.results import as_text
 from teambus_worker.workflow.context import WorkflowContext, parsed_once
@@ -39,7 +40,7 @@ class WorkflowLeader(LocalAgent):
         super().__init__(LEADER, None, (), None, DEFAULT_CONCURRENCY)
         self.fn, self._output_types = fn, output_types
         try:
-            inspect.signature(fn).bind("message", "ctx")
+            signature_of(fn).bind("message", "ctx")
             is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(type(fn).__call__)
         except (TypeError, ValueError):
             is_async = False

@@ -11,6 +11,7 @@ from typing import Any
 
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_worker.tools.annotations import resolved
+from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.layers import signature
 from teambus_worker.tools.types import JsonType
 
@@ -44,7 +45,7 @@ def return_type_of(fn: Callable[..., Any]) -> Any:
     if inspect.isclass(fn):
         return fn
     try:
-        annotation = inspect.signature(fn).return_annotation
+        annotation = signature_of(fn).return_annotation
         if annotation is inspect.Signature.empty:
             return Any
         annotation = annotation if inspect.isclass(annotation) else resolved(annotation, fn)

@@ -62,6 +62,7 @@ class Connection:
                 return reply.completion(self._dialect.model)
             except Failed as failure:
                 reply.retract()
+                failure.bill = reply.bill()
                 if not isinstance(failure, BadRequest):
                     raise
                 self._dialect.learn(body, failure.details)

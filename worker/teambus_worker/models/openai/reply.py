@@ -4,6 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from teambus_protocol.schema.limits import is_amount
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Usage
 from teambus_protocol.schema.text import encodable
@@ -12,6 +13,7 @@ from teambus_worker.models.failures import Slip, Transient, reported
 from teambus_worker.models.lenient_json import storable
 from teambus_worker.models.openai.calls import CallFragments
 from teambus_worker.models.openai.prompt import REPLAYED
+from teambus_worker.models.prices import Bill
 from teambus_worker.models.repair.completion import usable
 from teambus_worker.models.repair.live import LiveText
 from teambus_worker.models.repair.reasoning import REASONING_FIELDS, split_reasoning
@@ -32,6 +34,7 @@ class Choice(Struct, gc=False):
 class Chunk(Struct, gc=False):
     choices: list[Choice] | None = None
     usage: Json | None = None
+    service_tier: Any = None
     error: Any = None
     message: Any = None
     """Some servers send an error's fields bare, with no `error` around them."""
@@ -52,13 +55,15 @@ class ReplyBuilder:
         self._calls = CallFragments(request.tools)
         self._extra: Json = {}
         self._usage: Json = {}
+        self._service_tier: Any = None
 
     def add(self, chunk: Chunk) -> None:
         groq = chunk.x_groq or {}
-        if error := chunk.error or groq.get("error"):
-            raise reported(error)
         if isinstance(usage := chunk.usage or groq.get("usage"), dict):
             self._usage = usage
+        self._service_tier = chunk.service_tier or self._service_tier
+        if error := chunk.error or groq.get("error"):
+            raise reported(error)
         if not chunk.choices:
             if isinstance(chunk.message, str) and chunk.message:
                 raise reported(chunk.message)
@@ -75,11 +80,7 @@ class ReplyBuilder:
                     self._text.append(value)
             elif value is not None:
                 self._add_field(name, value, whole)
-        if choice.finish_reason:
-            if choice.finish_reason in ("error", "abort", "insufficient_system_resource"):
-                raise Transient(f"its reply ended with {choice.finish_reason!r}")
-            if "malformed_function_call" in choice.finish_reason.lower():
-                raise Slip("it wrote a call that its server could not read")
+        if choice.finish_reason:  # One that tells of a failure is raised at the end, since the token counts follow it.
             self.finish_reason = _finish_reason(choice.finish_reason)
 
     def show(self) -> None:
@@ -92,6 +93,10 @@ class ReplyBuilder:
         self._live.settle("")
 
     def completion(self, model: str) -> Completion:
+        if self.finish_reason in ("error", "abort", "insufficient_system_resource"):
+            raise Transient(f"its reply ended with {self.finish_reason!r}")
+        if self.finish_reason == "malformed_function_call":
+            raise Slip("it wrote a call that its server could not read")
         thoughts = {name: encodable("".join(parts)) for name, parts in self._thoughts.items()}
         reasoning = next(filter(None, thoughts.values()), "")
         extra = {name: thought for name, thought in thoughts.items() if name in REASONING_FIELDS}
@@ -99,17 +104,38 @@ class ReplyBuilder:
             extra |= storable(self._extra) or {}
         tagged, content = split_reasoning(encodable("".join(self._text)), may_be_open=not reasoning)
         calls = self._calls.finish(cut_off=self.finish_reason == "length")
+        bill = self.bill()
+        known = {"usage": bill.usage, "reasoning": reasoning or tagged, "extra": extra}
+        completion = usable(self._request, model, content, calls, self.finish_reason, **known)
+        self._live.settle(completion.message.content)
+        completion._billed_as = bill
+        return completion
+
+    def bill(self) -> Bill:
+        """What the server has said of its charges so far."""
         read = self._tokens("prompt_tokens") or self._tokens("input_tokens")
         written = self._tokens("completion_tokens") or self._tokens("output_tokens")
         # Gemini counts thinking, which is paid for as output, only in the total.
         written = max(written, self._tokens("total_tokens") - read) if read else written
         # The second is DeepSeek's name for it, and the third is Kimi's.
         names = ("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",)
-        usage = Usage(read, written, min(max(self._tokens(*path) for path in names), read))
-        known = {"usage": usage, "reasoning": reasoning or tagged, "extra": extra}
-        completion = usable(self._request, model, content, calls, self.finish_reason, **known)
-        self._live.settle(completion.message.content)
-        return completion
+        usage = Usage(read, written, min(max(self._tokens(*path) for path in names), read), self._stated_cost())
+        # OpenAI's and OpenRouter's name, and LiteLLM's.
+        writes = ("prompt_tokens_details", "cache_write_tokens"), ("cache_creation_input_tokens",)
+        hour = self._tokens("cache_creation", "ephemeral_1h_input_tokens")
+        tier = self._service_tier or self._request.params.get("service_tier")
+        return Bill(usage, max(self._tokens(*path) for path in writes), hour, tier if isinstance(tier, str) else None)
+
+    def _stated_cost(self) -> float | None:
+        """As OpenRouter, Perplexity or xAI states it. With the user's own key, OpenRouter's is only its fee."""
+        match self._usage:
+            case {"is_byok": True, "cost": fee, "cost_details": {"upstream_inference_cost": rest}}:
+                return fee + rest if is_amount(fee) and is_amount(rest) else None
+            case {"cost": {"total_cost": cost}} | {"cost": cost} if is_amount(cost):
+                return float(cost)
+            case {"cost_in_usd_ticks": ticks} if is_amount(ticks):
+                return float(ticks / 1e10)
+        return None
 
     def _add_field(self, name: str, value: Any, whole: bool) -> None:
         match name, value:
@@ -155,7 +181,9 @@ class ReplyBuilder:
 
 def _finish_reason(given: str) -> str:
     """In OpenAI's words. Mistral has `model_length`, and Gemini adds a cause to `content_filter`."""
-    reason = given.lower().partition(":")[0]
+    reason = (
+        "malformed_function_call" if "malformed_function_call" in given.lower() else given.lower().partition(":")[0]
+    )
     return "length" if reason in ("model_length", "max_tokens") else reason
 
 

@@ -3,6 +3,7 @@
 import socket
 import ssl
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any, cast
 
 import httpx2
@@ -21,6 +22,7 @@ from teambus_worker.models.base import Completion, ModelRequest, TextSink
 from teambus_worker.models.endpoint import Endpoint
 from teambus_worker.models.history import Group, alternating
 from teambus_worker.models.params import PARAMS
+from teambus_worker.models.prices import Bill
 from teambus_worker.models.provider.messages import calls_of, kept_of, text_of, to_provider
 from teambus_worker.models.repair.completion import usable
 from teambus_worker.models.repair.live import LiveText
@@ -77,25 +79,31 @@ class Connection:
     async def send(self, request: ModelRequest, history: list[Group], text: TextSink) -> Completion:
         live = LiveText(text, may_call=bool(request.tools))
         conversation = await with_attachments(alternating(history), request.read)
+        bill = Bill()
         try:
-            response = await self._stream(request, conversation, live)
+            async with self._stream(request, conversation) as stream:
+                try:
+                    await _show(stream, live)
+                finally:
+                    bill = _bill_of(response := stream.get(), request.params)
             if response.finish_reason in (None, "error"):
                 why = (response.provider_details or {}).get("finish_reason")
                 raise failures.Transient(f"its reply ended with {why!r}" if why else failures.STOPPED_EARLY)
             calls = tuple(calls_of(response, request.tools))
-            usage = Usage(response.usage.input_tokens, response.usage.output_tokens, response.usage.cache_read_tokens)
-            known = {"usage": usage, "reasoning": response.thinking or "", "extra": kept_of(response)}
+            known = {"usage": bill.usage, "reasoning": response.thinking or "", "extra": kept_of(response)}
             completion = usable(request, self._id, text_of(response), calls, response.finish_reason or "", **known)
         except Exception as error:  # The SDKs let some errors of their own through.
             live.settle("")
-            raise self._explained(error) from None
+            failure = self._explained(error)
+            failure.bill = bill
+            raise failure from None
         live.settle(completion.message.content)
-        completion._written_to_cache = response.usage.cache_write_tokens
+        completion._billed_as = bill
         return completion
 
-    async def _stream(
-        self, request: ModelRequest, conversation: Sequence[Message], live: LiveText
-    ) -> messages.ModelResponse:
+    def _stream(
+        self, request: ModelRequest, conversation: Sequence[Message]
+    ) -> AbstractAsyncContextManager[models.StreamedResponse]:
         tools = [
             ToolDefinition(name=tool.name, description=tool.description, parameters_json_schema=tool.parameters)
             for tool in request.tools
@@ -105,20 +113,13 @@ class Connection:
         if request.schema is not None and self._model.profile.get("supports_json_schema_output"):
             output = OutputObjectDefinition(request.schema, name="reply")
             parameters = models.ModelRequestParameters(output_mode="native", output_object=output)
-        async with model_request_stream(
+        return model_request_stream(
             self._model,
             to_provider(request.system, conversation, self._id),
             model_settings=self._settings(request.params),
             model_request_parameters=parameters,
             instrument=False,
-        ) as stream:
-            async for event in stream:
-                match event:
-                    case messages.PartStartEvent(part=messages.TextPart(content=piece)):
-                        live.add(piece)
-                    case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=piece)):
-                        live.add(piece)
-            return stream.get()
+        )
 
     def _settings(self, params: Json) -> ModelSettings:
         """A task's parameters reach every agent, so those that this provider lacks are left out."""
@@ -133,7 +134,7 @@ class Connection:
             case _ if ours := next((cause for cause in causes if isinstance(cause, failures.Failed)), None):
                 return ours
             case exceptions.ModelHTTPError():
-                return failures.classified(error.status_code, error.body, error.headers or {})
+                return _of_its_kind(error, failures.classified(error.status_code, error.body, error.headers or {}))
             case exceptions.ContentFilterError():
                 return failures.Failed("its content filter stopped the reply", failures.REWORD)
             case _ if tls := next((cause for cause in causes if isinstance(cause, ssl.SSLError)), None):
@@ -144,8 +145,27 @@ class Connection:
             case exceptions.ModelTimeoutError() | httpx2.TimeoutException():
                 return failures.silence(self._timeout)
             case exceptions.ModelRequestRejectedError() | exceptions.UserError():
-                return failures.classified(400, str(error), {}, "it refused the request")
-        return failures.Transient(f"{type(error).__name__}: {error}")
+                return _of_its_kind(error, failures.classified(400, str(error), {}, "it refused the request"))
+        return _of_its_kind(error, failures.Transient(f"{type(error).__name__}: {error}"))
+
+
+def _of_its_kind(error: Exception, by_words: failures.Failed) -> failures.Failed:
+    """pydantic-ai's class for an error counts before what its status and its words suggest, unless those say more."""
+    cause, wait = by_words.cause, getattr(error, "retry_after", None) or getattr(by_words, "wait", 0)
+    match error:
+        case _ if isinstance(by_words, failures.Slip | failures.CannotSee | failures.Overflow):
+            return by_words
+        case exceptions.ModelQuotaExceededError():
+            return failures.spent(cause)
+        case exceptions.ModelContextWindowExceededError():
+            return failures.overflow(cause, str(error))
+        case exceptions.ModelUnavailableError():
+            return failures.Busy(cause, wait=wait)
+        case exceptions.ModelRateLimitError() if isinstance(by_words, failures.Transient):
+            return failures.Busy(cause, by_words.remedy, wait)
+        case exceptions.ModelServerError() | exceptions.ModelConnectionError():
+            return failures.Transient(cause, wait=wait)
+    return by_words
 
 
 _NO_CONNECTION = (
@@ -155,6 +175,24 @@ _NO_CONNECTION = (
     ConnectionRefusedError,
     socket.gaierror,
 )
+
+
+async def _show(stream: models.StreamedResponse, live: LiveText) -> None:
+    async for event in stream:
+        match event:
+            case messages.PartStartEvent(part=messages.TextPart(content=piece)):
+                live.add(piece)
+            case messages.PartDeltaEvent(delta=messages.TextPartDelta(content_delta=piece)):
+                live.add(piece)
+
+
+def _bill_of(response: messages.ModelResponse, params: Json) -> Bill:
+    """The tier that the provider says it used counts before the one that was asked for."""
+    counts, details = response.usage, response.provider_details or {}
+    asked = next((value for name, value in params.items() if name.endswith("service_tier")), None)
+    tier = details.get("service_tier") or (asked if isinstance(asked, str) else None)
+    usage = Usage(counts.input_tokens, counts.output_tokens, counts.cache_read_tokens)
+    return Bill(usage, counts.cache_write_tokens, counts.cache_write_1h_tokens, tier, details.get("speed"))
 
 
 async def _refuse_redirect(response: httpx2.Response) -> None:

@@ -63,6 +63,8 @@ def kept_of(response: ai.ModelResponse) -> Json:
             parts.append(dataclasses.replace(part, content=encodable(part.content)))
     [stored] = ai.ModelMessagesTypeAdapter.dump_python([dataclasses.replace(response, parts=parts)], mode="json")
     kept = {name: stored[name] for name in ("kind", "model_name", "provider_name", "provider_url")}
+    if stored["provider_details"]:  # They tell, say, which thinking the provider has dropped, and will not take back.
+        kept["provider_details"] = stored["provider_details"]
     kept["parts"] = [{name: value for name, value in part.items() if value is not None} for part in stored["parts"]]
     return {_RESPONSE: storable(kept)}
 

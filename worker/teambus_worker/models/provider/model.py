@@ -24,6 +24,7 @@ class ProviderModel(ServedModel):
         id: "anthropic:", "openai-responses:", "google:" or "bedrock:", and then the model's name there.
         base_url: A gateway that speaks the provider's API.
         api_key: Defaults to the provider's usual variable, unless `base_url` is given.
+        cache: Whether to have the provider cache prompts, or for how long, such as "1h".
         **params: `temperature`, `max_tokens` and the like, `thinking`, and pydantic-ai's settings for this provider,
             such as `anthropic_thinking`.
 
@@ -47,6 +48,7 @@ class ProviderModel(ServedModel):
         max_concurrency: int | None = None,
         context_window: int | None = None,
         price: Price | None = None,
+        cache: bool | str = True,
         **params: Any,
     ) -> None:
         if not (isinstance(id, str) and names_a_provider(id)):
@@ -57,7 +59,10 @@ class ProviderModel(ServedModel):
         self._prefix = id.partition(":")[0]
         own = ("thinking", "extra_body", PROVIDERS[self._prefix].settings_prefix)
         check_params({name: value for name, value in params.items() if not (name in own or name.startswith(own[-1]))})
-        settings: Json = check_json("model parameters", params)
+        if cache not in (True, False, "5m", "30m", "1h", "12h"):
+            raise InvalidInput(f'cache must be True, False, "5m", "30m", "1h" or "12h", not {cache!r}.')
+        defaults: Json = {"cache": cache} | ({"openai_store": False} if self._prefix == "openai-responses" else {})
+        settings = defaults | check_json("model parameters", params)
         pacing = Pacing(retries, outage_timeout, max_concurrency, requests_per_minute, tokens_per_minute)
         super().__init__(id, base_url, api_key, headers, timeout, pacing, context_window, price, settings)
         self._provider = PROVIDERS[self._prefix].traced_as

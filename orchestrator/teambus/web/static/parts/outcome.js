@@ -13,6 +13,7 @@ const WARNINGS = {
   cut_off: "Cut off. ",
   not_run: "Not run. ",
   not_stored: "Not stored. ",
+  file_not_read: "File not read. ",
 };
 
 /** A user's own text stays as it was typed. */

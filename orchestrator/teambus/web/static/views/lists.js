@@ -23,6 +23,7 @@ const WARNINGS = {
   "": "Warning or none",
   any: "Any warning",
   tool_failed: "A tool failed",
+  file_not_read: "A file was not read",
   outcome_unknown: "Outcome unknown",
   not_run: "Not run",
   not_stored: "Not stored",
