@@ -1,6 +1,8 @@
 """A stream loses its last writes: stored tasks end, new ones run, and no call runs again."""
 
+import os
 import shutil
+import signal
 
 import pytest
 
@@ -18,6 +20,9 @@ class Store:
     def __init__(self, cli, server):
         self._cli, self.server = cli, server
         self._team = cli.start("up", APP)
+
+    def stop_team(self):
+        self._team.kill()
 
     def copy(self, stream):
         shutil.copytree(stream_folder(self.server.folder, stream), self._cli.folder / stream)
@@ -197,3 +202,41 @@ async def test_a_task_that_a_coordinator_held_while_the_store_lost_it_is_not_run
     assert (await client.run("guarded", "orders lookup:a", session_id="s", timeout=40)).content == "orders: found a"
     accepted = [event.content async for event in client.events("guarded") if event.type == "task_accepted"]
     assert accepted == ["orders lookup:a"] and not ledger.find("lookup", "lost")
+
+
+async def test_an_approval_whose_pointer_the_log_has_lost_can_be_decided(store, client):
+    task = await client.submit("desk", "orders refund:a", session_id="s")
+    [approval] = await until(client.approvals)
+    store.crash(lambda: cut_last_block(store.server.folder, "sessions", 20))
+    await client.run("desk", "orders lookup:a", timeout=40)
+
+    await client.approve(approval.id)
+    assert (await task.result()).content == "orders: refunded a"
+
+
+async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(store, client, cli, ledger):
+    """The other worker has run it meanwhile, and the restored store knows nothing of that."""
+    store.stop_team()
+    store.copy("sessions")
+    store.copy("turns")
+    cli.start("coordinator", APP)
+    cli.start("worker", APP, "--agent", "triage")
+    frozen = cli.start("worker", APP, "--agent", "orders")
+    os.kill(frozen.pid, signal.SIGSTOP)
+    task = await client.submit("desk", "orders lookup:a", session_id="s")
+    cli.start("worker", APP, "--agent", "orders")
+    await task.result(timeout=40)
+
+    def restore():
+        for stream in ("sessions", "turns"):
+            store.put_back(stream)
+        shutil.rmtree(stream_folder(store.server.folder, "journals"))
+
+    store.crash(restore, team_survives=True)
+    bus = await client._link.store()
+    await until(lambda: bus.api(f"STREAM.INFO.{bus.names.journals}"))
+    await client.run("desk", "orders lookup:b", timeout=40)
+    os.kill(frozen.pid, signal.SIGCONT)
+    frozen.wait_for("lost the bus")
+    await session_goes_on(client)
+    assert len(ledger.find("lookup", "a")) == 1

@@ -102,6 +102,7 @@ class Server:
 class Delivery:
     def __init__(self, process, stream, message):
         self.process, self.stream, self.message, self.delay = process, stream, message, 0
+        self.connected_at = process.reconnected_at
         self.predates_connection = message.seq <= process.last_seqs_at_start[stream]
 
     def free_slot(self):

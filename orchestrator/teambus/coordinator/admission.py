@@ -55,6 +55,9 @@ class Admission:
         self._admit()
         await admitted.wait()
 
+    def counts(self, key: str) -> bool:
+        return key in self._running
+
     def note(self, key: str, state: State) -> None:
         """A task that only waits for a person, or for a time, takes up no room."""
         self._forget(key)

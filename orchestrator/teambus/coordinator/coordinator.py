@@ -17,6 +17,7 @@ from teambus.coordinator.reconcile import Surveyor
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
+from teambus.core.state import State
 from teambus_protocol.bus.backlog import held_back
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
@@ -175,8 +176,12 @@ class Coordinator:
 
     async def _reconcile(self, key: str) -> None:
         try:
-            async with self._session(key) as (session, team):
-                await session.reconcile(team, even_if_new=True)
+            async with self._sessions.borrow(key) as session:
+                was_counted = self._admission.counts(key)
+                await session.reconcile(team := await self._current_team(), even_if_new=True)
+                await session.send(team)
+                if not was_counted:  # Another replica runs it. Here it would seem idle, and make room for one more.
+                    self._admission.note(key, State())
         except Exception:
             log().exception("a session could not be checked against the other streams", key=key)
 

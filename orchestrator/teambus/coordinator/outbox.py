@@ -52,8 +52,8 @@ class Outbox:
         for wait in state.waits():
             if wait.has_marker:
                 ref = SessionRef(team.name, self._replay.session_id, self._replay.seq)
-                is_stored = partial(store.last, names.registry, names.parked(wait.id))
-                yield Parcel(("marker", wait.id), partial(Index(store).put_wait, wait.id, ref), is_stored)
+                put, is_stored = partial(Index(store).put_wait, wait.id, ref), partial(Index(store).has_wait, wait.id)
+                yield Parcel(("marker", wait.id), put, is_stored)
             if wait.until:
                 yield self._wake_up(wait.id, wait.until)
         for thread in state.threads().values():

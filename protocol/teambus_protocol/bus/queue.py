@@ -33,7 +33,7 @@ class Delivery:
 
     def __init__(self, store: Store, stream: str, slots: anyio.CapacityLimiter, message: Stored, receipt: str) -> None:
         self.message, self.receipt = message, receipt
-        self.renewed = self._received = time.monotonic()
+        self.renewed, self.connected_at = time.monotonic(), store.bus.reconnected_at
         self.predates_connection = True
         """It was stored before our connection was made, so the server may have restarted and lost writes since."""
         self._store, self._stream, self._bus, self._slots, self._has_slot = store, stream, store.bus, slots, False
@@ -52,7 +52,7 @@ class Delivery:
             self._slots.release_on_behalf_of(self)
 
     async def ack(self) -> None:
-        if self._bus.reconnected_at > self._received:  # A stream that lost the message may have reused its sequence.
+        if self._bus.reconnected_at != self.connected_at:  # A stream that lost it may have reused its sequence.
             stored = await self._store.get(self._stream, self.message.seq)
             if stored and (stored.subject, stored.data) != (self.message.subject, self.message.data):
                 return

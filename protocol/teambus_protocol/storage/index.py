@@ -148,6 +148,11 @@ class Index:
         await self._store.append(self._names.approval(wait_id), codec.encode(session))
         await self._store.append(self._names.parked(wait_id), codec.encode(session))
 
+    async def has_wait(self, wait_id: str) -> bool:
+        """Its pointer and its marker are in two streams, of which either may have lost writes."""
+        pointer = await self._store.last(self._names.sessions, self._names.approval(wait_id))
+        return bool(pointer and await self._store.last(self._names.registry, self._names.parked(wait_id)))
+
     async def end_wait(self, wait_id: str) -> None:
         await self._store.purge(self._names.registry, self._names.parked(wait_id))
 

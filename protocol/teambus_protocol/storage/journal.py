@@ -119,17 +119,22 @@ class Journal:
         """The calls that may have begun under any holder, and that no step has ended."""
         return tuple((self.cut_off | self.starting).values())
 
-    async def claim(self, message: int, *, alone: bool) -> None:
-        """Raises `Conflict` unless we have read all that the journal holds."""
-        await self.append(Claimed(self.store.bus.instance, message, alone, next(_claim_numbers), time.time()))
+    async def claim(self, message: int, *, alone: bool, connected_at: float | None = None) -> None:
+        """Raises `Conflict` unless we have read all that the journal holds.
 
-    async def append(self, record: Record) -> None:
+        A first claim is made only over the connection that brought the turn. Behind a later one, the journal may be
+        empty because the store has lost it.
+        """
+        claim = Claimed(self.store.bus.instance, message, alone, next(_claim_numbers), time.time())
+        await self.append(claim, connected_at=None if self._seq else connected_at)
+
+    async def append(self, record: Record, *, connected_at: float | None = None) -> None:
         """Raises `Conflict` when we are fenced."""
         has_words = not isinstance(record, Claimed | Released | Closed)
         data = await pack_sealed(self.store, record, self.key, self._sealed_by if has_words else 0)
         async with self._appending:
             stream, sent = self.store.names.journals, time.monotonic()
-            self._seq = await self.store.append_after(stream, self._subject, data, self._seq)
+            self._seq = await self.store.append_after(stream, self._subject, data, self._seq, connected_at=connected_at)
             self._take(record)
             self._ours_at = sent
             if isinstance(record, Starting) and record.calls:

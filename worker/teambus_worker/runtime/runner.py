@@ -118,6 +118,8 @@ class TurnRunner:
         if self._delivery.predates_connection:
             await journal.read_and_check(self._delivery.message.seq)
         while not journal.closed:
+            if not journal.claims and self._delivery.connected_at != self._bus.reconnected_at:
+                return None  # If the store still has the turn, it comes again, and is then checked against the log.
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
                 await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
                 return None
@@ -142,7 +144,9 @@ class TurnRunner:
                 if self._runtime.stopping:
                     raise HandOver
                 try:
-                    await journal.claim(self._delivery.message.seq, alone=alone)
+                    await journal.claim(
+                        self._delivery.message.seq, alone=alone, connected_at=self._delivery.connected_at
+                    )
                 except Conflict:
                     await journal.read()
                 else:
