@@ -1,5 +1,6 @@
 """A member that is another framework's agent, in a process of its own."""
 
+import json
 import re
 
 import pytest
@@ -139,3 +140,17 @@ async def test_a_wrong_url_and_an_agent_that_is_down_are_named(bus, start_foreig
             await team.run("Hi")
     with pytest.raises(AgentUnavailable, match="name="):
         A2AAgent(url)
+
+
+async def test_its_file_becomes_an_attachment_and_its_numbers_stay_whole(bus, foreign):
+    async with SwarmTeam([A2AAgent(foreign)], processes=False) as team:
+        result = await team.run("chart", session_id="s")
+        files = [file for message in await team.session("s").history() for file in message.attachments]
+    assert json.loads(result.content.splitlines()[0], parse_float=str) == {"order": 1042, "rain": "0.5"}
+    assert files == [Attachment(b"day,rain", "text/csv", "rain.csv")]
+
+
+async def test_an_answer_counts_though_the_agent_has_forgotten_its_task(bus, foreign, ledger):
+    ledger.note("forget", "")
+    async with SwarmTeam([A2AAgent(foreign)], processes=False) as team:
+        assert (await team.run("Ghent")).content == "Sunny: Ghent"

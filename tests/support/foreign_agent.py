@@ -1,6 +1,7 @@
 """An A2A agent that has no teambus in it: a LangGraph graph behind the A2A SDK's server.
 
-"hold TAG" runs a tool that waits for the ledger, "ask" asks a question, "fail" fails, and all else is echoed.
+"hold TAG" runs a tool that waits for the ledger, "ask" asks a question, "fail" fails, "chart" sends data and a
+file, and all else is echoed.
 """
 
 import socket
@@ -14,6 +15,8 @@ from a2a.server.agent_execution import AgentExecutor
 from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.routes import create_agent_card_routes, create_jsonrpc_routes, create_rest_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
+from google.protobuf.json_format import ParseDict
+from google.protobuf.struct_pb2 import Value
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, interrupt
@@ -49,6 +52,10 @@ class Executor(AgentExecutor):
         await updater.start_work()
         if text == "fail":
             return await updater.failed(updater.new_agent_message([a2a.Part(text="The radar is down.")]))
+        if text == "chart":
+            data = a2a.Part(data=ParseDict({"order": 1042, "rain": 0.5}, Value()))
+            await updater.add_artifact([data, a2a.Part(raw=b"day,rain", media_type="text/csv", filename="rain.csv")])
+            return await updater.complete()
         if not context.current_task:
             await updater.add_artifact([a2a.Part(text="Sunny: ")], "forecast")
         given = Command(resume=text) if context.current_task else {"text": text}
@@ -65,6 +72,15 @@ class Executor(AgentExecutor):
         await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
 
 
+class Forgetful(InMemoryTaskStore):
+    """It keeps no task that has ended, if the ledger says so."""
+
+    async def get(self, task_id, context):
+        task = await super().get(task_id, context)
+        has_ended = task and task.status.state == a2a.TaskState.TASK_STATE_COMPLETED
+        return None if has_ended and Ledger().find("forget") else task
+
+
 def main(binding="JSONRPC", elsewhere=None):
     """With `elsewhere`, the card sends callers there. Only with JSON-RPC does it offer streaming."""
     listener = socket.create_server(("127.0.0.1", 0))
@@ -79,7 +95,7 @@ def main(binding="JSONRPC", elsewhere=None):
         capabilities={"streaming": binding == "JSONRPC"},
         skills=[{"id": "forecast", "name": "forecast", "description": "For a city", "tags": ["sky"]}],
     )
-    handler = DefaultRequestHandler(Executor(), InMemoryTaskStore(), card)
+    handler = DefaultRequestHandler(Executor(), Forgetful(), card)
     calls = create_jsonrpc_routes(handler, "/") if binding == "JSONRPC" else create_rest_routes(handler)
     routes = Starlette(routes=[*create_agent_card_routes(card), *calls])
 

@@ -132,7 +132,7 @@ class Responses(Native):
         for item in body["input"]:
             kind = item.get("role") or item["type"]
             if kind in ("system", "developer"):
-                system += item["content"]
+                system += item["content"] if isinstance(item["content"], str) else item["content"][0]["text"]
             elif kind in ("user", "function_call_output"):
                 messages.append(user(item["content"]) if kind == "user" else result(item["call_id"], item["output"]))
                 replying = None
@@ -251,7 +251,9 @@ class Bedrock(Native):
                 results = [block["toolResult"] for block in blocks if "toolResult" in block]
                 messages += [result(found["toolUseId"], found["content"][0]["text"]) for found in results]
                 messages += [user(text)] * bool(text)
-        tools = [tool["toolSpec"]["name"] for tool in body.get("toolConfig", {}).get("tools", ())]
+        tools = [
+            tool["toolSpec"]["name"] for tool in body.get("toolConfig", {}).get("tools", ()) if "cachePoint" not in tool
+        ]
         return chat(str(body.get("system", "")), messages, tools, body.get("outputConfig"))
 
     def streamed(self, text, calls, signature):

@@ -1,6 +1,7 @@
 """Images and documents, from a task or a tool to whichever member needs them."""
 
 import json
+import re
 
 import pytest
 
@@ -10,15 +11,17 @@ from teambus import (
     FunctionAgent,
     InvalidInput,
     OpenAIChat,
+    Policy,
     SwarmCenterTeam,
     SwarmTeam,
     Team,
     Workflow,
 )
 from teambus.testing import ScriptedModel, call
-from tests.support.files import picture, times_sent
-from tests.support.model_server import Calls, failure, in_turn
+from tests.support.files import picture, times_sent, word_file
+from tests.support.model_server import Calls, Deltas, failure, in_turn
 from tests.support.streams import copies_of
+from tests.worker.knowledge.documents import pdf
 
 pytestmark = pytest.mark.usefixtures("bus")
 PHOTO = Attachment(picture(mark=b"photo-mark"), "image/png", "dent.png")
@@ -37,6 +40,11 @@ def has_parts(body):
     return any(isinstance(message["content"], list) for message in body["messages"])
 
 
+def unread(result):
+    assert {warning.code for warning in result.warnings} <= {"file_not_read"}
+    return [re.search(r"all of (\S+)", warning.message)[1] for warning in result.warnings]
+
+
 async def test_each_kind_of_file_reaches_the_model_in_its_own_form(serve, tmp_path):
     server = serve(lambda _: "ok")
     (tmp_path / "really-a.png").write_bytes(jpeg := picture(format="JPEG"))
@@ -48,7 +56,7 @@ async def test_each_kind_of_file_reaches_the_model_in_its_own_form(serve, tmp_pa
     assert image["image_url"]["url"].startswith("data:image/jpeg;base64,") and times_sent(jpeg, image) == 1
     assert document["file"]["filename"] == "bill.pdf" and times_sent(PDF.data, document) == 1
     assert '<document name="notes.csv">\nname;größe\nZoë;1\n' in text["text"]
-    assert "[Attached: all.zip (application/zip). You cannot open files of this type.]" in text["text"]
+    assert "[Attached: all.zip (application/zip). You cannot see it." in text["text"]
 
 
 @pytest.mark.parametrize("mode", ["route", "coordinate", "collaborate"])
@@ -115,7 +123,8 @@ async def test_a_model_that_cannot_see_gets_a_note_and_is_not_tried_again(serve,
     async with alone(server) as team:
         for _ in range(2):
             result = await team.run("Look", attachments=[PHOTO])
-            assert result.content == "Look\n\n[Attached: dent.png (image/png). You cannot see it.]"
+            assert result.content.startswith("Look\n\n[Attached: dent.png (image/png). You cannot see it.")
+            assert unread(result) == ["dent.png"]
     assert [*map(has_parts, server.requests)] == [True, False, False]
 
 
@@ -135,7 +144,7 @@ async def test_a_request_holds_only_the_latest_twenty_files(serve):
             files = [Attachment(picture(n), "image/png", f"{n}.png") for n in range(first, first + 15)]
             await team.run("Look", session_id="s", attachments=files)
     assert [times_sent(picture(n), server.requests[1]) for n in range(30)] == [0] * 10 + [1] * 20
-    assert "9.png (image/png). It is no longer shown" in json.dumps(server.requests[1])
+    assert "9.png (image/png). You cannot see it. Only the latest 20" in json.dumps(server.requests[1])
 
 
 async def test_code_and_scripted_models_get_the_data():
@@ -176,3 +185,94 @@ async def test_a_tools_file_past_the_limit_is_an_error_for_the_model():
     model = ScriptedModel(lambda request: request.messages[-1].content if request.number else call("dump"))
     async with SwarmTeam([Agent("a", model=model, tools=[dump])], processes=False) as team:
         assert "limit of 20 MiB" in (await team.run("Go")).content
+
+
+def like_ollama(body):
+    return failure(400, "invalid message format") if '"type": "file"' in json.dumps(body) else "ok"
+
+
+async def test_a_word_file_and_a_pdf_that_the_server_refuses_go_as_text(serve):
+    files = [Attachment(word_file("Rent is 900."), "application/pdf", "scan.pdf"), Attachment(pdf("Total 42"), "a/b")]
+    async with alone(server := serve(like_ollama)) as team:
+        result = await team.run("Look", attachments=files, task_id="t")
+    said = server.requests[-1]["messages"][-1]["content"]
+    assert "Rent is 900." in said and "Total 42" in said and not result.warnings
+
+
+async def test_one_users_refused_pdf_does_not_keep_anothers_from_being_sent(serve):
+    bad = Attachment(b"%PDF-1.4 nothing", "application/pdf", "bad.pdf")
+    server = serve(lambda body: failure(400, "This file is not supported") if times_sent(bad.data, body) else "ok")
+    async with alone(server) as team:
+        assert unread(await team.run("Look", attachments=[bad])) == ["bad.pdf"]
+        assert unread(await team.run("Look", attachments=[PDF])) == []
+    assert times_sent(PDF.data, server.requests[-1]) == 1
+
+
+async def test_only_the_pictures_that_the_server_refuses_are_left_out_and_finding_them_is_counted(serve):
+    files = [Attachment(picture(number), "image/png", f"{number}.png") for number in range(4)]
+
+    def reply(body):
+        if times_sent(files[0].data, body) or times_sent(files[2].data, body):
+            return failure(400, "Could not process it.")
+        return Deltas([{"content": "ok"}], usage={"prompt_tokens": 2000, "completion_tokens": 1})
+
+    async with alone(server := serve(reply)) as team:
+        assert unread(await team.run("Look", session_id="s", attachments=files[:1])) == ["0.png"]
+        result = await team.run("Look", session_id="s", attachments=files[1:])
+    assert [times_sent(file.data, server.requests[-1]) for file in files] == [0, 1, 0, 1]
+    assert unread(result) == ["0.png", "2.png"] and result.usage.input_tokens == 3 * 2000
+
+
+async def test_a_text_that_does_not_fit_is_cut_and_both_the_model_and_the_result_say_so(serve):
+    server = serve(lambda body: failure(400, "prompt is too long") if len(str(body)) > 6000 else "ok")
+    async with alone(server) as team:
+        result = await team.run("Look", attachments=[Attachment(b"word " * 9000, "text/plain", "long.txt")])
+    assert unread(result) == ["long.txt"] and "You are shown only a part of it" in str(server.requests[-1])
+
+
+async def test_a_server_that_cuts_a_document_in_silence_is_found_out(serve):
+    server = serve(lambda _: Deltas([{"content": "ok"}], usage={"prompt_tokens": 4096, "completion_tokens": 1}))
+    async with alone(server) as team:
+        result = await team.run("Look", attachments=[Attachment(b"word " * 30_000, "text/plain", "long.txt")])
+    assert "OLLAMA_CONTEXT_LENGTH" in result.warnings[0].message
+
+
+async def test_the_policy_rewrites_the_text_of_every_file_and_the_raw_ones_are_wiped(serve, client):
+    card = "4111 1111 1111 1111"
+    files = [
+        Attachment(f"Text {card}".encode(), "text/plain", "a.txt"),
+        Attachment(word_file(["Word 4111 ", "1111", " 1111 1111"]), "a/b", "b.docx"),
+        Attachment(pdf(f"Page {card}"), "application/pdf", "c.pdf"),
+        Attachment(pdf(card, password="p"), "application/pdf", "locked.pdf"),
+        Attachment(b"raise " + card.encode(), "text/plain", "fails.txt"),
+        harmless := Attachment(pdf("Nothing secret"), "application/pdf", "d.pdf"),
+        PHOTO,
+    ]
+
+    def redact(text):
+        assert not text.startswith("raise")
+        return text.replace(card, "[card]")
+
+    server, policy = serve(lambda _: "ok"), Policy(rewrite_input=redact)
+    async with SwarmTeam([agent("a", server)], name="t", policy=policy, processes=False) as team:
+        result = await team.run("Look", session_id="s", attachments=files)
+        [asked, _] = await team.session("s").history()
+    [request] = server.requests
+    assert all(f"{kind} [card]" in str(request) for kind in ("Text", "Word", "Page")) and card not in str(request)
+    assert [times_sent(file.data, request) for file in files] == [0] * 5 + [1, 1]
+    assert unread(result) == ["locked.pdf", "fails.txt"] and asked.attachments[-2:] == (harmless, PHOTO)
+    assert await copies_of(card, client) == await copies_of("word/document.xml", client) == {}
+
+
+def test_a_worker_that_reads_no_file_imports_no_reader(cli):
+    script = """
+        import sys
+        from teambus import FunctionAgent, SwarmTeam
+
+        def imported(_):
+            import teambus_worker.models.served
+            return str(sorted({"anydoc", "PIL", "pi_heif", "pypdf", "chardet"} & sys.modules.keys()))
+
+        SwarmTeam([FunctionAgent("a", imported)]).print_response("Go", stream=False)
+    """
+    assert cli.python(cli.write("script.py", script)).stdout == "[]\n"

@@ -35,7 +35,7 @@ def collector(monkeypatch):
             request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
             for group in request.resource_spans:
                 spans.extend(
-                    (attributes(group.resource)["process.pid"], span)
+                    ((attributes(group.resource)["process.pid"], attributes(group.resource).get("service.name")), span)
                     for scope in group.scope_spans
                     for span in scope.spans
                 )
@@ -133,3 +133,22 @@ def test_a_tools_own_spans_nest_under_its_span_and_a_failed_call_has_one(bus, cl
     asked = {"gen_ai.provider.name": "openai", "server.address": "127.0.0.1", "gen_ai.request.seed": 7}
     assert asked.items() <= answered.items() and asked.items() <= failed.items()
     assert (answered.get("error.type"), failed["error.type"]) == (None, "Failed")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"OTEL_TRACES_SAMPLER": "parentbased_traceidratio", "OTEL_TRACES_SAMPLER_ARG": "0"},
+        {"OTEL_TRACES_SAMPLER": "parentbased_always_off"},
+        {"OTEL_TRACES_EXPORTER": "none"},
+    ],
+    ids=["ratio", "off", "no exporter"],
+)
+def test_no_span_is_sent_that_the_variables_rule_out(bus, cli, ledger, collector, variables):
+    cli.python(cli.write("script.py", SCRIPT), env=variables)
+    assert collector == []
+
+
+def test_the_service_is_named_by_the_resource_attributes(bus, cli, ledger, collector):
+    cli.python(cli.write("script.py", SCRIPT), env={"OTEL_RESOURCE_ATTRIBUTES": "service.name=shop"})
+    assert {service for (_, service), _ in collector} == {"shop"}

@@ -1,11 +1,15 @@
 import pytest
 from hypothesis import given, strategies as st
 
-from teambus_worker.documents.readers import sections
+from teambus_worker.documents.readers import TYPES_BY_SUFFIX, read_document
 from teambus_worker.knowledge.chunks import CHUNK_CHARS, chunks
 from tests.worker.knowledge.documents import pdf
 
 MARKDOWN = "Intro\n# Shop\n## Café\nOpen daily.\n```sh\n# no heading\n```\n## Closed ##\n# Staff\nTwo.\n"
+
+
+def sections(data, suffix):
+    return read_document(data, TYPES_BY_SUFFIX.get(suffix.lower(), "text/plain")).sections
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])

@@ -81,8 +81,8 @@ def test_common_words_still_find_the_passage_that_has_them_all(docs, monkeypatch
 def test_only_changed_files_are_read_again_and_deleted_ones_are_dropped(docs, monkeypatch):
     running = by_words()
     running.refresh()
-    parsed, parse = [], sources.sections
-    monkeypatch.setattr(sources, "sections", lambda data, suffix: parsed.append(data) or parse(data, suffix))
+    parsed, parse = [], sources.read_document
+    monkeypatch.setattr(sources, "read_document", lambda data, suffix: parsed.append(data) or parse(data, suffix))
     (docs / "pets.txt").write_text("Cats roam.")
     (docs / "shop.md").touch()
     (docs / "more/manual.pdf").unlink()
@@ -99,7 +99,8 @@ def test_each_unreadable_file_is_named_and_the_rest_are_indexed(docs, capsys):
         "scan.pdf": pdf(""),
         "binary.txt": bytes(100),
         "empty.md": b"",
-        "letter.docx": b"PK",
+        "letter.docx": b"PK\3\4 and no more",
+        "photo.png": picture(),
     }
     for name, data in bad.items():
         (docs / name).write_bytes(data)

@@ -15,6 +15,7 @@ from aiohttp.test_utils import TestServer
 from teambus import Agent, Attachment, SwarmTeam, testing
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ToolError, Unavailable
 from teambus_protocol.schema.ids import tool_name
+from teambus_worker.tools.base import Unanswered
 from teambus_worker.toolsets.mcp import MCPToolSet
 from tests.worker.tools.using import refusals_of
 from tests.worker.toolsets.calling import Caller, opened, running, until, written
@@ -207,3 +208,40 @@ async def test_a_server_that_forgot_our_session_gets_a_new_one(status, words, id
     async with TestServer(app) as server, opened(MCPToolSet(url=str(server.make_url("/mcp")))) as call:
         sessions.clear()
         assert (await call("note"), len(calls)) == ("Noted.", 1)
+
+
+async def test_an_empty_cursor_is_followed_and_one_reset_request_fails_alone():
+    arrived, reset = [], anyio.Event()
+
+    async def serve(request):
+        asked = await request.json()
+        reply, params = {"jsonrpc": "2.0", "id": asked.get("id")}, asked.get("params") or {}
+        match asked["method"]:
+            case "initialize":
+                about = {"capabilities": {"tools": {}}, "serverInfo": {"name": "old", "version": "1"}}
+                return web.json_response(reply | {"result": about | {"protocolVersion": "2025-06-18"}})
+            case "tools/list":
+                listed = {"name": "pay" if "cursor" in params else "first", "inputSchema": {"type": "object"}}
+                return web.json_response(reply | {"result": {"tools": [listed], "nextCursor": ""}})
+            case "tools/call":
+                arrived.append(asked)
+                if len(arrived) == 6:
+                    request.transport.abort()
+                await reset.wait()
+                return web.json_response(reply | {"result": {"content": [{"type": "text", "text": "Paid."}]}})
+        if "id" in asked:
+            return web.json_response(reply | {"error": {"code": -32601, "message": "No such method"}})
+        return web.Response(status=202)
+
+    async def pay():
+        try:
+            return await call("pay")
+        except Unanswered:
+            reset.set()
+            return "unknown"
+
+    app = web.Application()
+    app.router.add_post("/mcp", serve)
+    async with TestServer(app) as server, opened(MCPToolSet(url=str(server.make_url("/mcp")))) as call:
+        assert sorted(await anyio.gather(*(pay() for _ in range(6)))) == ["Paid."] * 5 + ["unknown"]
+    assert len(arrived) == 6

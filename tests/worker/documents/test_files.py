@@ -1,0 +1,131 @@
+"""Files as people save them, read as text or as a picture."""
+
+import datetime
+import io
+import zipfile
+from email.message import EmailMessage
+
+import pypdf
+import pytest
+from PIL import Image
+from pypdf.generic import ArrayObject, DictionaryObject, NameObject, TextStringObject
+
+from teambus import Attachment
+from teambus_protocol.schema.attachments import check_attachments
+from teambus_worker.documents import conversion
+from teambus_worker.documents.document import Unreadable
+from teambus_worker.documents.readers import MAIL, read_document
+from tests.support.commands import ROOT
+from tests.support.files import picture, word_file, workbook
+from tests.worker.knowledge.documents import pdf
+
+SAVED = ROOT / "tests/worker/documents/saved"
+
+
+async def converted(data, media_type="application/octet-stream"):
+    [checked] = check_attachments([Attachment(data, media_type)])
+    return await conversion.converted(checked, 10_000)
+
+
+def saved(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def test_a_word_file_gives_its_header_and_no_marks_inside_a_number():
+    document = read_document(word_file(["Card 4111 ", "1111", " 1111 *1111"], header="Invoice 5521"), "text/plain")
+    assert document.text == "Card 4111 1111 1111 *1111\n\n[header]\nInvoice 5521" and not document.gaps
+
+
+def test_a_sheets_cells_read_as_they_are_shown():
+    data = workbook(["zip", "country", "day", "note"], [], ["00123", "NA", datetime.date(2026, 3, 4), "a|b"])
+    assert read_document(data, "").text == "zip | country | day | note\n00123 | NA | 2026-03-04 | a\\|b"
+
+
+@pytest.mark.parametrize("suffix", ["doc", "odt", "rtf", "xls", "ods"])
+def test_what_libreoffice_saves_is_read(suffix):
+    text = read_document((SAVED / f"parts.{suffix}").read_bytes(), "").text
+    assert "Zoë" in text and "hinge | 4" in text
+
+
+def test_a_file_that_unpacks_past_the_limit_is_refused_unread():
+    with zipfile.ZipFile(file := io.BytesIO(word_file("Hello")), "a", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("word/header9.xml", bytes(101 << 20))
+    with pytest.raises(Unreadable, match="unpacks to more than 100 MiB"):
+        read_document(file.getvalue(), "")
+
+
+def test_a_filled_in_form_is_read():
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf("Name:")))
+    entries = {"/FT": NameObject("/Tx"), "/T": TextStringObject("name"), "/V": TextStringObject("Zoë Peeters")}
+    field = DictionaryObject({NameObject(key): value for key, value in entries.items()})
+    writer.root_object[NameObject("/AcroForm")] = DictionaryObject(
+        {NameObject("/Fields"): ArrayObject([writer._add_object(field)])}
+    )
+    writer.write(file := io.BytesIO())
+    assert read_document(file.getvalue(), "").sections[-1] == ("form", "name: Zoë Peeters")
+
+
+def test_a_mail_gives_its_headers_its_body_once_and_its_files():
+    mail = EmailMessage()
+    mail["Subject"] = "Größe"
+    mail.set_content("Plain.")
+    mail.add_alternative("<p>Привет</p>", subtype="html", charset="koi8-r", cte="base64")
+    mail.add_attachment(word_file("Rent is 900."), "application", "octet-stream", filename="lease.docx")
+    mail.add_attachment(bytes(range(256)) * 9, "application", "octet-stream", filename="tool.bin")
+    document = read_document(mail.as_bytes(), MAIL)
+    assert document.text.split("\n\n") == ["Subject: Größe", "Привет", "[lease.docx]\nRent is 900."]
+    assert document.gaps == ("Of a file in it: It is not text. Save it as PDF, Word, Excel or text.",)
+
+
+@pytest.mark.parametrize(("row", "charset"), [("机,東京", "cp932"), ("стол,Москва", "cp1251"), ("桌子,北京", "gbk")])
+async def test_a_few_letters_after_many_plain_rows_are_right_and_in_doubt_unless_declared(row, charset):
+    data = b"desk,London\r\n" * 600 + row.encode(charset)
+    guessed, declared = await converted(data, "text/csv"), await converted(data, f"text/csv; charset={charset}")
+    assert guessed.text.endswith(row) and "encoding is in doubt" in guessed.gaps[0]
+    assert declared.text.endswith(row) and not declared.gaps
+
+
+@pytest.mark.parametrize("text", ["GIFT,12\n", "BMW,3\n", "Zoë,€5\n"])
+async def test_a_text_is_not_taken_for_a_picture_nor_doubted(text):
+    made = await converted(text.encode("cp1252"), "text/csv")
+    assert (made.text, made.gaps) == (text, ())
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF"])
+async def test_a_photo_is_turned_upright(format):
+    image, exif = Image.new("RGB", (60, 20), "blue"), Image.Exif()
+    image.paste("red", (0, 0, 20, 20))
+    exif[0x0112] = 6
+    upright = Image.open(io.BytesIO((await converted(saved(image, format, exif=exif))).picture))
+    assert upright.size == (20, 60) and upright.getpixel((10, 5))[0] > 200 and not upright.getexif().get(0x0112)
+
+
+async def test_a_heic_photo_becomes_an_upright_jpeg():
+    made = await converted((SAVED / "turned.heic").read_bytes())
+    upright = Image.open(io.BytesIO(made.picture))
+    assert made.media_type == "image/jpeg" and upright.size == (64, 192) and upright.getpixel((32, 10))[0] > 200
+
+
+@pytest.mark.parametrize(("size", "expected"), [((100, 9000), (88, 7920)), ((4096, 4096), (2048, 2048))])
+async def test_a_large_picture_is_scaled(size, expected):
+    made = Image.open(io.BytesIO((await converted(saved(Image.new("P", size), "PNG"))).picture))
+    assert made.size == pytest.approx(expected, rel=0.02) and max(made.size) <= 8000
+
+
+async def test_what_is_missing_is_named():
+    pages = [Image.new("1", (9, 9)), Image.new("1", (9, 9))]
+    for data, gap in (
+        (saved(pages[0], "TIFF", save_all=True, append_images=pages[1:]), "first of its 2 pages"),
+        (word_file("Hello", with_picture=True), "pictures in it were left out"),
+        (word_file("Hello")[:2000], "damaged"),
+        (picture(side=64)[:200], "damaged"),
+        (picture(format="PDF"), "may be a scan"),
+        (pdf("Secret", password="p"), "needs a password"),
+    ):
+        assert gap in " ".join((await converted(data)).gaps)
+
+
+async def test_a_reader_that_takes_too_long_is_stopped(monkeypatch):
+    monkeypatch.setattr(conversion, "MAX_SECONDS", 0.001)
+    assert "too much time or memory" in (await converted(word_file("Hello"))).gaps[0]
