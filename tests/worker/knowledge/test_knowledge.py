@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, example, given, settings, strategies as st
 from teambus_protocol.schema.errors import InvalidInput, MissingExtra, ModelError
 from teambus_worker.knowledge import Knowledge, index, search_toolset, sources, toolset
 from teambus_worker.models.embeddings import Embedder
+from tests.support.files import picture, word_file, workbook
 from tests.worker.knowledge.documents import pdf
 from tests.worker.toolsets.calling import opened
 
@@ -108,6 +109,18 @@ def test_each_unreadable_file_is_named_and_the_rest_are_indexed(docs, capsys):
     assert found(by_words(["docs", "typo"]), "leash") == ["docs/pets.txt"]
     warnings = capsys.readouterr().err
     assert [name for name in [*bad, "dangling.md", "typo"] if name not in warnings] == []
+
+
+def test_office_files_and_tables_in_a_folder_are_found(docs):
+    (docs / "lease.docx").write_bytes(word_file("The deposit is two months."))
+    (docs / "stock.xlsx").write_bytes(workbook(["hinge", 4]))
+    (docs / "rates.csv").write_text("Japan,38")
+    knowledge = by_words()
+    assert [found(knowledge, word) for word in ("deposit", "hinge", "Japan")] == [
+        ["docs/lease.docx"],
+        ["docs/stock.xlsx"],
+        ["docs/rates.csv"],
+    ]
 
 
 def test_processes_that_start_together_share_one_index(docs):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.messages import AssistantMessage, ToolCall, ToolMessage, UserMessage
-from teambus_worker.models import served
+from teambus_worker.models import asking
 from teambus_worker.models.base import Note
 from teambus_worker.models.compaction import NOTE, compacted
 from teambus_worker.models.history import grouped
@@ -160,7 +160,7 @@ async def test_a_request_that_cannot_fit_fails_and_harms_no_later_one():
 @pytest.mark.parametrize(("tokens", "warnings"), [(2048, 1), (20_000, 0)])
 async def test_silent_truncation_is_warned_of_once(monkeypatch, tokens, warnings):
     logger = Mock()
-    monkeypatch.setattr(served, "log", lambda: logger)
+    monkeypatch.setattr(asking, "log", lambda: logger)
     with ModelServer(lambda _: Deltas([{"content": "Fine"}], usage={"prompt_tokens": tokens})) as server:
         model = OpenAIChat("m", base_url=server.url)
         await ask(model, *long_history(), tools=TOOLS)
