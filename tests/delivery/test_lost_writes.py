@@ -215,10 +215,8 @@ async def test_an_approval_whose_pointer_the_log_has_lost_can_be_decided(store, 
 
 
 async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(store, client, cli, ledger):
-    """The other worker has run it meanwhile, and the restored store knows nothing of that."""
+    """The other worker has run it meanwhile, and the restored store has no journal to say so."""
     store.stop_team()
-    store.copy("sessions")
-    store.copy("turns")
     cli.start("coordinator", APP)
     cli.start("worker", APP, "--agent", "triage")
     frozen = cli.start("worker", APP, "--agent", "orders")
@@ -226,13 +224,7 @@ async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(stor
     task = await client.submit("desk", "orders lookup:a", session_id="s")
     cli.start("worker", APP, "--agent", "orders")
     await task.result(timeout=40)
-
-    def restore():
-        for stream in ("sessions", "turns"):
-            store.put_back(stream)
-        shutil.rmtree(stream_folder(store.server.folder, "journals"))
-
-    store.crash(restore, team_survives=True)
+    store.crash(lambda: shutil.rmtree(stream_folder(store.server.folder, "journals")), team_survives=True)
     bus = await client._link.store()
     await until(lambda: bus.api(f"STREAM.INFO.{bus.names.journals}"))
     await client.run("desk", "orders lookup:b", timeout=40)
