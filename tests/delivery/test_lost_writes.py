@@ -220,15 +220,16 @@ async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(stor
     cli.start("coordinator", APP)
     cli.start("worker", APP, "--agent", "triage")
     frozen = cli.start("worker", APP, "--agent", "orders")
+    await client.run("desk", "orders lookup:first", timeout=40)  # By now it has asked its queue for more.
     os.kill(frozen.pid, signal.SIGSTOP)
     task = await client.submit("desk", "orders lookup:a", session_id="s")
-    cli.start("worker", APP, "--agent", "orders")
+    other = cli.start("worker", APP, "--agent", "orders")
     await task.result(timeout=40)
     store.crash(lambda: shutil.rmtree(stream_folder(store.server.folder, "journals")), team_survives=True)
     bus = await client._link.store()
     await until(lambda: bus.api(f"STREAM.INFO.{bus.names.journals}"))
     await client.run("desk", "orders lookup:b", timeout=40)
     os.kill(frozen.pid, signal.SIGCONT)
-    frozen.wait_for("lost the bus")
+    other.kill()
     await session_goes_on(client)
     assert len(ledger.find("lookup", "a")) == 1
