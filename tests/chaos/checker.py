@@ -85,7 +85,7 @@ class Run:
     def _losses(self):
         """Only a task that was under way may be harmed, and one that is still stored tells of each of its calls."""
         times = defaultdict(list)
-        for row in self.rows["accepted"] + self.rows["result"]:
+        for row in self.rows["submitting"] + self.rows["result"]:
             times[row["task"]].append(row["at"])
         for id in self.harmed & self.results.keys():
             if not any(

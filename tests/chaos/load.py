@@ -40,6 +40,7 @@ async def submit(client, task, was_accepted):
             await persistently(client.task(task.id).status)
         except NotFound:
             return client.task(task.id)
+    records.note("submitting", task=task.id)
     handle = await persistently(
         lambda: client.submit(task.team, task.message, session_id=task.session, task_id=task.id)
     )

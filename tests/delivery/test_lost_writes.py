@@ -86,6 +86,12 @@ async def test_a_task_whose_last_entry_is_lost_says_so_and_its_retry_repeats_not
     store, client, ledger, team_survives
 ):
     await client.run("desk", "orders lookup:a", session_id="s", task_id="t")
+    bus = await client._link.store()
+
+    async def has_no_turn_left():  # One that is still queued would end the task again in the same way.
+        return not (await bus.info(bus.names.turns)).state["messages"]
+
+    await until(has_no_turn_left)
     store.crash(lambda: cut_last_block(store.server.folder, "sessions", 100), team_survives=team_survives)
 
     await failure_of(client.task("t"))

@@ -40,7 +40,7 @@ class Bus:
         self.names = Names(settings.namespace)
         self.api = f"$JS.{settings.domain}.API" if settings.domain else "$JS.API"
         self.instance = new_id()
-        self.reconnected_at = -math.inf
+        self._reconnects, self._reconnected_at = 0, -math.inf
         self.leaky_streams: set[tuple[str, str]] = set()
         """Each as a subject's prefix and its stream. These must never fill up: see `streams.OLDEST_TO_FILL`."""
         self.leaky_write = anyio.Lock()
@@ -76,6 +76,13 @@ class Bus:
         """The server ends a connection for good when, say, its credentials are revoked."""
         await self._closed.wait()
         raise self._gone()
+
+    @property
+    def reconnected_at(self) -> float:
+        """It tells one connection from the next. nats-py uses a new one for a round trip before it calls us back."""
+        if (reconnects := self._nats.stats["reconnects"]) != self._reconnects:
+            self._reconnects, self._reconnected_at = reconnects, time.monotonic()
+        return self._reconnected_at
 
     @property
     def connected(self) -> bool:
@@ -185,7 +192,7 @@ class Bus:
         return bool(doomed)
 
     async def _reconnected(self) -> None:
-        self.reconnected_at = time.monotonic()
+        _ = self.reconnected_at  # So that it is now, and not when someone next asks.
         self.readable_streams.clear()
         self.sealing_keys.clear()
         for reply in list(self._waiting):  # Their replies went to the old connection, if anywhere.

@@ -118,8 +118,8 @@ class TurnRunner:
         if self._delivery.predates_connection:
             await journal.read_and_check(self._delivery.message.seq)
         while not journal.closed:
-            if not journal.claims and self._delivery.connected_at != self._bus.reconnected_at:
-                return None  # If the store still has the turn, it comes again, and is then checked against the log.
+            if not journal.claims and self._came_over_an_earlier_connection():
+                return None
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
                 await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
                 return None
@@ -150,9 +150,16 @@ class TurnRunner:
                 except Conflict:
                     await journal.read()
                 else:
+                    if len(journal.claims) == 1 and self._came_over_an_earlier_connection():
+                        await journal.append(Released(self._bus.instance))
+                        return None
                     self.claimed = True
                     return await self._work(take_turn)
         return Stopped()
+
+    def _came_over_an_earlier_connection(self) -> bool:
+        """Its journal may then have been lost. If the turn is still stored, it comes again and is checked."""
+        return self._delivery.connected_at != self._bus.reconnected_at
 
     async def _work(self, take_turn: TakeTurn) -> Outcome:
         progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
