@@ -86,6 +86,12 @@ async def test_a_task_whose_last_entry_is_lost_says_so_and_its_retry_repeats_not
     store, client, ledger, team_survives
 ):
     await client.run("desk", "orders lookup:a", session_id="s", task_id="t")
+    bus = await client._link.store()
+
+    async def has_no_turn_left():  # One that is still queued would end the task again in the same way.
+        return not (await bus.info(bus.names.turns)).state["messages"]
+
+    await until(has_no_turn_left)
     store.crash(lambda: cut_last_block(store.server.folder, "sessions", 100), team_survives=team_survives)
 
     await failure_of(client.task("t"))
@@ -215,28 +221,21 @@ async def test_an_approval_whose_pointer_the_log_has_lost_can_be_decided(store, 
 
 
 async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(store, client, cli, ledger):
-    """The other worker has run it meanwhile, and the restored store knows nothing of that."""
+    """The other worker has run it meanwhile, and the restored store has no journal to say so."""
     store.stop_team()
-    store.copy("sessions")
-    store.copy("turns")
     cli.start("coordinator", APP)
     cli.start("worker", APP, "--agent", "triage")
     frozen = cli.start("worker", APP, "--agent", "orders")
+    await client.run("desk", "orders lookup:first", timeout=40)  # By now it has asked its queue for more.
     os.kill(frozen.pid, signal.SIGSTOP)
     task = await client.submit("desk", "orders lookup:a", session_id="s")
-    cli.start("worker", APP, "--agent", "orders")
+    other = cli.start("worker", APP, "--agent", "orders")
     await task.result(timeout=40)
-
-    def restore():
-        for stream in ("sessions", "turns"):
-            store.put_back(stream)
-        shutil.rmtree(stream_folder(store.server.folder, "journals"))
-
-    store.crash(restore, team_survives=True)
+    store.crash(lambda: shutil.rmtree(stream_folder(store.server.folder, "journals")), team_survives=True)
     bus = await client._link.store()
     await until(lambda: bus.api(f"STREAM.INFO.{bus.names.journals}"))
     await client.run("desk", "orders lookup:b", timeout=40)
     os.kill(frozen.pid, signal.SIGCONT)
-    frozen.wait_for("lost the bus")
+    other.kill()
     await session_goes_on(client)
     assert len(ledger.find("lookup", "a")) == 1
