@@ -5,12 +5,14 @@ import asyncio
 import os
 
 from benchmarks.resilience.attachment import attachment
+from benchmarks.resilience.conversion import conversion
 from benchmarks.resilience.growth import growth, refusals
 from benchmarks.resilience.measures import killer, long_outage, outage, overload, priority, rate_limit, takeover
 from benchmarks.resilience.waits import fan_out, long_workflow, waiting
 
 _WORKFLOWS = waiting, long_workflow, fan_out
-_ALL = overload, priority, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, attachment, growth, refusals
+_SIZES = attachment, conversion, growth, refusals
+_ALL = overload, priority, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, *_SIZES
 MEASURES = {measure.__name__: measure for measure in _ALL}
 LONGEST_MEASURE = 1200
 

@@ -21,7 +21,7 @@ class Passing:
     async def reply(self, request):
         system, *messages = request["messages"]
         parts = [part for message in messages if isinstance(message["content"], list) for part in message["content"]]
-        if any(len(part.get("image_url", {}).get("url", "")) > SIZE for part in parts):
+        if any(len(part.get("file", {}).get("file_data", "")) > SIZE for part in parts):
             self.saw_it.append(re.search(r"Your name is (\w+)", system["content"])[1])
         delegates = "tools" in request and messages[-1]["role"] == "user"
         reply = Calls(("run_member_agents", {"task_description": "Look."})) if delegates else "Done."
@@ -52,7 +52,7 @@ async def attachment():
         }
         before, stored_before = {pid: _megabytes(pid, "VmRSS") for pid in processes}, await stored()
         await rig.client.run(
-            "viewers", "Look.", session_id="s", attachments=[Attachment(os.urandom(SIZE), "image/png")]
+            "viewers", "Look.", session_id="s", attachments=[Attachment(b"%PDF-" + os.urandom(SIZE), "application/pdf")]
         )
         for _ in range(FOLLOW_UPS):
             await rig.client.run("viewers", "Look again.", session_id="s")

@@ -18,7 +18,7 @@ from teambus import (
     Workflow,
 )
 from teambus.testing import ScriptedModel, call
-from tests.support.files import picture, times_sent, word_file
+from tests.support.files import picture, pictures_in, times_sent, word_file, workbook
 from tests.support.model_server import Calls, Deltas, failure, in_turn
 from tests.support.streams import copies_of
 from tests.worker.knowledge.documents import pdf
@@ -276,3 +276,26 @@ def test_a_worker_that_reads_no_file_imports_no_reader(cli):
         SwarmTeam([FunctionAgent("a", imported)]).print_response("Go", stream=False)
     """
     assert cli.python(cli.write("script.py", script)).stdout == "[]\n"
+
+
+async def test_a_server_that_takes_few_pictures_at_once_gets_the_newest(serve):
+    files = [Attachment(picture(number), "image/png", f"{number}.png") for number in range(4)]
+    server = serve(lambda body: failure(400, "At most 1 image.") if len(pictures_in(body)) > 1 else "ok")
+    async with alone(server) as team:
+        result = await team.run("Look", attachments=files)
+    assert times_sent(files[3].data, server.requests[-1]) == 1 and unread(result) == ["0.png", "1.png", "2.png"]
+
+
+async def test_a_files_bytes_count_before_its_name_and_a_pdf_of_too_many_pages_goes_as_text(serve):
+    long = Attachment(pdf(*(f"Page {number}" for number in range(101))), "image/png", "report.png")
+    files = [
+        long,
+        Attachment(PHOTO.data, "application/pdf", "dent.pdf"),
+        Attachment(workbook(["hinge", 4]), "text/csv"),
+    ]
+    too_long = failure(400, "A maximum of 100 PDF pages may be provided.")
+    async with alone(server := serve(lambda body: too_long if times_sent(long.data, body) else "ok")) as team:
+        await team.run("Look", session_id="s", attachments=files)
+        assert not (await team.run("And now?", session_id="s")).warnings
+    last = server.requests[-1]
+    assert "Page 100" in str(last) and "hinge | 4" in str(last) and len(pictures_in(last)) == 1

@@ -4,8 +4,11 @@ import json
 
 import genai_prices
 import pytest
+from pydantic_ai.messages import ModelResponse, TextPart
 
 from teambus import Agent, Limits, OpenAIChat, Price, ProviderModel, SwarmTeam, TaskFailed, Usage
+from teambus_protocol.schema.messages import AssistantMessage, UserMessage
+from teambus_worker.models.provider.messages import kept_of, to_provider
 from tests.support.chat_providers import JSON
 from tests.support.model_server import Calls, Deltas, Raw, chunk, event_of, failure, in_turn
 from tests.support.native_providers import Anthropic, Bedrock, Responses
@@ -127,3 +130,27 @@ async def test_an_overflow_in_any_words_leaves_out_earlier_tasks_and_repeats_no_
         for _ in range(5):
             assert (await team.run("word " * 250, session_id="s")).content == "ok"
     assert len(paid) == 5
+
+
+@pytest.mark.parametrize(
+    "cached", [{"prompt_tokens_details": {"cached_tokens": 2208}}, {"cache_read_input_tokens": 2208}]
+)
+async def test_running_totals_in_every_chunk_count_once_and_cached_tokens_cost_less(serve, cached):
+    totals = [{"prompt_tokens": 2746, "completion_tokens": written} | cached for written in (1, 100, 197)]
+    chunks = [event_of([{"index": 0, "delta": {"content": "a"}}], usage=usage) for usage in totals]
+    completion = await ask(model_at(serve(lambda _: Raw([*chunks, "data: [DONE]\n\n"])), "gpt-5-mini"))
+    assert completion.usage == Usage(2746, 197, 2208, pytest.approx((538 * 0.25 + 2208 * 0.025 + 197 * 2) / 1e6))
+
+
+async def test_a_long_prompt_is_priced_at_its_own_tier(serve):
+    usage = {"prompt_tokens": 300_000, "completion_tokens": 0}
+    completion = await ask(model_at(serve(lambda _: Deltas([{"content": "ok"}], usage=usage)), "gemini-2.5-pro"))
+    assert completion.usage.cost == pytest.approx(0.3 * 2.5)
+
+
+async def test_what_claude_says_of_dropped_thinking_is_kept_for_later_requests():
+    dropped = [{"type": "thinking_dropped", "path": "messages.1.content.0", "reason": "prefix_binding_mismatch"}]
+    response = ModelResponse([TextPart("Hi")], provider_details={"input_transformations": dropped})
+    reply = AssistantMessage("Hi", model="m", extra=kept_of(response))
+    [_, sent_back, _] = to_provider("", [UserMessage("Go"), reply, UserMessage("On")], "m")
+    assert sent_back.provider_details == response.provider_details

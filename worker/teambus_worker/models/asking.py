@@ -127,8 +127,9 @@ class Asking:
         return await self._leave_files_out() or await self._leave_earlier_tasks_out()
 
     async def _leave_files_out(self) -> bool:
-        if places := self._whole_files():
-            await self._refit(replace(self._fit, refused=(*self._fit.refused, *places)))
+        """The older half, since the server may have a limit on how many go together."""
+        if places := sorted(self._whole_files()):
+            await self._refit(replace(self._fit, refused=(*self._fit.refused, *places[: (len(places) + 1) // 2])))
         return bool(places)
 
     async def _leave_earlier_tasks_out(self) -> bool:

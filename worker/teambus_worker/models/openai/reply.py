@@ -117,9 +117,10 @@ class ReplyBuilder:
         written = self._tokens("completion_tokens") or self._tokens("output_tokens")
         # Gemini counts thinking, which is paid for as output, only in the total.
         written = max(written, self._tokens("total_tokens") - read) if read else written
-        # The second is DeepSeek's name for it, and the third is Kimi's.
-        names = ("prompt_tokens_details", "cached_tokens"), ("prompt_cache_hit_tokens",), ("cached_tokens",)
-        usage = Usage(read, written, min(max(self._tokens(*path) for path in names), read), self._stated_cost())
+        # Beside OpenAI's name for it, DeepSeek's, Kimi's and LiteLLM's.
+        others = "prompt_cache_hit_tokens", "cached_tokens", "cache_read_input_tokens"
+        cached = max(self._tokens("prompt_tokens_details", "cached_tokens"), *map(self._tokens, others))
+        usage = Usage(read, written, min(cached, read), self._stated_cost())
         # OpenAI's and OpenRouter's name, and LiteLLM's.
         writes = ("prompt_tokens_details", "cache_write_tokens"), ("cache_creation_input_tokens",)
         hour = self._tokens("cache_creation", "ephemeral_1h_input_tokens")
