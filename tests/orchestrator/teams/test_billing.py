@@ -144,8 +144,8 @@ async def test_running_totals_in_every_chunk_count_once_and_cached_tokens_cost_l
 
 async def test_a_long_prompt_is_priced_at_its_own_tier(serve):
     usage = {"prompt_tokens": 300_000, "completion_tokens": 0}
-    completion = await ask(model_at(serve(lambda _: Deltas([{"content": "ok"}], usage=usage)), "gemini-2.5-pro"))
-    assert completion.usage.cost == pytest.approx(0.3 * 2.5)
+    completion = await ask(model_at(serve(lambda _: Deltas([{"content": "ok"}], usage=usage)), "claude-sonnet-4-5"))
+    assert completion.usage.cost == pytest.approx(0.3 * 6)
 
 
 async def test_what_claude_says_of_dropped_thinking_is_kept_for_later_requests():
