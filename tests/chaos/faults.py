@@ -9,6 +9,8 @@ import signal
 import subprocess
 import time
 
+import anyio
+
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import BusUnavailable
 from tests.chaos.records import blocking, note
@@ -102,7 +104,8 @@ class Faults:
                 f"STREAM.UPDATE.{stream}", info.config | {"max_bytes": info.state["bytes"] * 11 // 10 + 4_000_000}
             )
             for size in 200_000, 5000, 0:
-                with contextlib.suppress(BusUnavailable):
+                # A process that starts meanwhile gives the stream its old size again.
+                with contextlib.suppress(BusUnavailable), anyio.move_on_after(5):
                     while True:
                         await Store(store.bus, 30).append(f"{ballast}.{next(numbers)}.x.x", b"x" * size)
             await asyncio.sleep(self._rng.uniform(2, 6))

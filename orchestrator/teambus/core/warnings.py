@@ -53,9 +53,13 @@ def of_steps(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[TaskWarning]:
             if step.message.cut_off and not step.rejected:
                 yield TaskWarning("cut_off", f"A reply of {turn.agent_name} was cut off at its model's token limit.")
             for file in step.sent.unread if step.sent else ():
-                what = "a file" if turn.guarded else file.label  # A tool may have named it, unseen by the policy.
+                what = (
+                    "a file" if turn.guarded else file.label
+                )  # Both name and cause may hold words unseen by the policy.
                 yield TaskWarning(
-                    "file_not_read", f"The model of {turn.agent_name} did not get all of {what}. {file.cause}"
+                    "file_not_read",
+                    f"The model of {turn.agent_name} did not get all of {what}."
+                    + ("" if turn.guarded else f" {file.cause}"),
                 )
         elif isinstance(step, FunctionStep):
             if step.not_stored:

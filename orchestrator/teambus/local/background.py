@@ -80,7 +80,9 @@ def _loop() -> asyncio.AbstractEventLoop:
     if (started := _threads.get(os.getpid())) is None:
         ours = concurrent.futures.Future[asyncio.AbstractEventLoop]()
         if (started := _threads.setdefault(os.getpid(), ours)) is ours:
-            threading.Thread(target=loop.run, args=[_stay(ours)], name="teambus", daemon=True).start()
+            threading.Thread(
+                target=loop.run, args=[_stay(ours)], kwargs={"may_fork": True}, name="teambus", daemon=True
+            ).start()
     return started.result()
 
 

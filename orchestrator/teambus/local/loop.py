@@ -13,7 +13,7 @@ from anyio.lowlevel import RunVar
 from teambus_protocol.telemetry.logs import log
 
 
-class _Loop(uvloop.Loop):
+class _OutlivesExits:
     """When a task that a tool started calls `sys.exit()`, asyncio fails that task and also stops the loop.
 
     The tool gets the exception from its task, so this loop simply goes on.
@@ -24,17 +24,26 @@ class _Loop(uvloop.Loop):
     def run_forever(self) -> None:
         while True:
             try:
-                return super().run_forever()
+                return super().run_forever()  # type: ignore[misc,no-any-return]
             except SystemExit:
                 if self.main and self.main.done():
                     raise
 
 
+class _FastLoop(_OutlivesExits, uvloop.Loop):  # type: ignore[misc]
+    pass
+
+
+class _PlainLoop(_OutlivesExits, asyncio.SelectorEventLoop):
+    pass
+
+
 _background: RunVar[TaskGroup] = RunVar("background")
 
 
-def run(main: Coroutine[Any, Any, None]) -> None:
-    loop = _Loop()
+def run(main: Coroutine[Any, Any, None], *, may_fork: bool = False) -> None:
+    """`may_fork` is for a user's own program. Once uvloop has looked up an address, a fork crashes as it exits."""
+    loop = _PlainLoop() if may_fork else _FastLoop()
 
     async def root() -> None:
         loop.main = asyncio.current_task()

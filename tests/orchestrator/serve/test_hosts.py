@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support.desk import APP
+from tests.support.model_server import ModelServer
 
 
 @pytest.mark.parametrize("on_a_bus", [False, True], ids=["private bus", "named bus"])
@@ -150,3 +151,18 @@ def test_unquoted_types_that_only_a_checker_imports_do_no_harm(cli, bus):
         Workflow(flow, [agent]).print_response("Go", stream=False)
     """
     assert cli.python(cli.write("script.py", script)).stdout == "3\n"
+
+
+def test_a_fork_ends_cleanly_while_its_parent_has_connections_to_a_model(cli, bus, process_tree):
+    script = """
+        import asyncio, os, sys
+        from teambus import Agent, OpenAIChat, SwarmTeam
+
+        team = SwarmTeam([Agent("a", model=OpenAIChat("m", base_url=sys.argv[1]))], name="t", processes=False)
+        asyncio.run(team.run("Go"))
+        if not (child := os.fork()):
+            sys.exit()
+        print(os.waitpid(child, 0)[1], asyncio.run(team.run("Go")).content)
+    """
+    with ModelServer(lambda _: "ok") as server:
+        assert cli.python(cli.write("script.py", script), server.url).stdout == "0 ok\n"

@@ -227,7 +227,7 @@ async def test_a_text_that_does_not_fit_is_cut_and_both_the_model_and_the_result
     server = serve(lambda body: failure(400, "prompt is too long") if len(str(body)) > 6000 else "ok")
     async with alone(server) as team:
         result = await team.run("Look", attachments=[Attachment(b"word " * 9000, "text/plain", "long.txt")])
-    assert unread(result) == ["long.txt"] and "You are shown only a part of it" in str(server.requests[-1])
+    assert unread(result) == ["long.txt"] and "may lack something" in str(server.requests[-1])
 
 
 async def test_a_server_that_cuts_a_document_in_silence_is_found_out(serve):
@@ -245,7 +245,8 @@ async def test_the_policy_rewrites_the_text_of_every_file_and_the_raw_ones_are_w
         Attachment(pdf(f"Page {card}"), "application/pdf", "c.pdf"),
         Attachment(pdf(card, password="p"), "application/pdf", "locked.pdf"),
         Attachment(b"raise " + card.encode(), "text/plain", "fails.txt"),
-        harmless := Attachment(pdf("Nothing secret"), "application/pdf", "d.pdf"),
+        Attachment(f"<p>Clean</p><!-- {card} -->".encode(), "text/html", "d.html"),
+        harmless := Attachment(b"Nothing secret", "text/csv", "e.csv"),
         PHOTO,
     ]
 
@@ -259,7 +260,7 @@ async def test_the_policy_rewrites_the_text_of_every_file_and_the_raw_ones_are_w
         [asked, _] = await team.session("s").history()
     [request] = server.requests
     assert all(f"{kind} [card]" in str(request) for kind in ("Text", "Word", "Page")) and card not in str(request)
-    assert [times_sent(file.data, request) for file in files] == [0] * 5 + [1, 1]
+    assert [times_sent(file.data, request) for file in files] == [0] * 7 + [1]
     assert unread(result) == ["locked.pdf", "fails.txt"] and asked.attachments[-2:] == (harmless, PHOTO)
     assert await copies_of(card, client) == await copies_of("word/document.xml", client) == {}
 

@@ -44,8 +44,47 @@ def test_a_sheets_cells_read_as_they_are_shown():
 
 @pytest.mark.parametrize("suffix", ["doc", "odt", "rtf", "xls", "ods"])
 def test_what_libreoffice_saves_is_read(suffix):
-    text = read_document((SAVED / f"parts.{suffix}").read_bytes(), "").text
-    assert "Zoë" in text and "hinge | 4" in text
+    document = read_document((SAVED / f"parts.{suffix}").read_bytes(), "")
+    assert "Zoë" in document.text and "hinge | 4" in document.text
+    assert bool(document.gaps) == (suffix in ("doc", "xls"))
+
+
+def edited(data, name, old, new):
+    with zipfile.ZipFile(io.BytesIO(data)) as before, zipfile.ZipFile(file := io.BytesIO(), "w") as after:
+        assert old in before.read(name)
+        for member in before.namelist():
+            after.writestr(member, before.read(member).replace(old, new) if member == name else before.read(member))
+    return file.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("markup", "text", "gap"),
+    [
+        ("<w:noBreakHyphen/>", "5-7", ""),
+        ('</w:r><w:r><w:rPr><w:vertAlign w:val="superscript"/></w:rPr>', "5^7", ""),
+        ('<w:sym w:font="Symbol" w:char="F06D"/>', "5\ufffd7", "font of symbols"),
+        ('<w:fldChar w:fldCharType="end"><w:ffData><w:checkBox/></w:ffData></w:fldChar>', "57", "ticked boxes"),
+    ],
+)
+def test_what_stands_between_two_digits_in_word_is_not_lost(markup, text, gap):
+    data = edited(word_file("5_7"), "word/document.xml", b"_7", f"</w:t>{markup}<w:t>7".encode())
+    document = read_document(data, "")
+    assert document.text == text and gap in "".join(document.gaps) and bool(document.gaps) == bool(gap)
+
+
+def test_what_a_sheet_does_not_show_is_named():
+    sheet = "xl/worksheets/sheet1.xml"
+    for data, gap in (
+        (workbook([1, "=A1*2"]), "formulas have no value"),
+        (edited(workbook([1], [2]), sheet, b'<row r="2"', b'<row r="2" hidden="1"'), "hidden rows"),
+        (edited(workbook([1]), "docProps/app.xml", b"</Properties>", b""), "part of it is damaged"),
+    ):
+        assert gap in "".join(read_document(data, "").gaps)
+
+
+def test_a_pages_answers_and_corrections_are_read():
+    page = "<del>100</del> 10<sup>6</sup><input value=Ann><input type=checkbox checked><option selected>gold</option>"
+    assert read_document(page.encode(), "text/html").text == "[struck out: 100] 10^6 Ann [x] \n[chosen] gold"
 
 
 def test_a_file_that_unpacks_past_the_limit_is_refused_unread():
@@ -75,7 +114,7 @@ def test_a_mail_gives_its_headers_its_body_once_and_its_files():
     mail.add_attachment(bytes(range(256)) * 9, "application", "octet-stream", filename="tool.bin")
     document = read_document(mail.as_bytes(), MAIL)
     assert document.text.split("\n\n") == ["Subject: Größe", "Привет", "[lease.docx]\nRent is 900."]
-    assert document.gaps == ("Of a file in it: It is not text. Save it as PDF, Word, Excel or text.",)
+    assert document.gaps == ("Of the file 'tool.bin' in it: It is not text. Save it as PDF, Word, Excel or text.",)
 
 
 @pytest.mark.parametrize(("row", "charset"), [("机,東京", "cp932"), ("стол,Москва", "cp1251"), ("桌子,北京", "gbk")])

@@ -19,6 +19,7 @@ from teambus_worker.documents.office import may_be_office
 from teambus_worker.documents.readers import HTML, MAIL, MARKDOWN, is_pdf
 
 PROCESSES_AT_ONCE = 2
+_MARKED_UP = (HTML, "application/xhtml+xml", MAIL)
 _limiter: RunVar[anyio.CapacityLimiter] = RunVar("converters")
 _TOO_HARD = "It is damaged, or takes too much time or memory to read. Split it, or save it in another format."
 
@@ -30,9 +31,15 @@ async def converted(attachment: Attachment, most_chars: int) -> Converted:
         return Converted(picture=data, media_type=picture)
     media_type = "text/plain" if attachment.media_type == MARKDOWN else attachment.media_type  # A model reads it as is.
     request = Request(data, media_type, attachment.charset, bool(picture), most_chars)
-    if picture or is_pdf(data) or may_be_office(data) or media_type in (HTML, MAIL):
-        return await _in_a_process(request)
-    return await anyio.to_thread.run_sync(convert, request)
+    if is_plain_text(attachment):
+        return await anyio.to_thread.run_sync(convert, request)
+    return await _in_a_process(request)
+
+
+def is_plain_text(attachment: Attachment) -> bool:
+    """Whether it is read as it is, if it is text at all."""
+    data = attachment.data
+    return not (picture_type(data) or is_pdf(data) or may_be_office(data) or attachment.media_type in _MARKED_UP)
 
 
 async def _in_a_process(request: Request) -> Converted:

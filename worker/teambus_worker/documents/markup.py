@@ -12,7 +12,8 @@ _FENCE = re.compile(r" {0,3}(`{3,}|~{3,})")
 _LEVELS = {f"h{level}": level for level in range(1, 7)}
 _HIDDEN = {"script", "style", "template", "noscript", "svg", "nav", "title"}
 _BLOCKS = {"p", "div", "section", "article", "header", "footer", "aside", "main", "blockquote", "pre", "table"}
-_LINES = {"br", "hr", "li", "tr", "dt", "dd", "caption", "figcaption", "summary", "option"}
+_STRUCK = {"del", "s", "strike"}
+_LINES = {"br", "hr", "li", "tr", "dt", "dd", "caption", "figcaption", "summary", "option", "textarea"}
 
 
 def html_sections(html: str) -> list[Section]:
@@ -43,6 +44,22 @@ def _markdown_lines(text: str) -> Iterator[tuple[str, bool]]:
         yield line, bool(fence)
 
 
+def _mark_of(tag: str, attributes: dict[str, str | None]) -> str:
+    """What a tag shows that is in none of its text."""
+    match tag, attributes:
+        case "sup", _:
+            return "^"
+        case "img", _:
+            return f"[picture: {attributes['alt']}]" if attributes.get("alt") else ""
+        case "option", {"selected": _}:
+            return "[chosen] "
+        case "input", {"type": "checkbox" | "radio"}:
+            return "[x] " if "checked" in attributes else "[ ] "
+        case "input", {"value": str(value)} if attributes.get("type") not in ("hidden", "password"):
+            return f" {value} "
+    return "[struck out: " if tag in _STRUCK else ""
+
+
 class _HtmlOutline(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
@@ -62,12 +79,15 @@ class _HtmlOutline(HTMLParser):
             self._heading = (_LEVELS[tag], [])
         self._preformatted |= tag == "pre"
         self._write("\n\n" if tag in _BLOCKS else "\n" if tag in _LINES else " | " if tag in ("td", "th") else "")
+        self._write(_mark_of(tag, dict(attrs)))
 
     def handle_endtag(self, tag: str) -> None:
         if tag in self._hidden:
             del self._hidden[self._hidden.index(tag) :]
         elif tag in _LEVELS:
             self._end_heading()
+        elif tag in _STRUCK and not self._hidden:
+            self._write("]")
         elif tag in _BLOCKS or tag in ("ul", "ol"):
             self._preformatted &= tag != "pre"
             self._write("\n\n")

@@ -43,7 +43,7 @@ def read_document(data: bytes, media_type: str, charset: str | None = None) -> D
     gaps = (_GUESSED,) if is_doubtful(data, text, charset) else ()
     text = encodable(text.replace("\r\n", "\n").replace("\r", "\n").replace("\ufeff", "").replace("\0", ""))
     if media_type in (HTML, "application/xhtml+xml"):
-        return Document(html_sections(text), gaps)
+        return Document(html_sections(text), gaps, text.count("data:image/"))
     text = text.rstrip("\x1a")
     return Document(markdown_sections(text) if media_type == MARKDOWN else [Section("", text)], gaps)
 
@@ -63,7 +63,7 @@ def _read_mail(data: bytes) -> Document:
         except Unreadable as error:
             inner = Document([], (str(error),))
         sections += (Section(" > ".join(filter(None, [name, place])), text) for place, text in inner.sections)
-        gaps += (f"Of a file in it: {gap}" if name else gap for gap in inner.gaps)
+        gaps += (f"Of the file {name!r} in it: {gap}" if name else gap for gap in inner.gaps)
         pictures += inner.pictures
     return Document(sections, tuple(gaps), pictures)
 

@@ -78,7 +78,7 @@ def _update(index: Index, file: Path, known: Version | None) -> bool:
             return True
         document = read_document(data, TYPES_BY_SUFFIX.get(file.suffix.lower(), "text/plain"))
         for gap in document.gaps:
-            log().warning("Left a part of a file out of the knowledge base", file=str(file), reason=gap)
+            log().warning("The knowledge base may lack a part of a file", file=str(file), reason=gap)
         pieces = [Section(place, piece) for place, text in document.sections for piece in chunks(text)]
         if not pieces:
             raise Unreadable("It holds no text. If it should, export it again.")

@@ -95,7 +95,9 @@ class Files:
         if not gaps:
             return ""
         self.unread.append(UnreadFile(file.label, cause := " ".join(gaps)))
-        return _note(file, f"You are shown only a part of it. {cause}" if is_shown else f"You cannot see it. {cause}")
+        return _note(
+            file, f"What you are shown of it may lack something. {cause}" if is_shown else f"You cannot see it. {cause}"
+        )
 
     async def _load(self, file: Attachment) -> tuple[Attachment, bytes]:
         if file not in self._with_data:
