@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
+from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.storage.index import Index, TaskRow, label_tags
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -22,6 +23,14 @@ async def file_before(log: SessionLog, state: State, entry: c.Entry) -> None:
         await index.tag_session(state.incarnation(log.key), label_tags(new))
     for record, row in _endings(state, entry):
         await index.tag_task(record, row.tags())
+
+
+async def mark_new_waits(log: SessionLog, before: State, after: State, entry: c.Entry) -> None:
+    """Called before the entry is stored, so that whoever reads of a wait in the log also finds it in the listings."""
+    known = {wait.id for wait in before.waits()}
+    for wait in after.waits():
+        if wait.has_marker and wait.id not in known:
+            await Index(log.store).mark_wait(wait.id, SessionRef(entry.team, entry.session_id, entry.previous))
 
 
 async def file_after(log: SessionLog, state: State, entry: c.Entry) -> None:

@@ -8,7 +8,7 @@ import anyio
 
 from teambus.coordinator.admission import Admission
 from teambus.coordinator.erase import erase_deleted, erase_raw_input
-from teambus.coordinator.filing import file_after, file_before
+from teambus.coordinator.filing import file_after, file_before, mark_new_waits
 from teambus.coordinator.outbox import Outbox
 from teambus.coordinator.publish import publish_event, trace
 from teambus.coordinator.reconcile import Survey, Surveyor, find_loss
@@ -169,6 +169,7 @@ class SessionWriter:
         self._admission.learn(self._key, replay.state, entry)
         self._admission.note(self._key, decision.state)
         await file_before(replay.log, replay.state, entry)
+        await mark_new_waits(replay.log, replay.state, decision.state, entry)
         try:
             seq = await replay.log.append(entry, connected_at=self._connected_at)
         except Conflict:

@@ -146,6 +146,9 @@ class Index:
     async def put_wait(self, wait_id: str, session: SessionRef) -> None:
         """The pointer outlasts the wait, so that a second decision is told of the first."""
         await self._store.append(self._names.approval(wait_id), codec.encode(session))
+        await self.mark_wait(wait_id, session)
+
+    async def mark_wait(self, wait_id: str, session: SessionRef) -> None:
         await self._store.append(self._names.parked(wait_id), codec.encode(session))
 
     async def has_wait(self, wait_id: str) -> bool:

@@ -1,8 +1,10 @@
 import asyncio
+import threading
 
 import pytest
 
 from teambus import InvalidInput, Limits, TaskCancelled
+from teambus_protocol.storage.index import Index
 from tests.support.commands import until, wait_until
 from tests.support.desk import APP, desk
 
@@ -69,3 +71,20 @@ async def test_the_wait_for_approval_does_not_count_against_the_deadline(ledger,
         assert "the tool hold of orders" in [event async for event in later.events()][-1].result.error.message
         await team.approve(approval.id)
         assert (await task.result()).content == "orders: refunded a"
+
+
+async def test_an_approval_is_listed_as_soon_as_the_log_has_it(client, ledger, monkeypatch):
+    put_wait, may_go_on = Index.put_wait, threading.Event()
+
+    async def slow_put_wait(*arguments):
+        await asyncio.to_thread(may_go_on.wait, 60)
+        await put_wait(*arguments)
+
+    monkeypatch.setattr(Index, "put_wait", slow_put_wait)
+    async with desk(processes=False):
+        await client.submit("desk", "orders refund:a", session_id="s")
+        try:
+            in_the_log = await until(client.session("desk", "s").approvals)
+            assert await client.approvals() == in_the_log
+        finally:
+            may_go_on.set()
