@@ -15,7 +15,7 @@ export Q
 # Tests start hundreds of processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: run ask test test-lowest test-system lint llm test-llm simulate chaos conformance bench bench-resilience
+.PHONY: run ask test test-quick test-lowest test-system lint llm test-llm simulate chaos conformance bench bench-resilience
 
 run: $(VENV)/for-run
 	@$(BIN)/teambus run $(STARTER)/helpdesk.py --serve $(STARTER)/shipping.py -- "$$Q"
@@ -26,9 +26,12 @@ ask: $(VENV)/for-ask
 test: $(VENV)/for-dev
 	$(PYTEST) $(ARGS)
 
-# The same tests with the oldest releases that pyproject.toml allows, in an environment of their own.
+test-quick: $(VENV)/for-dev
+	$(PYTEST) --ignore tests/delivery --ignore tests/deploy --ignore tests/simulation $(ARGS)
+
+# The quick tests with the oldest releases that pyproject.toml allows, in an environment of their own.
 test-lowest:
-	$(MAKE) VENV=.cache/venv-lowest .cache/venv-lowest/for-lowest test
+	$(MAKE) VENV=.cache/venv-lowest .cache/venv-lowest/for-lowest test-quick
 
 test-system: $(VENV)/for-dev
 	$(PYTEST) -m system $(ARGS)

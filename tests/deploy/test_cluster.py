@@ -103,7 +103,6 @@ def test_a_task_outlasts_the_node_that_leads_the_session_logs(cluster, tmp_path)
 
 
 @pytest.mark.system
-@pytest.mark.timeout(300)
 @pytest.mark.parametrize("cluster", [nats_2_15], indirect=True)
 async def test_a_rolling_restart_through_lame_duck_mode_interrupts_no_task(cluster, tmp_path, monkeypatch):
     cluster.add_nodes(3)

@@ -8,7 +8,7 @@ from tests.orchestrator.workflows.people import waits_for
 from tests.support.commands import ROOT, until
 from tests.support.nats_server import NatsServer
 
-pytestmark = [pytest.mark.system, pytest.mark.timeout(300)]
+pytestmark = pytest.mark.system
 
 APP = """
 import pathlib, time
