@@ -13,6 +13,8 @@ from tests.support.model_server import Calls, failure
 NONCE = re.compile(r"n[0-9a-f]{12}")
 OVERLOAD_SECONDS = 30
 SLOTS_IN_OVERLOAD = 2
+REFUSAL = failure(400, "content_filter")
+"""In known words, since a refusal in others might be an overflow, and is sent again without the earlier tasks."""
 
 
 class Model:
@@ -63,7 +65,7 @@ def _answer(folder, request):
         history=re.findall(r"<(\S+)>", asked),
     )
     if order.endswith(" !") and agent in ("triage", "leader") and results and not mended(task, folder).exists():
-        return task, nonce, failure(400)
+        return task, nonce, REFUSAL
     return task, nonce, _reply(agent, order, results, nonce)
 
 
