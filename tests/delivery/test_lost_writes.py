@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from teambus import Client, NotFound, TaskFailed
+from teambus_protocol.storage.journal import Journal
 from tests.support.commands import until
 from tests.support.desk import APP
 from tests.support.disks import cut_last_block, stream_folder
@@ -239,3 +240,34 @@ async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(stor
     other.kill()
     await session_goes_on(client)
     assert len(ledger.find("lookup", "a")) == 1
+
+
+@pytest.mark.parametrize("is_taken_over", [False, True])
+async def test_a_turn_does_not_go_on_after_its_report_when_the_journal_has_lost_its_end(
+    store, client, cli, ledger, is_taken_over
+):
+    store.stop_team()
+    coordinator = cli.start("coordinator", APP)
+    cli.start("worker", APP, "--agent", "triage")
+    first = cli.start("worker", APP, "--agent", "orders")
+    task = await client.submit("desk", "orders think:a", session_id="s")
+    await ledger.sees("think", "a")
+    coordinator.kill()
+    store.copy("journals")
+    ledger.release("a")
+    await until(lambda: "waiting for a coordinator" in first.output)
+    os.kill(first.pid, signal.SIGSTOP)
+    (ledger.folder / "released-a").unlink()
+    store.crash(lambda: store.put_back("journals"), team_survives=True)
+    if is_taken_over:
+        cli.start("worker", APP, "--agent", "orders")
+        await until(lambda: len(ledger.find("think", "a")) == 2)
+    cli.start("coordinator", APP)
+    os.kill(first.pid, signal.SIGCONT)
+
+    if is_taken_over:
+        assert is_unknown(await failure_of(task))
+    else:
+        assert (await task.result(timeout=40)).content == "orders: orders think:a"
+    await (journal := Journal(await client._link.store(), "desk.s", 2)).read()
+    assert journal.closed

@@ -8,6 +8,7 @@ before it next decides anything for it, and meanwhile goes through those that no
 | sessions          | The index, or a turn's number, is ahead   | The tasks concerned fail, and say why        |
 | turns             | An open turn is not in its queue          | It is sent again, or fails if it had begun   |
 | journals          | A witness is ahead (see `journal.py`)     | The task fails, with its outcome unknown     |
+| journals          | A report is ahead                         | The journal is closed before the turn ends   |
 | inboxes, registry | A wake-up, a ticket or a marker is absent | It is sent again                             |
 | index             | A session's row is behind                 | The entries since that row are filed again   |
 """
@@ -18,6 +19,7 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 
 import anyio
+from msgspec.structs import replace
 
 from teambus.coordinator.replay import Replay
 from teambus.core.losses import Loss
@@ -28,6 +30,7 @@ from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, SessionRow
 from teambus_protocol.storage.journal import Journal
@@ -126,6 +129,26 @@ async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> L
         tasks=tuple([task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or row else ()),
         was_banned=bool(row and row.banned),
     )
+
+
+async def checked_against_journal(report: Report, replay: Replay, survey: Survey) -> Report:
+    """Closes the journal of a turn that is about to end, if it has lost the end that the report tells of.
+
+    To another worker that turn looks unfinished, and it would go on calling tools for a task that has moved on. If one
+    has claimed it already, nobody knows all that has run.
+    """
+    end = report.journal_end
+    if end is None or report.seq > survey.log_end:
+        return report
+    journal = Journal(replay.log.store, report.key, report.number)
+    if await journal.reaches(end):
+        return report
+    await replay.catch_up()
+    if not any(report.is_of(turn.number, turn.deadline) for turn in replay.state.turns().values()):
+        return report
+    await journal.close()
+    is_taken_over = any((claim.worker, claim.number) not in end.claims for claim in journal.claims)
+    return replace(report, has_lost_steps=report.has_lost_steps or is_taken_over)
 
 
 async def _has_lost_its_message(store: Store, key: str, turn: OpenTurn) -> bool:

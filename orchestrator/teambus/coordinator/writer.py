@@ -11,7 +11,7 @@ from teambus.coordinator.erase import erase_deleted, erase_raw_input
 from teambus.coordinator.filing import file_after, file_before, mark_new_waits
 from teambus.coordinator.outbox import Outbox
 from teambus.coordinator.publish import publish_event, trace
-from teambus.coordinator.reconcile import Survey, Surveyor, find_loss
+from teambus.coordinator.reconcile import Survey, Surveyor, checked_against_journal, find_loss
 from teambus.coordinator.reindex import file_again
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.rewrite_files import rewritten_file
@@ -44,6 +44,7 @@ from teambus_protocol.schema.events import EarlyEvents, Event
 from teambus_protocol.schema.messages import unanswered
 from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index, SessionRow
@@ -124,6 +125,8 @@ class SessionWriter:
             await self.reconcile(team)
             if command and (self.replay.has_taken(command.message) or command.connected_at != self._connected_at):
                 return
+            if isinstance(cause, Report):
+                cause = await checked_against_journal(cause, self.replay, await self._surveyor.current())
             if await self._try_to_take(team, cause, command, answers_by_connection[self._connected_at]):
                 return
 

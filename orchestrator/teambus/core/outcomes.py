@@ -28,7 +28,7 @@ from teambus_protocol.schema.teams import Colleague, Member
 def take_report(d: Decision, report: t.Report) -> None:
     """Acts on a report. One of a turn that is no longer open is a repeat, or came too late, and changes nothing."""
     for thread_id, turn in d.state.turns().items():
-        if turn.number != report.number or report.deadline not in (None, turn.deadline):
+        if not report.is_of(turn.number, turn.deadline):
             continue
         if report.turn_goes_on and isinstance(report.outcome, t.Suspended):
             _suspend(d, thread_id, turn, report.outcome)

@@ -142,6 +142,16 @@ class Stopped(Wire, frozen=True, tag="stopped"):
 Outcome = Answered | Transferred | Suspended | Failed | Exhausted | Stopped
 
 
+class JournalEnd(Wire, frozen=True):
+    """How far a turn's journal had got, as far as one worker knows."""
+
+    seq: int
+    checksum: int
+    """Of the record at `seq`, since a stream that has lost its end uses the same sequences again."""
+    claims: tuple[tuple[str, int], ...]
+    """Each as its worker and its number."""
+
+
 class Report(Wire, frozen=True, kw_only=True):
     """A turn's end. The worker holds on to the turn until a coordinator has stored this and acted on it."""
 
@@ -159,5 +169,9 @@ class Report(Wire, frozen=True, kw_only=True):
     """The calls that began in this turn, and of whose end nothing is stored."""
     has_lost_steps: bool = False
     """A part of the turn's journal is gone, so more may have run than is told here."""
+    journal_end: JournalEnd | None = None
     turn_goes_on: bool = False
     """It only opens and withdraws a workflow's calls, while that workflow's plain steps still run."""
+
+    def is_of(self, number: int, deadline: float) -> bool:
+        return self.number == number and self.deadline in (None, deadline)

@@ -11,6 +11,7 @@ start also has a *witness* in the index, against which the journal can be checke
 import itertools
 import math
 import time
+import zlib
 from collections.abc import Sequence
 
 import anyio
@@ -23,7 +24,7 @@ from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Json, ToolCall, Wire
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
-from teambus_protocol.schema.turns import Outcome
+from teambus_protocol.schema.turns import JournalEnd, Outcome
 from teambus_protocol.storage.content import pack_sealed, unpack
 
 
@@ -91,7 +92,7 @@ class Journal:
         """`open_calls` had no result when the turn began. Only the journal of an earlier format needs them."""
         self.store, self.key, self._open_calls, self._sealed_by = store, key, open_calls, sealed_by
         self._subject, self._witness = store.names.journal(key, number), store.names.witness(key, number)
-        self._seq, self._ours_at = 0, -math.inf
+        self._seq, self._checksum, self._ours_at = 0, 0, -math.inf
         self._made_at = time.monotonic()
         self._appending = anyio.Lock(fast_acquire=True)
         self._ended: set[str] = set()
@@ -119,6 +120,15 @@ class Journal:
         """The calls that may have begun under any holder, and that no step has ended."""
         return tuple((self.cut_off | self.starting).values())
 
+    def end(self) -> JournalEnd | None:
+        claims = tuple((claim.worker, claim.number) for claim in self.claims)
+        return JournalEnd(self._seq, self._checksum, claims) if self._seq else None
+
+    async def reaches(self, end: JournalEnd) -> bool:
+        """Whether the store still has the record that a worker took for the last."""
+        stored = await self.store.get(self.store.names.journals, end.seq)
+        return stored is not None and (stored.subject, zlib.crc32(stored.data)) == (self._subject, end.checksum)
+
     async def claim(self, message: int, *, alone: bool, connected_at: float | None = None) -> None:
         """Raises `Conflict` unless we have read all that the journal holds.
 
@@ -136,7 +146,7 @@ class Journal:
             stream, sent = self.store.names.journals, time.monotonic()
             self._seq = await self.store.append_after(stream, self._subject, data, self._seq, connected_at=connected_at)
             self._take(record)
-            self._ours_at = sent
+            self._checksum, self._ours_at = zlib.crc32(data), sent
             if isinstance(record, Starting) and record.calls:
                 await self.store.append(self._witness, b"%d" % self._seq)
             if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
@@ -157,7 +167,7 @@ class Journal:
                     self._take(record)
             except Damaged:  # With a step missing, nothing after it can safely be continued.
                 self.closed = self.has_lost_steps = True
-            self._seq = stored.seq
+            self._seq, self._checksum = stored.seq, zlib.crc32(stored.data)
         if self._seq and self.store.bus.reconnected_at > self._made_at:  # The server may have lost what we know.
             last = await self.store.last(self.store.names.journals, self._subject)
             if not last or last.seq < self._seq:

@@ -118,7 +118,7 @@ class TurnRunner:
         if self._delivery.predates_connection:
             await journal.read_and_check(self._delivery.message.seq)
         while not journal.closed:
-            if not journal.claims and self._came_over_an_earlier_connection():
+            if self._came_over_an_earlier_connection():
                 return None
             if journal.claims and journal.claims[0].message != self._delivery.message.seq:
                 await self._delivery.ack()  # The turn was sent twice, and ours is the spare copy.
@@ -158,7 +158,7 @@ class TurnRunner:
         return Stopped()
 
     def _came_over_an_earlier_connection(self) -> bool:
-        """Its journal may then have been lost. If the turn is still stored, it comes again and is checked."""
+        """Its journal may then have lost writes. If the turn is still stored, it comes again and is checked."""
         return self._delivery.connected_at != self._bus.reconnected_at
 
     async def _work(self, take_turn: TakeTurn) -> Outcome:
@@ -198,6 +198,7 @@ class TurnRunner:
             recovered_at=journal.recovered_at,
             cut_off=journal.unended_calls(),
             has_lost_steps=journal.has_lost_steps,
+            journal_end=journal.end(),
         )
         await runtime.progress.flush()
         return await runtime.report(report, turn)

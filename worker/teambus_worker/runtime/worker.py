@@ -127,6 +127,7 @@ class Worker:
             steps=in_call_order(journal.steps, ()),
             cut_off=journal.unended_calls(),
             has_lost_steps=journal.has_lost_steps,
+            journal_end=journal.end(),
         )
         if await self._runtime.report(report):
             await delivery.ack()
