@@ -168,3 +168,17 @@ async def test_what_is_missing_is_named():
 async def test_a_reader_that_takes_too_long_is_stopped(monkeypatch):
     monkeypatch.setattr(conversion, "MAX_SECONDS", 0.001)
     assert "too much time or memory" in (await converted(word_file("Hello"))).gaps[0]
+
+
+def test_a_large_workbook_gives_its_first_whole_rows_and_says_so():
+    data = workbook(*([f"part {number}", number] for number in range(5)))
+    first = read_document(data, "text/plain", most_chars=20)
+    assert first.text == "part 0 | 0\npart 1 | 1" and "Only its first rows" in first.gaps[0]
+    whole = read_document(data, "text/plain", most_chars=40)
+    assert whole.text.endswith("part 4 | 4") and not whole.gaps
+
+
+def test_a_long_pdf_is_read_only_as_far_as_is_needed():
+    document = read_document(pdf("One page", "Another page", "The last"), "text/plain", most_chars=10)
+    assert "Another page" in document.text and "The last" not in document.text
+    assert document.gaps == ("Only 2 of its 3 pages were read.",)

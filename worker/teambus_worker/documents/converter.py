@@ -11,7 +11,9 @@ from teambus_worker.documents.pdf import Scan
 from teambus_worker.documents.pictures import read_picture
 from teambus_worker.documents.readers import read_document
 
-MAX_MEMORY = 1024 * 1024 * 1024
+DOCUMENT_MEMORY = 320 * 1024 * 1024
+PICTURE_MEMORY = 1024 * 1024 * 1024
+"""Only a JPEG can be decoded at a smaller size. Other pictures are in memory whole, and more than once."""
 MAX_SECONDS = 60
 
 
@@ -37,7 +39,7 @@ def convert(request: Request) -> Converted:
         if request.is_picture:
             data, media_type, gaps = read_picture(request.data)
             return Converted(picture=data, media_type=media_type, gaps=gaps)
-        document = read_document(request.data, request.media_type, request.charset)
+        document = read_document(request.data, request.media_type, request.charset, request.most_chars)
     except Unreadable as error:
         return Converted(gaps=(str(error),), is_scan=isinstance(error, Scan))
     text, gaps = document.text, document.gaps
@@ -50,15 +52,16 @@ def convert(request: Request) -> Converted:
 
 def main() -> None:
     """It ends by itself even if its worker has been killed."""
+    request = msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request)
     for kind, limit in (
-        (resource.RLIMIT_DATA, MAX_MEMORY),
+        (resource.RLIMIT_DATA, PICTURE_MEMORY if request.is_picture else DOCUMENT_MEMORY),
         (resource.RLIMIT_CPU, MAX_SECONDS),
         (resource.RLIMIT_CORE, 0),
     ):
         with contextlib.suppress(ValueError):  # It is lower already.
             resource.setrlimit(kind, (limit, limit))
     with contextlib.redirect_stdout(sys.stderr):
-        converted = convert(msgspec.msgpack.decode(sys.stdin.buffer.read(), type=Request))
+        converted = convert(request)
     sys.stdout.buffer.write(msgspec.msgpack.encode(converted))
 
 

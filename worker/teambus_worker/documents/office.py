@@ -16,6 +16,8 @@ from teambus_worker.documents.package import OLD_OFFICE, RTF, ZIP, prepared
 if TYPE_CHECKING:
     import anydoc
 
+CHARS_A_CELL = 4
+"""The least that a cell takes in a row of text, with the mark that parts it from the next."""
 _SYMBOLS = re.compile("[\ufffd\uf020-\uf0ff]")
 
 
@@ -23,12 +25,12 @@ def may_be_office(data: bytes) -> bool:
     return data.startswith((ZIP, OLD_OFFICE, RTF))
 
 
-def read_office(data: bytes) -> Document:
+def read_office(data: bytes, most_chars: int | None = None) -> Document:
     require("anydoc", "Reading an office file")
     import anydoc
 
     try:
-        data, margins, gaps = prepared(data)
+        data, margins, gaps = prepared(data, most_chars and most_chars // CHARS_A_CELL)
         document = anydoc.to_document(data)
     except anydoc.EncryptedError:
         raise Unreadable("It needs a password. Save a copy without one.") from None

@@ -1,6 +1,7 @@
 """What anydoc would misread or pass over in an office file: put right where that is simple, and otherwise named."""
 
 import io
+import itertools
 import re
 import zipfile
 from typing import NamedTuple
@@ -59,6 +60,7 @@ _OLD_FORMAT = (
 _MARGINS = re.compile(
     r"(?:word/|xl/(?:drawings/|comments/)?|ppt/comments/)(header|footer|comment|drawing)(\d*|s\d*)\.xml"
 )
+_SHEET = re.compile(r"xl/worksheets/[^/]*\.xml")
 _ODF_MARGINS = re.compile(r".*\}(header|footer)(-\w+)?")
 
 
@@ -70,16 +72,25 @@ class Package(NamedTuple):
     gaps: tuple[str, ...] = ()
 
 
-def prepared(data: bytes) -> Package:
-    """Raises `Unreadable`, or what a damaged archive does."""
+def prepared(data: bytes, most_cells: int | None = None) -> Package:
+    """Raises `Unreadable`, or what a damaged archive does.
+
+    anydoc needs over 1 KB for each cell, so of a workbook it is given only `most_cells`.
+    """
     if not data.startswith(ZIP):
         return Package(data, gaps=(_OLD_FORMAT,) if data.startswith(OLD_OFFICE) or _RTF_SIGNS.search(data) else ())
     margins, gaps, edited = list[Section](), list[str](), io.BytesIO()
+    cells_left = most_cells
     with zipfile.ZipFile(io.BytesIO(data)) as archive, zipfile.ZipFile(edited, "w") as copy:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise Unreadable(f"It unpacks to more than {MAX_UNPACKED_BYTES >> 20} MiB. Export the part that matters.")
         for name in dict.fromkeys(archive.namelist()):
             member = archive.read(name)
+            if cells_left is not None and _SHEET.fullmatch(name):
+                if (shortened := _first_rows(member, cells_left)) is not None:
+                    member = shortened
+                    gaps.append("Only its first rows were read. Export the part that matters.")
+                cells_left = max(cells_left - member.count(b"</c>"), 0)
             if name.endswith(".xml") and member:
                 for names, pattern, replacement in _EDITS:
                     member = re.sub(pattern, replacement, member) if re.fullmatch(names, name) else member
@@ -91,6 +102,14 @@ def prepared(data: bytes) -> Package:
                     gaps.append("A part of it is damaged. Open it and save it again.")
             copy.writestr(name, member)
     return Package(edited.getvalue(), [each for each in dict.fromkeys(margins) if each.text], (*dict.fromkeys(gaps),))
+
+
+def _first_rows(sheet: bytes, most_cells: int) -> bytes | None:
+    """Returns the sheet without the rows that go beyond so many filled cells, or None if there are none."""
+    first_too_many = next(itertools.islice(re.finditer(b"</c>", sheet), most_cells, None), None)
+    if first_too_many is None:
+        return None
+    return sheet[: sheet.rfind(b"<row", 0, first_too_many.start())] + sheet[sheet.rfind(b"</sheetData>") :]
 
 
 def _margins_in(name: str, xml: bytes) -> list[Section]:

@@ -30,14 +30,14 @@ def is_pdf(data: bytes) -> bool:
     return data[:1024].lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"%PDF-")
 
 
-def read_document(data: bytes, media_type: str, charset: str | None = None) -> Document:
-    """Raises `Unreadable`."""
+def read_document(data: bytes, media_type: str, charset: str | None = None, most_chars: int | None = None) -> Document:
+    """Raises `Unreadable`. A PDF or an Excel workbook is read no further than is needed for `most_chars`."""
     if is_pdf(data):
-        return read_pdf(data)
+        return read_pdf(data, most_chars)
     if may_be_office(data):
-        return read_office(data)
+        return read_office(data, most_chars)
     if media_type == MAIL:
-        return _read_mail(data)
+        return _read_mail(data, most_chars)
     if (text := decode(data, charset)) is None:
         raise Unreadable("It is not text. Save it as PDF, Word, Excel or text.")
     gaps = (_GUESSED,) if is_doubtful(data, text, charset) else ()
@@ -48,7 +48,7 @@ def read_document(data: bytes, media_type: str, charset: str | None = None) -> D
     return Document(markdown_sections(text) if media_type == MARKDOWN else [Section("", text)], gaps)
 
 
-def _read_mail(data: bytes) -> Document:
+def _read_mail(data: bytes, most_chars: int | None) -> Document:
     mail = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default)
     headers = "\n".join(f"{name}: {mail[name]}" for name in _MAIL_HEADERS if mail[name])
     sections, gaps, pictures = [Section("", encodable(headers))], list[str](), 0
@@ -59,7 +59,7 @@ def _read_mail(data: bytes) -> Document:
             continue
         try:
             content = content if isinstance(content, bytes) else part.get_content().as_bytes()
-            inner = read_document(content, part.get_content_type(), part.get_content_charset())
+            inner = read_document(content, part.get_content_type(), part.get_content_charset(), most_chars)
         except Unreadable as error:
             inner = Document([], (str(error),))
         sections += (Section(" > ".join(filter(None, [name, place])), text) for place, text in inner.sections)
