@@ -55,7 +55,7 @@ async def test_each_kind_of_file_reaches_the_model_in_its_own_form(serve, tmp_pa
     text, image, document = server.requests[0]["messages"][1]["content"]
     assert image["image_url"]["url"].startswith("data:image/jpeg;base64,") and times_sent(jpeg, image) == 1
     assert document["file"]["filename"] == "bill.pdf" and times_sent(PDF.data, document) == 1
-    assert '<document name="notes.csv">\nname;größe\nZoë;1\n' in text["text"]
+    assert "notes.csv:\n<document>\nname;größe\nZoë;1\n" in text["text"]
     assert "[Attached: all.zip (application/zip). You cannot see it." in text["text"]
 
 
@@ -123,7 +123,8 @@ async def test_a_model_that_cannot_see_gets_a_note_and_is_not_tried_again(serve,
     async with alone(server) as team:
         for _ in range(2):
             result = await team.run("Look", attachments=[PHOTO])
-            assert result.content.startswith("Look\n\n[Attached: dent.png (image/png). You cannot see it.")
+            assert result.content.startswith("[Attached: dent.png (image/png). You cannot see it.")
+            assert result.content.endswith("]\n\nLook")
             assert unread(result) == ["dent.png"]
     assert [*map(has_parts, server.requests)] == [True, False, False]
 

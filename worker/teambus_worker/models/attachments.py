@@ -10,7 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
-from teambus_protocol.schema.messages import AssistantMessage, Attachment, Message, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Attachment, Message, UserMessage, ToolMessage
 from teambus_protocol.schema.sent import Fit, UnreadFile
 from teambus_worker.documents.conversion import converted
 from teambus_worker.documents.converter import Converted
@@ -54,12 +54,14 @@ class Files:
         shown, changed = set[Attachment](), list[Message]()
         for message in self._messages:
             if message.attachments and not isinstance(message, AssistantMessage):
-                texts, kept = [message.content], list[Attachment]()
+                texts, kept = list[str](), list[Attachment]()
                 for file in message.attachments:
                     text, whole = (_note(file, "See above."), None) if file in shown else await self._form_of(file, fit)
                     texts += filter(None, [text])
                     kept += filter(None, [whole])
                     shown.add(file)
+                # A model answers a question better when it comes after the documents than before them.
+                texts.insert(len(texts) if isinstance(message, UserMessage) else 0, message.content)
                 message = replace(message, content="\n\n".join(texts), attachments=tuple(kept))
             changed.append(message)
         return tuple(changed)
@@ -87,7 +89,8 @@ class Files:
             gaps.append(f"Only its first {most:,} characters fit. Split it, or give it to a Knowledge.")
         self.sent_as_text[file] = made.text[:most]
         # Told that it is "attached", a small model answers that it cannot open files.
-        text = f'<document name="{html.escape(file.name or file.media_type)}">\n{made.text[:most]}\n</document>'
+        name = html.escape(file.name or "a file")
+        text = f"Here is the text of {name}:\n<document>\n{made.text[:most]}\n</document>"
         return f"{text}\n{self._note_gaps(file, gaps, is_shown=True)}".rstrip(), None
 
     def _note_gaps(self, file: Attachment, gaps: list[str], *, is_shown: bool) -> str:
