@@ -10,7 +10,7 @@ import anyio
 from msgspec.structs import replace
 
 from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
-from teambus_protocol.schema.messages import AssistantMessage, Attachment, Message, UserMessage, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Attachment, Message, ToolMessage, UserMessage
 from teambus_protocol.schema.sent import Fit, UnreadFile
 from teambus_worker.documents.conversion import converted
 from teambus_worker.documents.converter import Converted
