@@ -12,13 +12,14 @@ import anyio
 from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
 from teambus.client.follow import QUIET_SECONDS, EventMaker, Feed, News, Quiet, follow, live_event
 from teambus.client.link import Link
+from teambus.client.pending import state_and_commands
 from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, submit_retry
 from teambus.client.signals import new_signal, send_signal
 from teambus.client.view import TaskView, read_view
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
-from teambus_protocol.schema.commands import Cancel, TaskRecord
+from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_flag
@@ -170,6 +171,8 @@ class TaskHandle:
         while view.status in ("failed", "cancelled") and view.accepted:
             later = TaskHandle(self._link, retry_id(view.accepted))
             try:
+                if await later._is_a_retry_in_the_inbox():
+                    return later
                 view = await later._view()
             except NotFound:
                 break
@@ -177,6 +180,11 @@ class TaskHandle:
                 break
             handle = later
         return handle
+
+    async def _is_a_retry_in_the_inbox(self) -> bool:
+        _, record = await self._record()
+        _, actions = await state_and_commands(await self._link.store(), record.key)
+        return any(isinstance(each, Submit) and each.task_id == self.task_id and each.retry for each in actions)
 
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:

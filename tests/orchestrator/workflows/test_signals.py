@@ -103,3 +103,18 @@ async def test_bad_signals_change_nothing(start, client, monkeypatch):
     async with SwarmTeam([FunctionAgent("a", str)], name="plain", processes=False):
         with pytest.raises(InvalidInput, match="no workflow"):
             await (await client.submit("plain", "go")).send("news", 1)
+
+
+async def test_a_signal_goes_to_a_retry_that_no_coordinator_has_taken_yet(client):
+    async def flow(message, ctx):
+        return await ctx.receive("news")
+
+    async with Workflow(flow, name="flow", processes=False):
+        task = await client.submit("flow", "go")
+        await waits_for(task, "signal")
+        await task.cancel()
+    again = await task.retry()
+    assert (await task.latest()).task_id == again.task_id
+    await task.send("news", "today")
+    async with Workflow(flow, name="flow", processes=False):
+        assert (await again.result()).content == "today"
