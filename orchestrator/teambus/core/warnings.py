@@ -52,6 +52,12 @@ def of_steps(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[TaskWarning]:
         if isinstance(step, ModelStep):
             if step.message.cut_off and not step.rejected:
                 yield TaskWarning("cut_off", f"A reply of {turn.agent_name} was cut off at its model's token limit.")
+            if step.sent and step.sent.fit and step.sent.fit.has_dropped_tasks:
+                yield TaskWarning(
+                    "history_dropped",
+                    f"The model of {turn.agent_name} was not shown all earlier tasks, since they did not fit or its "
+                    "server refused them. Repeat what matters, or use a model with a larger context window.",
+                )
             for file in step.sent.unread if step.sent else ():
                 what = (
                     "a file" if turn.guarded else file.label

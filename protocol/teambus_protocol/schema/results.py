@@ -9,7 +9,14 @@ Status = Literal["done", "failed", "cancelled"]
 TaskStatus = Literal["queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
 ErrorCode = Literal["limit", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
 WarningCode = Literal[
-    "tool_failed", "outcome_unknown", "cut_off", "not_run", "not_stored", "code_changed", "file_not_read"
+    "tool_failed",
+    "outcome_unknown",
+    "cut_off",
+    "not_run",
+    "not_stored",
+    "code_changed",
+    "file_not_read",
+    "history_dropped",
 ]
 
 

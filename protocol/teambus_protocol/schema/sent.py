@@ -8,6 +8,8 @@ class Fit(Wire, frozen=True):
 
     room: int | None = None
     """The bytes that it was compacted to."""
+    has_dropped_tasks: bool = False
+    """That left out earlier tasks."""
     in_words: bool = False
     """Other models' calls were put into words."""
     refused: tuple[int, ...] = ()

@@ -127,9 +127,9 @@ async def test_an_overflow_in_any_words_leaves_out_earlier_tasks_and_repeats_no_
         return "ok" if body["messages"][-1]["role"] == "tool" else Calls(("pay", {}))
 
     async with alone(model_at(serve(reply)), tools=[pay]) as team:
-        for _ in range(5):
-            assert (await team.run("word " * 250, session_id="s")).content == "ok"
-    assert len(paid) == 5
+        results = [await team.run("word " * 250, session_id="s") for _ in range(5)]
+    assert [result.content for result in results] == ["ok"] * 5 and len(paid) == 5
+    assert not results[0].warnings and [warning.code for warning in results[-1].warnings] == ["history_dropped"]
 
 
 @pytest.mark.parametrize(

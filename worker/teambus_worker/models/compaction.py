@@ -73,6 +73,10 @@ def room_for_current_task(groups: Sequence[Group]) -> int:
     return size_of([*groups[current : current + 1], (NOTE,)]) + size_of(groups[current + 1 :])
 
 
+def count_requests(groups: Sequence[Group]) -> int:
+    return sum(map(_is_request, groups))
+
+
 def size_of(groups: Sequence[Group]) -> int:
     if not groups:
         return 0

@@ -14,6 +14,7 @@ const WARNINGS = {
   not_run: "Not run. ",
   not_stored: "Not stored. ",
   file_not_read: "File not read. ",
+  history_dropped: "History left out. ",
 };
 
 /** A user's own text stays as it was typed. */

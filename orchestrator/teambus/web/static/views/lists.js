@@ -24,6 +24,7 @@ const WARNINGS = {
   any: "Any warning",
   tool_failed: "A tool failed",
   file_not_read: "A file was not read",
+  history_dropped: "History was left out",
   outcome_unknown: "Outcome unknown",
   not_run: "Not run",
   not_stored: "Not stored",
