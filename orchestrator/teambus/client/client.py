@@ -8,7 +8,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from teambus.client import listing, task_listing, waits
-from teambus.client.follow import log_events
+from teambus.client.events import log_events
 from teambus.client.handle import TaskHandle, raising, result_of
 from teambus.client.link import Link
 from teambus.client.listing import Page, Search, SessionSummary

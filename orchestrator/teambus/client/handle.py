@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
-from teambus.client.follow import QUIET_SECONDS, EventMaker, Feed, News, Quiet, follow, live_event
+from teambus.client.events import EventMaker, live_event
+from teambus.client.follow import QUIET_SECONDS, Feed, News, Quiet, follow
 from teambus.client.link import Link
 from teambus.client.pending import state_and_commands
 from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, submit_retry
@@ -66,7 +67,7 @@ class TaskHandle:
         return await result_of(self._events(False, timeout, report_progress.get()), self.task_id)
 
     def events(self, timeout: float | None = None) -> AsyncGenerator[Event, None]:
-        """Yields the task's events from its start, and its text from now on. The last event is `task_finished`."""
+        """Yields the task's events from its start, with the text of a reply under way, up to `task_finished`."""
         return self._events(True, timeout, report_progress.get())
 
     async def view(self) -> TaskView:

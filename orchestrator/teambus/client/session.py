@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import anyio
 
 from teambus.client import history, waits
-from teambus.client.follow import log_events
+from teambus.client.events import log_events
 from teambus.client.link import Link
 from teambus.client.outputs import Outputs
 from teambus.client.pending import Pending, pending_in, pending_verdict

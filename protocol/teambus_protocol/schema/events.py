@@ -89,6 +89,14 @@ class Progress(Wire, frozen=True, tag="progress", tag_field="kind"):
     text: str = ""
     final: bool = False
     call: ToolCall | None = None
+    draft: int = 0
+    """Grows whenever this attempt's text begins anew, at a step or after a retraction."""
+    offset: int = 0
+    """The characters of that draft before this text. With it a watcher can tell what it has missed, or has already."""
+
+    def goes_on_from(self, earlier: "Progress") -> bool:
+        place = earlier.type, earlier.turn, earlier.attempt, earlier.draft, earlier.offset + len(earlier.text)
+        return self.type == "text" and place == (self.type, self.turn, self.attempt, self.draft, self.offset)
 
 
 class JournalNews(Wire, frozen=True, tag="journal", tag_field="kind"):

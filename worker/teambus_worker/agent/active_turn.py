@@ -131,6 +131,7 @@ class ActiveTurn:
             await self._journal.append(Starting(tuple(then_starting), after=step))
         else:
             await self._journal.append(step)
+        self.progress.step_stored()
         calls = unanswered(self.messages)
         if isinstance(step, ToolStep) and step.started and (tracer := spans()):
             made = next((call.arguments for call in calls if call.id == step.message.call_id), None)

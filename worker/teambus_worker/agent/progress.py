@@ -29,9 +29,9 @@ class ProgressPublisher:
     def add(self, key: str, progress: Progress) -> None:
         subject = self._bus.names.feed(key)
         last = self._unsent[-1][1] if self._unsent and self._unsent[-1][0] == subject else None
-        if isinstance(last, Progress) and last.turn == progress.turn and last.type == progress.type == "text":
+        if isinstance(last, Progress) and progress.goes_on_from(last):
             self._unsent.pop()
-            progress = replace(progress, text=last.text + progress.text)
+            progress = replace(last, text=last.text + progress.text)
         self._unsent.append((subject, progress))
         self._added.set()
 
@@ -56,8 +56,9 @@ class ProgressPublisher:
             elif isinstance(progress, JournalNews):
                 continue
             elif half := len(progress.text) // 2:
-                halves = progress.text[half:], progress.text[:half]
-                self._unsent.extendleft((subject, replace(progress, text=text)) for text in halves)
+                first = replace(progress, text=progress.text[:half])
+                second = replace(progress, text=progress.text[half:], offset=progress.offset + half)
+                self._unsent.extendleft([(subject, second), (subject, first)])
             elif progress.call and progress.call.arguments:
                 self._unsent.appendleft((subject, replace(progress, call=replace(progress.call, arguments={}))))
 
@@ -70,6 +71,10 @@ class TurnProgress:
         self._loop = asyncio.get_running_loop()
         self.flush = publisher.flush
         self._quiet = self._has_text = False
+        self._length = 0
+        """Of the current draft."""
+        self._unstored: list[str] = []
+        """Its pieces, until its step is stored."""
         self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
 
     def begin_step(self, step: int, *, quiet: bool = False) -> None:
@@ -80,9 +85,22 @@ class TurnProgress:
     def write(self, text: str) -> None:
         if text and not self._quiet:
             self._has_text = True
-            self._add(replace(self._blank, text=text))
+            self._add(replace(self._blank, text=text, offset=self._length))
+            self._unstored.append(text)
+            self._length += len(text)
+
+    def repeat_text(self) -> None:
+        """For a watcher that came late, or has missed a piece. The others pass over what they have."""
+        if text := "".join(self._unstored):
+            self._add(replace(self._blank, text=text, offset=self._length - len(text)))
+
+    def step_stored(self) -> None:
+        """From now on a watcher that comes late reads the text in the step's event."""
+        self._unstored = []
 
     def reset(self) -> None:
+        self._blank = replace(self._blank, draft=self._blank.draft + 1)
+        self._length, self._unstored = 0, []
         if self._has_text:
             self._has_text = False
             self._add(replace(self._blank, type="text_reset"))

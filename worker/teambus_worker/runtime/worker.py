@@ -139,6 +139,10 @@ class Worker:
         if ask.subject.endswith(".drop"):
             for runner in runners:
                 runner.cancel()
+        elif ask.subject.endswith(".text"):
+            for runner in runners:
+                if runner.active:
+                    runner.active.progress.repeat_text()
         elif ask.reply:
             await self._bus.publish(ask.reply, b"yes" if any(runner.claimed for runner in runners) else b"no")
 

@@ -2,17 +2,15 @@
 
 /** The server's time, as near as we know it. Bars that are still growing end here. */
 let skew = 0;
-let connectedAt = 0;
 export const now = () => Date.now() / 1000 + skew;
 
 export function connected(event, tasks) {
-  connectedAt = event.at;
   skew = event.at - Date.now() / 1000;
   for (const task of tasks) task.forgetDrafts();
 }
 
 const NOTES = new Set(["transfer", "delegation", "member_response", "reasoning", "agent_changed"]);
-const noDraft = (partial = false) => ({ text: "", final: false, partial });
+const noDraft = () => ({ text: "", final: false });
 
 export class Task {
   constructor(id) {
@@ -64,7 +62,7 @@ export class Task {
       case "turn_started": {
         const { turn: number, agent_name: agent, path = [], at: start } = event;
         // Live text is not stored, so the text of a turn that began before we connected lacks its beginning.
-        const draft = noDraft(start < connectedAt);
+        const draft = noDraft();
         return this.turns.set(number, { number, agent, path, start, steps: [], losses: [], running: [], draft });
       }
       case "approval_requested":
@@ -131,7 +129,7 @@ export class Task {
   }
 
   forgetDrafts() {
-    for (const turn of this.openTurns) turn.draft = noDraft(true);
+    for (const turn of this.openTurns) turn.draft = noDraft();
   }
 }
 

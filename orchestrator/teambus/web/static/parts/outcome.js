@@ -65,8 +65,7 @@ function ending(task) {
 
 function underWay(task, { number, agent, path, draft, running }, held) {
   const name = placed(agent, path);
-  const text = (draft.partial ? "… " : "") + draft.text;
-  if (draft.text) return reply(`draft ${draft.final ? "" : "aside"}`, name, answerKey(task, number), text);
+  if (draft.text) return reply(`draft ${draft.final ? "" : "aside"}`, name, answerKey(task, number), draft.text);
   const tools = running.map((call) => call.tool).filter(Boolean);
   const progress = running.map((call) => call.text).filter(Boolean);
   const doing = [
