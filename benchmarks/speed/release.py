@@ -9,7 +9,7 @@ from benchmarks.speed.deployment import NAME, Build
 from benchmarks.speed.job import Failed
 from benchmarks.speed.processes import CACHE, ROOT
 
-COMMIT = "b84c2b3"
+COMMIT = "0f52e69"
 
 
 def released() -> Build:
