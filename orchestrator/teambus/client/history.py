@@ -5,11 +5,13 @@ from collections.abc import AsyncIterator
 import msgspec
 from msgspec.structs import replace
 
+from teambus.core.conversations import is_passing
 from teambus.core.fold import apply
 from teambus.core.history import bounded, excerpts_of
 from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import Begin, Past
+from teambus_protocol.schema.commands import Begin, Interaction, Past
+from teambus_protocol.schema.earlier import USERS_PAST
 from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
 from teambus_protocol.storage.history import HistoryReader
@@ -47,23 +49,35 @@ def latest_that_fit(messages: tuple[Message, ...], limit: int) -> tuple[Message,
 async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     """Returns what the session remembered when that task had finished, or by default when its last one had."""
     found, count, conversation, state = None, 0, list[Message](), State()
-    labels = set[tuple[str, str]]()
+    labels, delegations = set[tuple[str, str]](), list[Interaction]()
     async for change, state, conversation in _replay(log):
         labels.update(c.labels_in(change))
+        delegations += _lasting_delegations_in(change)
         if isinstance(change, c.SessionDeleted):
-            found, labels = None, set()
+            found, labels, delegations = None, set(), []
         elif (isinstance(change, c.SessionBegun) and task_id is None) or (
             isinstance(change, c.TaskFinished) and task_id in (None, change.result.task_id)
         ):
             found, count, former_labels = state, len(conversation), tuple(sorted(labels - state.memory.labels.items()))
+            delegated = len(delegations)
     if found is None:
         which = "no finished task" if task_id is None else f"no finished task {task_id!r}"
         raise NotFound(f"The session {session_id!r} has {which} to fork from. `teambus tasks` lists its tasks.")
     shown = tuple(conversation[:count])
-    history = tuple(await HistoryReader(log.store).read(log.key, excerpts_of(found.history)))
-    memory = replace(found.memory, banned=found.memory.banned or state.memory.banned)  # A fork is no way round a ban.
-    past = Past(**msgspec.structs.asdict(memory), history=history)
+    reader = HistoryReader(log.store)
+    archived = await reader.latest_archived(log.key, found.archive, USERS_PAST, found.archived.get(USERS_PAST, 0))
+    excerpts = [*(excerpt for task in archived for excerpt in task.excerpts), *excerpts_of(found.history)]
+    history = tuple(await reader.read(log.key, excerpts))
+    is_banned = found.memory.banned or state.memory.banned  # A fork is no way round a ban.
+    memory = replace(found.memory, banned=is_banned, interactions=tuple(delegations[:delegated]))
+    past = Past(**msgspec.structs.asdict(memory), history=history, archived=len(archived))
     return Begin(past, None if shown == history else shown, forked=True, former_labels=former_labels)
+
+
+def _lasting_delegations_in(change: c.Change) -> tuple[Interaction, ...]:
+    if isinstance(change, c.MemberReturned) and change.interaction and not is_passing(change.interaction.conversation):
+        return (change.interaction,)
+    return change.past.memory.interactions if isinstance(change, c.SessionBegun) else ()
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:

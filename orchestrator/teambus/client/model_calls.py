@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import msgspec
 from msgspec import Struct
 
+from teambus.core.archive import earlier_tasks
 from teambus.core.briefing import conversation_of
 from teambus.core.fold import apply
 from teambus.core.state import State
@@ -15,12 +16,15 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.events import AttachmentInfo
 from teambus_protocol.schema.messages import AssistantMessage, Attachment, Json, Message, ToolMessage, ToolSpec
 from teambus_protocol.schema.results import Usage, plain
-from teambus_protocol.schema.sent import Sent
-from teambus_protocol.schema.steps import ModelStep, Step, in_call_order
+from teambus_protocol.schema.sent import Abridgement, Sent
+from teambus_protocol.schema.steps import ModelStep, Step, SummaryStep, in_call_order
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_worker.agent import summary
+from teambus_worker.agent.abridge import abridged
+from teambus_worker.agent.past import Past
 from teambus_worker.agent.view import Conversation
 from teambus_worker.models.attachments import Files
 from teambus_worker.models.fitting import fitted
@@ -80,7 +84,8 @@ async def model_calls(store: Store, record: TaskRecord) -> list[ModelCall]:
         if turn.failed_call or any(isinstance(step, ModelStep) for step in turn.steps):
             earlier = await reader.read(record.key, conversation_of(turn.state, turn.opened.thread))
             history = [*earlier, *turn.state.threads()[turn.opened.thread].correction]
-            calls += [call async for call in _calls_of(store, turn, history, texts)]
+            past = Past(reader, record.key, earlier_tasks(turn.state, turn.opened.thread, None), history)
+            calls += [call async for call in _calls_of(store, turn, history, past, texts)]
     return sorted(calls, key=lambda call: call.at)
 
 
@@ -108,19 +113,28 @@ def _texts_in(steps: Sequence[Step]) -> dict[str, str]:
 
 
 async def _calls_of(
-    store: Store, turn: _Turn, history: list[Message], texts: dict[str, str]
+    store: Store, turn: _Turn, history: list[Message], past: Past, texts: dict[str, str]
 ) -> AsyncIterator[ModelCall]:
     async def read(attachment: Attachment) -> Attachment:
         return await read_attachment(store, attachment)
 
     opened, steps = turn.opened.turn, [*in_call_order(turn.steps or (), history), *filter(None, [turn.failed_call])]
-    conversation = Conversation(opened.agent_name, history)
+    conversations: dict[tuple[Abridgement | None, str], Conversation] = {}
     for at, step in enumerate(steps):
         if not isinstance(step, ModelStep):
             continue
-        conversation.catch_up(steps[:at])
         sent, exact = step.sent or Sent(""), step.sent is not None
-        error = step.feedback or None if step is turn.failed_call else None
+        note = texts.get(sent.note, "")
+        if isinstance(step, SummaryStep):
+            question = summary.question(note, await past.tasks(step.start, step.covers), step.room)
+            conversation = Conversation(opened.agent_name, [question])
+            conversation.catch_up([])
+        else:
+            if (sent.abridgement, note) not in conversations:  # A worker that takes a turn over may abridge otherwise.
+                shown = await abridged(past, opened.agent_name, sent.abridgement, note) if sent.abridgement else history
+                conversations[sent.abridgement, note] = Conversation(opened.agent_name, shown)
+            (conversation := conversations[sent.abridgement, note]).catch_up(steps[:at])
+        error = step.feedback or None if step is turn.failed_call or isinstance(step, SummaryStep) else None
         model = sent.failures[-1].target.model if error and sent.failures else step.message.model
         messages: Sequence[Message] = conversation.for_request(has_tools=bool(sent.tools), way_out=sent.way_out)
         if sent.fit:
@@ -129,6 +143,8 @@ async def _calls_of(
         elif sent.as_stored:
             messages = conversation.stored
         tools = msgspec.json.decode(texts.get(sent.tools, "[]"), type=list[ToolSpec])
+        if sent.fit and sent.fit.without_recall:
+            tools = []
         schema = msgspec.json.decode(texts.get(sent.schema, "null"))
         yield ModelCall(
             agent_name=opened.agent_name,

@@ -24,7 +24,7 @@ from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailab
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_id, check_message
-from teambus_protocol.schema.messages import Json, Message
+from teambus_protocol.schema.messages import Json, Message, split_tasks
 from teambus_protocol.schema.results import TaskWarning
 from teambus_protocol.schema.teams import AgentInfo, Member
 from teambus_protocol.storage.attachments import read_attachment
@@ -227,9 +227,12 @@ class Session:
         if await self._exists():
             return
         limit = (await link.roster(self.team)).defined.limits.history
-        if past := (*preface, *history.latest_that_fit(tuple(messages), limit)):
+        kept = history.latest_that_fit(tuple(messages), limit)
+        if preface or kept:
+            prefaces, lacks_start = len(split_tasks(preface)), kept != tuple(messages)
+            past = do.Past(history=(*preface, *kept), prefaces=prefaces, lacks_start=lacks_start)
             try:
-                await link.command(self.team, self.id, do.Begin(do.Past(history=past)))
+                await link.command(self.team, self.id, do.Begin(past))
             except InvalidInput:
                 if not await self._exists():  # Otherwise another caller has just begun it.
                     raise

@@ -29,6 +29,6 @@ Read in this order:
     policy      what may come in and go out
     kinds/      what differs between the kinds of team
 
-`briefing` writes a turn, `history` and `conversations` bound what it is shown, `budget` counts limits, `warnings` notes
-what went wrong, and `decision` is the notepad.
+`briefing` writes a turn, `history` and `conversations` bound what it names, and `archive` keeps the rest within reach.
+`budget` counts limits, `warnings` notes what went wrong, and `decision` is the notepad.
 """

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from teambus.core.budget import caps, least
+from teambus.core.archive import earlier_tasks
+from teambus.core.budget import caps, least, own_limits
 from teambus.core.conversations import brief_path
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
@@ -42,6 +43,8 @@ def turn_for(
     if thread_id != ROOT:
         opening = thread.messages[: history[0].stop - history[0].start]
         history = history[1:]
+    has_past = top.limits.history > 0 and not kind.led_by_code and work.part != "reasoner"
+    tokens = next((int(limit) for _, limit in own_limits(top, task, thread_id, "history_tokens")), None)
     return Turn(
         team=top.name,
         session_id=session_id,
@@ -55,6 +58,7 @@ def turn_for(
         thread=thread_id,
         opening=opening,
         history=history,
+        earlier=earlier_tasks(state, thread_id, tokens) if has_past else None,
         results=thread.results,
         messages=thread.correction,
         briefing="\n\n".join(filter(None, briefing)),

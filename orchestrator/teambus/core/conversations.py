@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from teambus_protocol.schema.calls import Delegation
 from teambus_protocol.schema.changes import Assignment
 from teambus_protocol.schema.commands import Interaction, Memory
+from teambus_protocol.schema.earlier import ArchivedTask
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
 from teambus_protocol.schema.teams import Member, Path
@@ -51,13 +52,30 @@ def past_for(member: Member, work: Assignment, leader: Assignment, memory: Memor
     return past
 
 
-def with_interaction(memory: Memory, interaction: Interaction) -> Memory:
-    kept, counts = list[Interaction](), Counter[str]()
+def past_key(work: Assignment, leader: Assignment) -> str:
+    """The key of the past that `past_for` gives the end of."""
+    return _key(work.conversation, leader.path, "" if work.step else work.member_id)
+
+
+def _key(conversation: str, path: Path, member_id: str) -> str:
+    return f"{conversation}/{digest(*path, member_id, length=8)}"
+
+
+def with_interaction(memory: Memory, interaction: Interaction) -> tuple[Memory, list[ArchivedTask]]:
+    """Returns the memory with that one added, and those that no longer fit in it, oldest first."""
+    kept, dropped, counts = list[Interaction](), list[Interaction](), Counter[str]()
     for each in (interaction, *reversed(memory.interactions)):
         counts[each.conversation] += 1
-        if counts[each.conversation] <= KEPT_OF_EACH_CONVERSATION:
-            kept.append(each)
-    return replace(memory, interactions=tuple(reversed(kept[:KEPT_IN_ALL])))
+        fits = counts[each.conversation] <= KEPT_OF_EACH_CONVERSATION and len(kept) < KEPT_IN_ALL
+        (kept if fits else dropped).append(each)
+    archived = [ArchivedTask(_pasts_of(each), (each.excerpt,)) for each in reversed(dropped) if each.excerpt]
+    return replace(memory, interactions=tuple(reversed(kept))), archived
+
+
+def _pasts_of(interaction: Interaction) -> tuple[str, ...]:
+    """That of its member and, where a workflow may have made the call, that of the whole conversation."""
+    members = (interaction.member_id, "") if interaction.conversation else (interaction.member_id,)
+    return tuple(_key(interaction.conversation, interaction.path, member_id) for member_id in members)
 
 
 def without_passing(memory: Memory) -> Memory:
@@ -65,4 +83,5 @@ def without_passing(memory: Memory) -> Memory:
         return memory
     interactions = tuple(each for each in memory.interactions if not is_passing(each.conversation))
     briefs = {path: brief for path, brief in memory.briefs.items() if not is_passing(path.rpartition("/")[2])}
-    return replace(memory, interactions=interactions, briefs=briefs)
+    summaries = {key: by_agent for key, by_agent in memory.summaries.items() if not is_passing(key)}
+    return replace(memory, interactions=interactions, briefs=briefs, summaries=summaries)

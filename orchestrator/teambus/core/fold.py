@@ -4,13 +4,15 @@ from typing import assert_never
 
 from msgspec.structs import replace
 
-from teambus.core.conversations import without_passing
+from teambus.core.archive import with_archived, with_delegation, without_task
+from teambus.core.conversations import is_passing, without_passing
 from teambus.core.fold_thread import apply_to_thread
 from teambus.core.history import extended, split_into_tasks
 from teambus.core.state import ROOT, STACK_DEPTH, State, Task, Thread
 from teambus.core.warnings import added
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Signal
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Past, Signal
+from teambus_protocol.schema.earlier import USERS_PAST, Archive, ArchivedTask, Place
 from teambus_protocol.schema.messages import Excerpt
 from teambus_protocol.schema.results import Result
 
@@ -68,8 +70,9 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
         case c.Emitted():
             return replace(state, exists=True)
         case c.SessionBegun(past):
-            memory = Memory(*(getattr(past.memory, name) for name in Memory.__struct_fields__))
-            return replace(state, exists=True, memory=memory, history=split_into_tasks(messages, excerpt))
+            return _begin(state, past.memory, excerpt)
+        case c.TasksArchived(archive):
+            return replace(state, archive=Archive(state.archive.tasks[len(archive.tasks) :], Place(seq, position)))
         case c.SessionDeleted():
             # Turn numbers go on, because the journals of the old ones still fence workers.
             return State(turns_opened=state.turns_opened, deletions=state.deletions + 1)
@@ -77,6 +80,17 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return state
         case _:
             assert_never(change)
+
+
+def _begin(state: State, past: Past, excerpt: Excerpt) -> State:
+    memory = Memory(*(getattr(past, name) for name in Memory.__struct_fields__))
+    tasks = split_into_tasks(past.history, excerpt)
+    state = replace(state, exists=True, memory=replace(memory, interactions=()), history=tasks[past.archived :])
+    state = with_archived(state, [ArchivedTask((USERS_PAST,), task.excerpts) for task in tasks[: past.archived]])
+    for number, interaction in enumerate(past.interactions):  # Their messages follow the history's, two for each.
+        start = len(past.history) + 2 * number
+        state = with_delegation(state, interaction, replace(excerpt, start=start, stop=start + 2))
+    return state
 
 
 def _start_task(state: State, change: c.TaskStarted) -> State:
@@ -100,14 +114,15 @@ def _start_task(state: State, change: c.TaskStarted) -> State:
 def _resume_task(state: State, change: c.TaskResumed) -> State:
     """The retry takes the failed task's place in the history."""
     assert state.task
-    failed = change.failed_request.seq, change.failed_request.change
-    history = tuple(past for past in state.history if (past.excerpts[0].seq, past.excerpts[0].change) != failed)
     task = replace(state.task, transfers=change.transfers, responses=change.responses, warnings=change.warnings)
     sent_since = (
         signal for signal in state.signals if signal.task_id != task.id or signal.key not in change.signal_keys
     )
     state = _with_signals(state, task.id, (*change.signals, *sent_since), change.signal_keys)
-    return replace(state, history=history, task=task)
+    requests = [(past.excerpts[0].seq, past.excerpts[0].change) for past in state.history]
+    if (failed := (change.failed_request.seq, change.failed_request.change)) in requests:
+        state = without_task(state, requests.index(failed))
+    return replace(state, task=task)
 
 
 def _with_signals(state: State, task_id: str, signals: tuple[Signal, ...], new_keys: tuple[str, ...]) -> State:
@@ -131,5 +146,7 @@ def _finish_task(state: State, result: Result) -> State:
     request, *rest = root.excerpts
     if result.status != "done":
         request = replace(request, unanswered=result.status)
-    history = extended(state.history, root.messages, (request, *rest), state.task.keep)
-    return replace(state, task=None, history=history, memory=without_passing(state.memory))
+    older, history = extended(state.history, root.messages, (request, *rest), state.task.keep)
+    archived = {key: count for key, count in state.archived.items() if not is_passing(key)}
+    state = replace(state, task=None, history=history, archived=archived, memory=without_passing(state.memory))
+    return with_archived(state, [ArchivedTask((USERS_PAST,), past.excerpts) for past in older])

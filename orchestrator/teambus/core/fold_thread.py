@@ -13,7 +13,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
-from teambus.core.conversations import with_interaction
+from teambus.core.archive import past_key_of, with_delegation, with_summary
 from teambus.core.state import ROOT, STACK_DEPTH, State, Task, Thread, descendants, lineage
 from teambus.core.warnings import added, warnings_in
 from teambus_protocol.schema import changes as c, wording
@@ -21,7 +21,15 @@ from teambus_protocol.schema.attachments import attachments_in, newest_that_fit
 from teambus_protocol.schema.calls import ANSWER, CodeCall, MemberCall, OpenCall, Returned, SignalWait
 from teambus_protocol.schema.messages import Attachment, Excerpt, Message, ToolMessage, UserMessage
 from teambus_protocol.schema.results import NO_USAGE, TransferRecord, Usage
-from teambus_protocol.schema.steps import FunctionStep, ModelStep, ToolStep, WorkflowStep, context_after, usage_of
+from teambus_protocol.schema.steps import (
+    FunctionStep,
+    ModelStep,
+    SummaryStep,
+    ToolStep,
+    WorkflowStep,
+    context_after,
+    usage_of,
+)
 
 TEXTS_KNOWN = 32
 TOOL_NAMES_KEPT = 20
@@ -72,7 +80,7 @@ class _ThreadFold:
             case c.ThreadRestored():
                 self._restore_thread(change, excerpt)
             case c.MemberReturned():
-                self._take_response(change)
+                self._take_response(change, excerpt)
             case c.ThreadShelved():
                 call_id = self.thread.assignment.call_id
                 self._close_thread()
@@ -157,9 +165,12 @@ class _ThreadFold:
             self._update(steps_after_failure=(*self.thread.steps_after_failure, *change.steps_after_failure))
         self._note_clean_up_steps(self.thread_id, _steps_begun_in(change))
         self._add_messages(messages, excerpt)
-        self._update(turn=None, turns_taken=self.thread.turns_taken + (1 if steps else 0), correction=())
+        summaries = [step for step in steps if isinstance(step, SummaryStep)]
+        self._keep_summaries(summaries)
+        turns_taken = self.thread.turns_taken + (1 if len(steps) > len(summaries) else 0)
+        self._update(turn=None, turns_taken=turns_taken, correction=())
 
-        replies, spent = [step for step in steps if isinstance(step, ModelStep)], usage_of(steps)
+        replies, spent = [step for step in steps if type(step) is ModelStep], usage_of(steps)
         if change.failed_call:
             spent += change.failed_call.usage
         usage = self.task.usage
@@ -171,9 +182,17 @@ class _ThreadFold:
         memory = self.state.memory
         calls_by_queue = memory.calls_by_queue | {turn.queue: memory.calls_by_queue.get(turn.queue, 0) + len(replies)}
         self.state = self.state.remembering(context=context_after(steps, memory.context), calls_by_queue=calls_by_queue)
-        if texts := [digest for reply in replies if reply.sent for digest in reply.sent.texts]:
+        if texts := [digest for each in (*summaries, *replies) if each.sent for digest in each.sent.texts]:
             known_texts = tuple(dict.fromkeys([*self.state.known_texts, *texts]))[-TEXTS_KNOWN:]
             self.state = replace(self.state, known_texts=known_texts)
+
+    def _keep_summaries(self, steps: list[SummaryStep]) -> None:
+        agent_id = self.thread.agent_id
+        for step in steps:
+            if step.summary:
+                self.state = with_summary(self.state, past_key_of(self.state, self.thread_id), agent_id, step.summary)
+            elif step.has_failed:
+                self.task = replace(self.task, failed_summaries=(*self.task.failed_summaries, agent_id))
 
     def _add_to_history(self, messages: tuple[Message, ...], excerpt: Excerpt) -> None:
         """A turn that learns of a call's end while it is open stores a copy, at the place where its code saw it."""
@@ -207,7 +226,9 @@ class _ThreadFold:
 
     def _withdraw_answer(self, feedback: str) -> None:
         thread = self.thread
-        correction = (thread.messages[-1], UserMessage(wording.wrong_format(feedback))) if feedback else ()
+        correction = (
+            (thread.messages[-1], UserMessage(wording.wrong_format(feedback), continues=True)) if feedback else ()
+        )
         *excerpts, last = thread.excerpts
         if last.stop > last.start + 1:
             excerpts.append(replace(last, stop=last.stop - 1))
@@ -245,7 +266,7 @@ class _ThreadFold:
         )
         self._add_messages(change.messages, excerpt)
 
-    def _take_response(self, change: c.MemberReturned) -> None:
+    def _take_response(self, change: c.MemberReturned, excerpt: Excerpt) -> None:
         call_id = self.thread.assignment.call_id
         returned = Returned(change.thread, call_id, change.response, self.thread.tools_run)
         self._close_thread()
@@ -256,7 +277,7 @@ class _ThreadFold:
         if self.thread_id == ROOT:
             self.task = replace(self.task, responses=(*self.task.responses, returned))
         if change.interaction:
-            self.state = replace(self.state, memory=with_interaction(self.state.memory, change.interaction))
+            self.state = with_delegation(self.state, change.interaction, excerpt)
 
     def _close_thread(self) -> None:
         """Removes the thread and its descendants, and makes its parent the one that is being changed."""

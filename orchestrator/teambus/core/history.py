@@ -13,6 +13,7 @@ from teambus_protocol.schema.messages import (
     Message,
     UserMessage,
     Wire,
+    split_tasks,
 )
 
 HISTORY_CHARS = 1_000_000
@@ -31,33 +32,35 @@ def excerpts_of(history: tuple[PastTask, ...]) -> tuple[Excerpt, ...]:
 
 def extended(
     history: tuple[PastTask, ...], messages: tuple[Message, ...], excerpts: tuple[Excerpt, ...], keep: int
-) -> tuple[PastTask, ...]:
-    """With one more task, the latest whole ones that fit. If not even it does, its request and answer stand for it."""
-    history, count, chars = (*history, _past_task(messages, excerpts)), 0, 0
+) -> tuple[tuple[PastTask, ...], tuple[PastTask, ...]]:
+    """Adds a task, and returns those that no longer fit and the latest that do.
+
+    If not even the new one does, its request and its answer stand for it.
+    """
+    history, count, chars, first = (*history, _past_task(messages, excerpts)), 0, 0, 0
     for fitting, task in enumerate(reversed(history)):
         count, chars = count + task.messages, chars + task.chars
         if count > keep or chars > HISTORY_CHARS:
-            history = history[len(history) - fitting :]
+            first = len(history) - fitting
             break
-    if history or keep < 2:
-        return history
+    if first < len(history) or keep < 2:
+        return history[:first], history[first:]
     ends = [replace(excerpts[0], stop=excerpts[0].start + 1, shortened=True)]
     if isinstance(messages[-1], AssistantMessage) and not messages[-1].calls:
         ends.append(replace(excerpts[-1], start=excerpts[-1].stop - 1, shortened=True))
-    return (PastTask(tuple(ends), len(ends), len(ends) * MAX_SHOWN_CHARS, messages[0].attachments),)
+    return history, (PastTask(tuple(ends), len(ends), len(ends) * MAX_SHOWN_CHARS, messages[0].attachments),)
 
 
 def split_into_tasks(messages: tuple[Message, ...], whole: Excerpt) -> tuple[PastTask, ...]:
-    """For a past that is stored in one piece. Each request begins a task."""
-    starts = [at for at, message in enumerate(messages) if at == 0 or isinstance(message, UserMessage)]
-    spans = itertools.pairwise([*starts, len(messages)])
+    """For a past that is stored in one piece."""
+    spans = itertools.pairwise(itertools.accumulate(map(len, split_tasks(messages)), initial=0))
     return tuple(_past_task(messages[a:b], (replace(whole, start=a, stop=b),)) for a, b in spans)
 
 
 def bounded(messages: tuple[Message, ...], keep: int) -> tuple[Message, ...]:
     """What a session would remember of this past."""
     *earlier, last = split_into_tasks(messages, Excerpt(0, 0, 0, len(messages)))
-    kept = extended(tuple(earlier), last.excerpts[0].of(messages), last.excerpts, keep)
+    _, kept = extended(tuple(earlier), last.excerpts[0].of(messages), last.excerpts, keep)
     return tuple(message for excerpt in excerpts_of(kept) for message in excerpt.of(messages))
 
 

@@ -20,7 +20,7 @@ from teambus_protocol.schema.calls import CodeCall, MemberCall, OpenCall, Return
 from teambus_protocol.schema.commands import Retry, Submit
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
 from teambus_protocol.schema.results import Failure, MemberResponse, TaskWarning
-from teambus_protocol.schema.steps import WorkflowStep
+from teambus_protocol.schema.steps import SummaryStep, WorkflowStep
 
 _CANNOT_GO_ON = (
     "The record of some of the failed task's work is gone, so a retry might repeat a call that took effect. "
@@ -163,7 +163,7 @@ class FailedTaskState:
         thread_id = change.thread
         match change:
             case c.TurnEnded(steps=steps):
-                if steps:
+                if any(not isinstance(step, SummaryStep) for step in steps):
                     self._build_upon(thread_id)
                 turn = task.threads[thread_id].turn
                 self.has_lost_steps |= change.has_lost_steps or bool(turn and turn.journal_may_be_gone(now))

@@ -1,5 +1,7 @@
 """What happens next: starting the oldest task, enforcing deadlines, and giving each ready thread a turn."""
 
+import itertools
+
 import msgspec
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn
 from teambus.core.policy import refusal
 from teambus.core.retry import resume
 from teambus.core.signals import deliver_signal
-from teambus.core.state import ROOT, descendants, ending_around, lineage
+from teambus.core.state import ROOT, UNSTORED, descendants, ending_around, lineage
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ANSWER
@@ -22,11 +24,23 @@ from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, Result
 from teambus_protocol.schema.teams import Member
 
+ARCHIVED_AT_ONCE = 16
+
 
 def advance(d: Decision) -> None:
     """Does all that can be done without another input."""
     while _step(d):
         pass
+    _archive_old_tasks(d)
+
+
+def _archive_old_tasks(d: Decision) -> None:
+    """Those that began in this very decision wait for the next, since nothing can name them yet."""
+    archive = d.state.archive
+    if len(archive.tasks) >= ARCHIVED_AT_ONCE:
+        stored = itertools.takewhile(lambda task: all(each.seq != UNSTORED for each in task.excerpts), archive.tasks)
+        if tasks := tuple(stored):
+            d.record(c.TasksArchived(replace(archive, tasks=tasks)))
 
 
 def _step(d: Decision) -> bool:

@@ -20,6 +20,7 @@ from teambus_protocol.schema.calls import (
     waits_to_show,
 )
 from teambus_protocol.schema.commands import Memory, Signal, Submit
+from teambus_protocol.schema.earlier import Archive
 from teambus_protocol.schema.messages import Attachment, Excerpt, Message, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import NO_USAGE, TaskWarning, TransferRecord, Usage
@@ -115,6 +116,8 @@ class Task(Wire, frozen=True, kw_only=True):
     """The latest that the user or a tool gave to any thread, for each conversation."""
     redirected: bool = False
     """Someone switched the active agent, and no turn has begun since."""
+    failed_summaries: tuple[str, ...] = ()
+    """The ids of the agents for which one could not be made."""
 
 
 class State(Wire, frozen=True):
@@ -123,6 +126,10 @@ class State(Wire, frozen=True):
     """How its first request begins."""
     memory: Memory = Memory()
     history: tuple[PastTask, ...] = ()
+    archive: Archive = Archive()
+    """The tasks and delegations that have lately left `history` and `memory`, and the way to older ones."""
+    archived: dict[str, int] = {}
+    """How many have left them in all, by the key of their past."""
     refs: dict[str, Member] = {}
     queue: tuple[tuple[Submit, Excerpt], ...] = ()
     cancelled_early: tuple[int, ...] = ()

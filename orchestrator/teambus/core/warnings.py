@@ -6,7 +6,7 @@ from teambus.core.state import Task
 from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import ANSWER, CodeCall
 from teambus_protocol.schema.results import TaskWarning
-from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep, WorkflowStep
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep, WorkflowStep
 from teambus_protocol.schema.text import one_line
 
 KEPT_OF_EACH_CODE = 20
@@ -49,14 +49,16 @@ def of_calls_cut_off_earlier(task: Task) -> Iterator[TaskWarning]:
 def of_steps(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[TaskWarning]:
     """A person's denial is no failure, and nor is a slip in a call to one of the team's own tools."""
     for step in steps:
+        if isinstance(step, SummaryStep):
+            continue  # If one fails, the reply that goes without it says so.
         if isinstance(step, ModelStep):
             if step.message.cut_off and not step.rejected:
                 yield TaskWarning("cut_off", f"A reply of {turn.agent_name} was cut off at its model's token limit.")
-            if step.sent and step.sent.fit and step.sent.fit.has_dropped_tasks:
+            if step.sent and step.sent.lacks_earlier_tasks:
                 yield TaskWarning(
                     "history_dropped",
-                    f"The model of {turn.agent_name} was not shown all earlier tasks, since they did not fit or its "
-                    "server refused them. Repeat what matters, or use a model with a larger context window.",
+                    f"The model of {turn.agent_name} was not shown all of the earlier tasks, and had no summary of the "
+                    "rest. Repeat what matters. `teambus inspect` shows what it was sent, and why a summary failed.",
                 )
             for file in step.sent.unread if step.sent else ():
                 what = (

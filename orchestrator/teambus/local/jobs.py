@@ -18,12 +18,15 @@ from teambus_protocol.bus.clock import clock_problem
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.settings import Settings
-from teambus_protocol.schema.errors import BusUnavailable
+from teambus_protocol.schema.errors import BusUnavailable, InvalidInput
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.telemetry.logs import log
 from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.base import LocalAgent
+from teambus_worker.models.base import Model
+from teambus_worker.models.choice import ModelChoice, resolve_model
+from teambus_worker.models.semantic import SemanticRouter
 from teambus_worker.runtime.worker import AgentQueue, Worker
 
 CLOCK_CHECKED_EVERY = 900
@@ -40,6 +43,11 @@ class WorkerJob:
         self.agent.check()
         if self.team:
             check_prices(self.team, {queue.name for queue in self.queues}, self.agent.name, self.agent.unpriced)
+        for queue in self.queues:
+            if queue.summary_model is not None:
+                model = _summary_model(queue.summary_model)
+                if self.team:
+                    check_prices(self.team, {queue.name}, self.agent.name, model._unpriced)
 
     @property
     def label(self) -> str:
@@ -63,6 +71,16 @@ class CoordinatorJob:
 
 
 Job = WorkerJob | CoordinatorJob
+
+
+def _summary_model(choice: ModelChoice) -> Model:
+    try:
+        model = resolve_model(choice)
+    except InvalidInput as error:
+        raise InvalidInput(f"The team's summary_model cannot be used. {error}") from None
+    if isinstance(model, SemanticRouter):
+        raise InvalidInput("A SemanticRouter writes no text, so it cannot be a summary_model. Give a language model.")
+    return model
 
 
 async def serve_as_process(

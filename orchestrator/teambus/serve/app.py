@@ -49,7 +49,8 @@ class App:
                 raise InvalidInput(f"{self.text} is the agent {chosen.name!r}, not a team. Leave out --agent.")
             teams = [*self._teams.values(), self.team()]
             held = [each for team in teams for job in Plan(team).workers if job.agent is chosen for each in job.queues]
-            return WorkerJob(chosen, tuple(dict.fromkeys([AgentQueue(service_queue(chosen.service_id)), *held])))
+            queues = {queue.name: queue for queue in (AgentQueue(service_queue(chosen.service_id)), *held)}
+            return WorkerJob(chosen, tuple(queues.values()))
         jobs = Plan(chosen).by_path
         matches = [job for path, job in jobs.items() if member and agent_id(member) == agent_id(job.agent.name)]
         if member in jobs or len(matches) == 1:

@@ -16,8 +16,9 @@ from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.teams import Member, Path, PolicySpec, TeamSpec
 from teambus_protocol.storage.registry import described_by
 from teambus_worker.agent.base import LocalAgent
+from teambus_worker.agent.model_agent import ModelAgent
 from teambus_worker.agent.output import OutputType
-from teambus_worker.models.choice import is_scripted
+from teambus_worker.models.choice import ModelChoice, is_scripted
 from teambus_worker.runtime.worker import AgentQueue
 
 
@@ -27,6 +28,8 @@ class Plan:
         self.processes = team.processes
         self.on_agent_changed: Callable[[Event], Any] | None = team.on_agent_changed
         self._places: dict[str, tuple[LocalAgent, AgentQueue]] = {}
+        self._summary_models: dict[Path, ModelChoice] = {}
+        """Of each team that has one, by its path."""
         self._remote: list[RemoteDefinition] = []
         policy = team.policy
         self._code = TeamCode(
@@ -54,12 +57,19 @@ class Plan:
             return Member(label, id, queue, service_id=member.service_id, context_keys=member.context_keys)
         if isinstance(member, LocalAgent):
             info, served = member.info(), self.queue(*path, id)
+            if isinstance(member, ModelAgent):
+                served = served._replace(summary_model=self._summary_model_at(path))
             self._places["/".join((*path, id))] = member, served
             return described_by(
                 info, Member(label, id, served.name, code=fingerprint(member), describes_itself=member.describes_itself)
             )
         team = replace(self._team(member, (*path, id)), name=label, limits=_plain(member.limits))
         return Member(label, id, role=member.role or f"A team of {_listed(team)}.", team=team, examples=member.examples)
+
+    def _summary_model_at(self, path: Path) -> ModelChoice:
+        """That of the nearest team that has one."""
+        around = (path[:depth] for depth in range(len(path), -1, -1))
+        return next((self._summary_models[each] for each in around if each in self._summary_models), None)
 
     def queue(self, *path: str) -> AgentQueue:
         return AgentQueue(member_queue(self._name, *path), self._name, self._private)
@@ -70,6 +80,8 @@ class Plan:
 
     def _team(self, team: TeamDefinition, path: Path) -> TeamSpec:
         team._check(team._members)  # A member may have been given a policy since the team was made.
+        if team.summary_model is not None:
+            self._summary_models[path] = team.summary_model
         self._code.kinds[team._kind.name] = team._kind
         spec = replace(team._describe(self.member, path), has_leader=team._kind.has_leader)
         spec = replace(spec, role=team.role or "", examples=team.examples)

@@ -12,6 +12,7 @@ from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.limits import Limits, check_examples, check_id
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_worker.agent.output import OutputType
+from teambus_worker.models.choice import ModelChoice
 
 Joinable: TypeAlias = "AnyAgent | TeamDefinition"
 Describe = Callable[[Joinable, Path], Member]
@@ -28,6 +29,8 @@ class TeamOptions(TypedDict, total=False):
     """A dataclass, msgspec or pydantic type that the team's answers must have."""
     limits: Limits | None
     policy: Policy | None
+    summary_model: ModelChoice
+    """Writes the summaries of earlier tasks. By default each agent's own model writes those that it reads."""
     on_agent_changed: Callable[[Event], Any] | None
     """Called, best effort, with the event of each transfer and switch."""
     processes: bool
@@ -49,6 +52,7 @@ class TeamDefinition:
         output_type: Any = None,
         limits: Limits | None = None,
         policy: Policy | None = None,
+        summary_model: ModelChoice = None,
         on_agent_changed: Callable[[Event], Any] | None = None,
         processes: bool = True,
     ) -> None:
@@ -57,6 +61,7 @@ class TeamDefinition:
         self.role, self.output_type, self.processes = role, output_type, processes
         self.examples = check_examples(self.name, examples)
         self.on_agent_changed = on_agent_changed
+        self.summary_model = summary_model
         self.limits: Limits = getattr(self, "limits", Limits()) if limits is None else limits
         self.policy: Policy = getattr(self, "policy", Policy()) if policy is None else policy
         if output_type is not None:

@@ -15,7 +15,8 @@ from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.limits import check_count, check_seconds
 from teambus_protocol.schema.teams import LEADER, Path, Reasoning, Sharing, TeamSpec
-from teambus_worker.agent.model_agent import ModelAgent, ModelChoice
+from teambus_worker.agent.model_agent import ModelAgent
+from teambus_worker.models.choice import ModelChoice
 
 if TYPE_CHECKING:
     from teambus_worker.knowledge import Knowledge
@@ -39,7 +40,8 @@ class LeaderDefinition(TeamDefinition):
         strict_routing: When the leader answers a new request in prose, make it choose a member.
         member_timeout: Seconds that a member's turn may take before the leader is told that it failed.
 
-    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `on_agent_changed` and `processes`.
+    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `summary_model`, `on_agent_changed` and
+    `processes`.
     """
 
     def __init__(

@@ -7,6 +7,7 @@ from msgspec import Raw
 
 from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, Returned, Verdict
 from teambus_protocol.schema.commands import Begin, Interaction, Signal, Submit
+from teambus_protocol.schema.earlier import Archive
 from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, Wire
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, TransferRecord
@@ -32,6 +33,8 @@ class Assignment(Wire, frozen=True, kw_only=True):
     """Its answer is the task's answer."""
     typed_by: Path | None = None
     """The team whose `output_type` its answer must have."""
+    archived: int = 0
+    """How many of the member's earlier delegations come before those that its thread begins with."""
 
 
 class Ending(Wire, frozen=True):
@@ -285,6 +288,10 @@ class BanSet(Wire, frozen=True, tag="ban_set"):
     banned: bool
 
 
+class TasksArchived(Wire, frozen=True, tag="tasks_archived"):
+    archive: Archive
+
+
 class SessionBegun(Wire, frozen=True, tag="session_begun"):
     past: Begin
 
@@ -311,7 +318,7 @@ _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Re
 _OfCalls = CallOpened | CallEnded
 _OfWorkflows = WorkflowSuspended | StepEnded | SignalAccepted | ThreadsStopped | CleanUpEnded | DeletionRequested
 _OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
-Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfWorkflows | _OfSessions | Refused
+Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfWorkflows | _OfSessions | TasksArchived | Refused
 
 
 def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
@@ -325,8 +332,10 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
             return messages
         case StepEnded(result=result):
             return (result,)
+        case MemberReturned(interaction=Interaction() as interaction):
+            return interaction.messages
         case SessionBegun(past):
-            return past.memory.history
+            return (*past.memory.history, *(message for each in past.memory.interactions for message in each.messages))
     return ()
 
 

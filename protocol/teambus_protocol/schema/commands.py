@@ -1,8 +1,18 @@
 """What clients put in a session's inbox. A coordinator takes these in the order stored."""
 
 from teambus_protocol.schema.calls import Verdict
+from teambus_protocol.schema.earlier import Summary
 from teambus_protocol.schema.ids import session_key
-from teambus_protocol.schema.messages import Attachment, Content, Json, Message, UserMessage, Wire
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Attachment,
+    Content,
+    Excerpt,
+    Json,
+    Message,
+    UserMessage,
+    Wire,
+)
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.teams import Member, Path
 
@@ -44,6 +54,12 @@ class Interaction(Wire, frozen=True):
     content: str
     conversation: str = ""
     """See `Assignment.conversation`."""
+    excerpt: Excerpt | None = None
+    """Where its `messages` are stored. Only a session's state has this."""
+
+    @property
+    def messages(self) -> tuple[Message, Message]:
+        return UserMessage(self.request), AssistantMessage(self.content, agent_name=self.agent_name)
 
 
 class Memory(Wire, frozen=True):
@@ -58,10 +74,17 @@ class Memory(Wire, frozen=True):
     calls_by_queue: dict[str, int] = {}
     banned: bool = False
     labels: dict[str, str] = {}
+    summaries: dict[str, dict[str, Summary]] = {}
+    """By the key of a past, and then by the id of the agent that reads it."""
+    prefaces: int = 0
+    lacks_start: bool = False
+    """For these two, see `EarlierTasks`."""
 
 
 class Past(Memory, frozen=True):
     history: tuple[Message, ...] = ()
+    archived: int = 0
+    """How many of its first tasks are beyond `Limits.history`."""
 
 
 class Retry(Wire, frozen=True):

@@ -36,12 +36,14 @@ class Limits(msgspec.Struct, frozen=True):
     """Read and written, by all its model calls."""
     cost: float | None = None
     """In US dollars."""
+    history_tokens: int | None = 16_000
+    """About what earlier tasks may take of a prompt. Beyond that they are shortened, and then summarised."""
 
     def __post_init__(self) -> None:
         for name, least in (("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0)):
             check_count(f"Limits.{name}", getattr(self, name), least)
         check_seconds("Limits.deadline", self.deadline)
-        for name in ("repeats", "tokens"):
+        for name in ("repeats", "tokens", "history_tokens"):
             if getattr(self, name) is not None:
                 check_count(f"Limits.{name}", getattr(self, name))
         if self.cost is not None and not (is_amount(self.cost) and self.cost > 0):

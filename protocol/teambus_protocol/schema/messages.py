@@ -1,6 +1,7 @@
 """A conversation, in a form that belongs to no model provider, and the references that stand for stored parts of it."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
@@ -100,6 +101,8 @@ class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
     attachments: tuple[Attachment, ...] = ()
     unanswered: Unanswered | None = None
     """How its task ended, if not with an answer. Nothing more is to be done for it."""
+    continues: bool = False
+    """It begins no task, but belongs to that of the request before it."""
 
 
 class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
@@ -124,8 +127,11 @@ class ToolMessage(Wire, frozen=True, tag="tool", tag_field="role"):
     attachments: tuple[Attachment, ...] = ()
     transfer: Literal["made", "not_made"] | None = None
     """Set if the call passed the conversation on, or tried to, and its content says no more than that."""
-    kind: Literal["result", "signal", "timer", "cancel", "retry", "note"] = "result"
-    """Only a workflow's history has the others. See `step_results.py`."""
+    kind: Literal["result", "signal", "timer", "cancel", "retry", "note", "recalled", "not_run"] = "result"
+    """`recalled` is earlier text that the model asked for, and `not_run` closes a call that never began.
+
+    Only a workflow's history has the others. See `step_results.py`.
+    """
 
 
 Message = UserMessage | AssistantMessage | ToolMessage
@@ -143,5 +149,29 @@ def unanswered(messages: Sequence[Message]) -> list[ToolCall]:
 
 
 def current_request(messages: Sequence[Message]) -> str:
-    """The last thing that the user, or a leader, asked for."""
-    return next((message.content for message in reversed(messages) if isinstance(message, UserMessage)), "")
+    """The last thing that the user, or a leader, asked for.
+
+    A message that joined its task comes with those before it, unless something has been done for them. Whoever is
+    given that text would do it again.
+    """
+    said: list[str] = []
+    for message in reversed(messages):
+        if isinstance(message, UserMessage):
+            said.insert(0, message.content)
+            if not message.continues:
+                break
+        elif said and _shows_work(message):
+            break
+    return "\n\n".join(said)
+
+
+def _shows_work(message: AssistantMessage | ToolMessage) -> bool:
+    if isinstance(message, AssistantMessage):
+        return not message.calls
+    return message.transfer is None and message.kind != "not_run"
+
+
+def split_tasks(messages: Sequence[Message]) -> list[Sequence[Message]]:
+    """Each request begins a task, and so does whatever comes first."""
+    starts = [n for n, each in enumerate(messages) if n == 0 or (isinstance(each, UserMessage) and not each.continues)]
+    return [messages[start:stop] for start, stop in pairwise([*starts, len(messages)])]

@@ -18,8 +18,21 @@ class Fit(Wire, frozen=True):
     """The length that the text of each attachment was cut to, if the usual one did not fit."""
     files_apart: bool = False
     """The files of tools' results followed them, in a message of their own."""
+    without_recall: bool = False
+    """The server takes no tools, and that was the only one."""
     size: int = 0
     """Of the outcome. A request that is made again with another size differs from the one that was sent."""
+
+
+class Abridgement(Wire, frozen=True):
+    """What a model was shown of earlier tasks, if that was not just its turn's history."""
+
+    shown: int
+    """How many of the latest."""
+    with_own_results: int | None = None
+    """If set, long results were shortened, except for the agent's own in this many of the latest tasks."""
+    has_gap: bool = False
+    """Some were left out that no summary covers."""
 
 
 class UnreadFile(Wire, frozen=True):
@@ -50,7 +63,8 @@ class Sent(Wire, frozen=True):
     system: str
     tools: str = ""
     schema: str = ""
-    """These three are digests of texts."""
+    note: str = ""
+    """These four are digests of texts. The note stood for earlier tasks."""
     texts: dict[str, str] = {}
     """By digest, those of them that the session's log may not hold yet."""
     way_out: bool = False
@@ -60,3 +74,10 @@ class Sent(Wire, frozen=True):
     fit: Fit | None = None
     failures: tuple[FailedAttempt, ...] = ()
     unread: tuple[UnreadFile, ...] = ()
+    abridgement: Abridgement | None = None
+
+    @property
+    def lacks_earlier_tasks(self) -> bool:
+        """Whether something was left out that no summary covers, or that the model had no way to recall."""
+        is_unfit = self.fit is not None and (self.fit.has_dropped_tasks or self.fit.without_recall)
+        return is_unfit or (self.abridgement is not None and self.abridgement.has_gap)

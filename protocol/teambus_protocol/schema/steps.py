@@ -6,6 +6,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from teambus_protocol.schema import wording
+from teambus_protocol.schema.earlier import Summary
 from teambus_protocol.schema.merge import merged
 from teambus_protocol.schema.messages import AssistantMessage, Json, Message, ToolMessage, Wire, unanswered
 from teambus_protocol.schema.results import NO_USAGE, Failure, TaskWarning, Usage
@@ -27,12 +28,31 @@ class ModelStep(Wire, frozen=True, tag="model"):
     message: AssistantMessage
     usage: Usage = Usage()
     reasoning: str = ""
-    rejected: Literal["empty", "unrouted", "invalid", "abandoned"] | None = None
+    rejected: Literal["empty", "unrouted", "invalid", "abandoned", "summary"] | None = None
     """Why the reply was not used. It then stays out of the conversation."""
     feedback: str = ""
     started: float = 0
     seconds: float = 0
     sent: Sent | None = None
+    number: int = 0
+    """Counts the steps of its turn that have an event, from 1. A cursor tells by it which of those have been seen."""
+
+
+class SummaryStep(ModelStep, frozen=True, kw_only=True, tag="summary"):
+    """A model call that adds earlier tasks to their summary. It is no reply in the conversation."""
+
+    start: int
+    covers: int
+    """It was given the tasks from `start` up to this one."""
+    room: int
+
+    @property
+    def has_failed(self) -> bool:
+        return self.rejected == "summary" and bool(self.feedback)
+
+    @property
+    def summary(self) -> Summary | None:
+        return Summary(self.message.content, self.covers) if self.rejected == "summary" and not self.feedback else None
 
 
 class ToolStep(Wire, frozen=True, tag="tool"):
@@ -51,6 +71,7 @@ class ToolStep(Wire, frozen=True, tag="tool"):
     usage: Usage | None = None
     not_stored: str = ""
     """The call ran to its end, and this is why its value or its change to the context could not be kept."""
+    number: int = 0
 
     @property
     def outcome_is_unknown(self) -> bool:
@@ -75,6 +96,7 @@ class FunctionStep(Wire, frozen=True, tag="function"):
     usage: Usage | None = None
     not_stored: str = ""
     """As for a tool. With an `error`, it tells a function whose answer was of no use from one that raised."""
+    number: int = 0
 
     @property
     def has_run(self) -> bool:
@@ -82,7 +104,7 @@ class FunctionStep(Wire, frozen=True, tag="function"):
         return self.error is None or bool(self.not_stored)
 
 
-Step = ModelStep | ToolStep | WorkflowStep | FunctionStep
+Step = ModelStep | SummaryStep | ToolStep | WorkflowStep | FunctionStep
 
 
 def usage_of(steps: Sequence[Step]) -> Usage:

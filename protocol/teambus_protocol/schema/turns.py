@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from teambus_protocol.schema.calls import AnyWait, CodeCall, Delegation, OpenCall
+from teambus_protocol.schema.earlier import EarlierTasks
 from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolSpec, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import Failure
@@ -49,6 +50,8 @@ class Turn(Wire, frozen=True, kw_only=True):
     """How a member's conversation begins. In the log, that shares an entry with all the others of its fan-out."""
     history: tuple[Excerpt, ...] = ()
     """The rest of the conversation so far, by reference."""
+    earlier: EarlierTasks | None = None
+    """None if the agent is to be shown just that history."""
     results: tuple[Excerpt, ...] = ()
     """A workflow's history."""
     messages: tuple[Message, ...] = ()

@@ -29,6 +29,7 @@ from teambus_protocol.schema.steps import (
     FunctionStep,
     ModelStep,
     Step,
+    SummaryStep,
     ToolStep,
     WorkflowStep,
     context_after,
@@ -41,9 +42,11 @@ from teambus_protocol.storage.journal import Journal, Noted, Starting
 from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
+from teambus_worker.agent.past import Past
 from teambus_worker.agent.progress import TurnProgress
 from teambus_worker.agent.session_link import SessionLink
 from teambus_worker.agent.turn_context import TurnAccess, TurnContext
+from teambus_worker.models.base import Model
 from teambus_worker.tools.base import Approved
 from teambus_worker.tools.context import Tracked
 
@@ -70,7 +73,9 @@ class ActiveTurn:
         progress: TurnProgress,
         session: SessionLink,
         stopping: Callable[[], bool],
+        summary_model: Model | None = None,
     ) -> None:
+        self.summary_model = summary_model
         self.turn, self.progress, self.session = turn, progress, session
         self._journal, self.is_stopping = journal, stopping
         self._asking: anyio.CancelScope | None = None
@@ -86,6 +91,9 @@ class ActiveTurn:
         self.messages = list(history)
         self.steps: list[Step] = []
         self.replies: list[ModelStep] = []
+        self.summaries: list[SummaryStep] = []
+        self.known_texts = set(turn.known_texts)
+        """The digests of the prompts' texts that the log or the journal holds."""
         self.results: list[Step] = []
         """The steps since the last reply, in the order of its calls."""
         self._context = turn.context
@@ -100,10 +108,18 @@ class ActiveTurn:
     def context(self) -> Json:
         return context_after(self.results, self._context)
 
+    @functools.cached_property
+    def past(self) -> Past | None:
+        return self.session.past_of(self.history)
+
     def add(self, step: Step) -> None:
         if isinstance(step, ModelStep):
             self._context, self.results = self.context, []
-            self.replies.append(step)
+            if isinstance(step, SummaryStep):
+                self.summaries.append(step)
+            else:
+                self.replies.append(step)
+            self.known_texts.update(step.sent.texts if step.sent else ())
             self.steps.append(step)
             self.messages += messages_of([step])
         elif isinstance(step, WorkflowStep):
@@ -273,7 +289,10 @@ class ActiveTurn:
         approval = Approved(verdict.by) if (verdict := self.verdict(identity)) else None
         made = TurnContext(key, turn.task_id, turn.session_id, context, turn.session_key, approval)
         made.context_at_start = at_start
-        made.access = TurnAccess(functools.partial(self.progress.tool_progress, call), self._history_for_code, [])
+        sent = self.replies[-1].sent if self.replies else None
+        tasks_shown = sent.abridgement.shown if sent and sent.abridgement else 0
+        show_progress = functools.partial(self.progress.tool_progress, call)
+        made.access = TurnAccess(show_progress, self._history_for_code, [], self.read, self.past, tasks_shown)
         return made
 
     def in_span(self, call: ToolCall | None = None) -> contextlib.AbstractContextManager[object]:

@@ -111,7 +111,8 @@ class _ToolRun:
         """Returns the tool, and its function with the call's arguments. Raises if the call is not to run."""
         call, verdict = self._call, self._verdict
         if (tool := self._toolbox.tools.get(call.name)) is None:
-            offered = [*self._toolbox.tools, *(team_tool.spec.name for team_tool in self._active.turn.team_tools)]
+            specs = (*self._toolbox.specs, *(team_tool.spec for team_tool in self._active.turn.team_tools))
+            offered = [spec.name for spec in specs]
             raise ToolError(f"You have no tool {call.name!r}. Your tools are: {', '.join(offered) or 'none'}.")
         if call.malformed is not None:
             raise ToolError(f"The arguments are not a whole JSON object: {cut(call.malformed, 500)}")
@@ -142,6 +143,8 @@ class _ToolRun:
         step = self._ended(content)
         stored = tuple([await self._active.store(file) for file in files])
         message = replace(step.message, attachments=stored, transfer="made" if transfer else None)
+        if (tool := self._toolbox.tools.get(self._call.name)) and tool.options.recalls:
+            message = replace(message, kind="recalled")
         return replace(step, message=message, transfer=transfer, context=ending.context, not_stored=ending.not_stored)
 
     def _failed(self, error: Exception) -> ToolStep:

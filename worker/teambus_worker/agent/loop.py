@@ -3,26 +3,26 @@
 It looks only at the stored steps to see what comes next, so continuing after a crash is the same as going on.
 """
 
-import time
-
 from msgspec.structs import replace
 
 from teambus_protocol.schema import wording
-from teambus_protocol.schema.errors import ModelError, ToolError
+from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.messages import AssistantMessage, unanswered
 from teambus_protocol.schema.results import NO_USAGE, Failure
+from teambus_protocol.schema.sent import Sent
 from teambus_protocol.schema.spending import GIVE_A_PRICE
 from teambus_protocol.schema.steps import ModelStep
 from teambus_protocol.schema.turns import Answered, Failed, Outcome, Stopped, Suspended, Turn
-from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent import strict_routing
-from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
+from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.calls import run_calls
 from teambus_worker.agent.gate import calls_that_need_no_gate, pass_gate
-from teambus_worker.agent.prompt import Prompt, ReadyAgent
+from teambus_worker.agent.model_call import call_model
+from teambus_worker.agent.prompt import Prompt, ReadyAgent, team_specs_of
+from teambus_worker.agent.remember import remember
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.agent.team_tools import settle
-from teambus_worker.models.base import Completion, ModelRequest
+from teambus_worker.models.base import ModelRequest
 
 TRIES = {"empty": 2, "unrouted": 3, "invalid": wording.OUTPUT_RETRIES + 1}
 TRIES_AT_UNKNOWN_TOOLS = 5
@@ -34,15 +34,16 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
         cause = f"{name} works under a cost limit, and the price of {agent.unpriced[0]!r} is unknown."
         return Failed(Failure("limit", f"{cause} {GIVE_A_PRICE}"))
     try:
-        prompt = Prompt(agent, active, await agent.instructions(active))
+        instructions = await agent.instructions(active)
     except ToolError as error:
         return Failed(Failure("agent", f"The instructions of {name} could not be written. {error}"))
+    prompt = None
     while True:
         if replies and not (replies[-1].rejected or replies[-1].message.calls):
             answer = replies[-1].message.content
             return Answered(answer, agent.output and agent.output.as_json(answer))
 
-        calls, team_tools = unanswered(active.messages), prompt.team_specs().keys()
+        calls, team_tools = unanswered(active.messages), team_specs_of(agent.toolbox, active.turn).keys()
         if own := [call for call in calls if call.name not in team_tools]:
             if isinstance(passed := await pass_gate(agent.toolbox, active, own), Suspended):
                 return passed
@@ -55,12 +56,15 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
             return Failed(Failure("model", problem))
         if len(replies) >= active.turn.allowance:
             return Stopped()
+        if prompt is None:
+            recall = agent.toolbox.spare.name if agent.toolbox.spare else None
+            prompt = Prompt(agent, active, instructions, await remember(agent.model, active, recall))
         active.between_steps()
         await active.check_spending()
         await agent.toolbox.update()
         if isinstance(step := await _ask_model(agent, active, prompt), Failed):
             return step
-        own = [call for call in step.message.calls if call.name not in prompt.team_specs()]
+        own = [call for call in step.message.calls if call.name not in team_specs_of(agent.toolbox, active.turn)]
         await active.record(step, then_starting=calls_that_need_no_gate(agent.toolbox, own))
 
 
@@ -69,32 +73,17 @@ async def _ask_model(agent: ReadyAgent, active: ActiveTurn, prompt: Prompt) -> M
     choosing = bool(replies) and replies[-1].rejected == "unrouted"
     if choosing:
         request = strict_routing.as_choice(request)
-    started, problem = time.time(), ""
     active.progress.begin_step(len(replies), quiet=turn.must_route)
-    try:
-        with active.asking_model():
-            completion = await agent.model.complete(request, active.progress)
-    except ModelError as error:
-        request.record.fail_unless_noted(error)
-        completion, problem = Completion()._by(agent.model), f"The model of {turn.agent_name} failed. {error}"
-    except (HandOver, OverLimit):
-        if request.record.unused != NO_USAGE:
-            spent = ModelStep(AssistantMessage(agent_name=turn.agent_name), request.record.unused, rejected="abandoned")
-            await active.record(replace(spent, started=started, sent=prompt.sent(request)))
-        raise
-    message, usage = replace(completion.message, agent_name=turn.agent_name), completion.usage + request.record.unused
-    seconds, sent = time.time() - started, prompt.sent(request)
-    step = ModelStep(message, usage, completion.reasoning, started=started, seconds=seconds, sent=sent)
-    if tracer := spans():
-        tracer.model_call(active.traced, turn.number, step, request.record.target, request, failed=bool(problem))
-    if problem:
-        await active.count_failed_call(usage)
-        return Failed(Failure("model", problem), replace(step, feedback=problem))
-    if turn.caps and completion.usage == NO_USAGE and not request.record.as_stored:
+    blank = ModelStep(AssistantMessage(), sent=Sent("", abridgement=prompt.remembered.abridgement))
+    step, reply_usage = await call_model(agent.model, active, request, active.progress, blank, prompt.remembered.note)
+    if step.feedback:
+        await active.count_failed_call(step.usage)
+        return Failed(Failure("model", step.feedback), step)
+    if turn.caps and reply_usage == NO_USAGE and not request.record.as_stored:
         cause = (
             f"The model of {turn.agent_name} did not say how many tokens it used, so the task's limit cannot be kept."
         )
-        await active.count_failed_call(usage)
+        await active.count_failed_call(step.usage)
         return Failed(Failure("limit", f"{cause} Use a server that does, or take the limit off."), step)
     return _judged(agent, active, request, step, choosing)
 

@@ -17,8 +17,9 @@ from teambus_worker.agent.base import DEFAULT_CONCURRENCY, LocalAgent, TakeTurn
 from teambus_worker.agent.loop import take_turn
 from teambus_worker.agent.output import OutputType
 from teambus_worker.agent.prompt import ReadyAgent
+from teambus_worker.agent.recall import recall_tools
 from teambus_worker.models.base import Model
-from teambus_worker.models.choice import is_scripted, resolve_model
+from teambus_worker.models.choice import ModelChoice, is_scripted, resolve_model
 from teambus_worker.tools.base import ToolContext
 from teambus_worker.tools.deferred import signature_of
 from teambus_worker.tools.invoke import invoke
@@ -27,8 +28,6 @@ from teambus_worker.tools.toolset import ToolSet
 
 if TYPE_CHECKING:
     from teambus_worker.knowledge import Knowledge
-
-ModelChoice = Model | str | Sequence[Model | str] | None
 
 
 class ModelAgent(LocalAgent):
@@ -107,7 +106,7 @@ class ModelAgent(LocalAgent):
         return f"{text}\n\n{identity}".strip()
 
     def _toolbox(self) -> Toolbox:
-        return Toolbox(self.name, self.tools, self._declared)
+        return Toolbox(self.name, self.tools, self._declared, recall_tools())
 
     def _model(self) -> Model:
         try:

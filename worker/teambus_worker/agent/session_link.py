@@ -1,13 +1,14 @@
-"""A turn's dealings with its session while it is still open. Only a workflow has any."""
+"""A turn's dealings with its session while it is still open: reading its past, and a workflow's calls."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.changes import StepEnded
-from teambus_protocol.schema.messages import Excerpt, ToolMessage
+from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage
 from teambus_protocol.schema.turns import Report, Suspended, Turn
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_worker.agent.past import Past
 
 SendReport = Callable[[Report, Turn], Awaitable[bool]]
 
@@ -20,6 +21,9 @@ class SessionLink:
         self._history = history
         self._send = send
         self._read_up_to = turn.seq
+
+    def past_of(self, history: Sequence[Message]) -> Past | None:
+        return Past(self._history, self._key, self._turn.earlier, history) if self._turn.earlier else None
 
     async def read_results(self, excerpts: Sequence[Excerpt]) -> list[ToolMessage]:
         messages = await self._history.read(self._key, excerpts)

@@ -4,10 +4,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, Message
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Attachment, Json, Message
 from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.spending import check_usage
 from teambus_protocol.schema.text import cut, encodable
+from teambus_worker.agent.past import Past
 from teambus_worker.tools.base import ToolContext
 
 
@@ -15,6 +16,10 @@ class TurnAccess(NamedTuple):
     show_progress: Callable[[str], None]
     read_history: Callable[[], Awaitable[list[Message]]]
     usages: list[Usage]
+    read: Callable[[Attachment], Awaitable[Attachment]]
+    past: Past | None
+    tasks_shown: int
+    """How many of that past's latest tasks the model was shown."""
 
 
 class TurnContext(ToolContext):

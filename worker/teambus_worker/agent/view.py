@@ -57,7 +57,7 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
     unanswered: Unanswered | None = None
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
         head, report, found = group[0], _report(after), attachments_in(chain(*after))
-        if isinstance(head, UserMessage):
+        if isinstance(head, UserMessage) and not head.continues:
             # Roles must alternate. Run together with the new request, the old one would be acted on again.
             if unanswered:
                 shown.append(AssistantMessage(wording.UNANSWERED[unanswered]))

@@ -35,6 +35,7 @@ class Lessons:
     refused_files: list[bytes] = field(default_factory=list)
     """Their digests."""
     has_warned_of_cutting: bool = False
+    takes_tools: bool = True
 
 
 class Asking:
@@ -57,14 +58,17 @@ class Asking:
     async def reply(self, text: TextSink) -> Completion:
         lessons, record, digests = self._lessons, self._request.record, await self._files.digests()
         refused = tuple(place for place, digest in digests.items() if digest in lessons.refused_files)
-        await self._refit(replace(self._fit, refused=refused))
+        without_recall = self._request.only_recalls and not lessons.takes_tools
+        await self._refit(replace(self._fit, refused=refused, without_recall=without_recall))
+        changes = 0
         while self._room and self._size > self._room and await self._shorten_texts():
             pass  # A server that cuts a prompt in silence would never refuse it.
         while True:
             record.fit = self._fit
             try:
                 tokens = self._size // 4 + (self._reply_tokens if isinstance(self._reply_tokens, int) else 0)
-                completion = await self._sender.send(self._request, self._history, text, tokens)
+                request = replace(self._request, tools=()) if self._fit.without_recall else self._request
+                completion = await self._sender.send(request, self._history, text, tokens)
                 break
             except Overflow as overflow:
                 if not (await self._compact(overflow) or await self._shorten_texts() or await self._leave_files_out()):
@@ -72,6 +76,9 @@ class Asking:
             except BadRequest as refusal:
                 if not await self._simplify(refusal):
                     raise
+            changes += 1
+        if self._fit.without_recall and changes == 1:
+            lessons.takes_tools = False
         if (
             self._room_is_a_guess and self._room
         ):  # Only a size that has worked: a huge message must not teach a tiny one.
@@ -110,6 +117,9 @@ class Asking:
 
     async def _simplify(self, refusal: BadRequest) -> bool:
         """What the server objects to may stay in the conversation, and must not end the session for good."""
+        if self._request.only_recalls and not self._fit.without_recall and not isinstance(refusal, CannotSee):
+            await self._refit(replace(self._fit, without_recall=True))
+            return True
         # Some providers refuse a call that their model did not sign, as when it takes over as a fallback.
         replies = (each for each in chain(*self._history) if isinstance(each, AssistantMessage))
         has_unsigned_calls = any(reply.calls and reply.model != self._model for reply in replies)

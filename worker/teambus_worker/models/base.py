@@ -98,6 +98,8 @@ class ModelRequest(Struct, frozen=True, kw_only=True):
     """The JSON schema that the reply must follow. Never given together with tools."""
     params: Json = {}
     """The task's `temperature` and the like, which override the model's own."""
+    only_recalls: bool = False
+    """The agent has no tools of its own, and can do without the one that is offered."""
     transcript: tuple[Message, ...] = ()
     """The conversation as it is stored, with every agent's calls in it."""
     routes: tuple[Route, ...] = ()
@@ -207,6 +209,10 @@ class Model(ABC):
     @abstractmethod
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
         """One whole reply, or `ModelError`. To stream it, also write its pieces to `text`."""
+
+    def _room(self) -> int | None:
+        """How many bytes a request may have, if that is known."""
+        return None
 
     def _tariff(self) -> Tariff | None:
         return tariff_of(price) if (price := check_price(self.price)) else None

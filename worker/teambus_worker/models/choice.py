@@ -15,9 +15,10 @@ from teambus_worker.models.semantic import SemanticRouter
 from teambus_worker.models.served import ServedModel
 
 MODEL_VARIABLE = "TEAMBUS_MODEL"
+ModelChoice = Model | str | Sequence[Model | str] | None
 
 
-def resolve_model(model: Model | str | Sequence[Model | str] | None) -> Model:
+def resolve_model(model: ModelChoice) -> Model:
     """Raises `InvalidInput` for whatever can be seen to be wrong without reaching a server."""
     if model is None:
         model = [id for part in os.environ.get(MODEL_VARIABLE, "").split(",") if (id := part.strip())]

@@ -12,9 +12,9 @@ from teambus_worker.models.history import Group
 from teambus_worker.models.lenient_json import encode
 
 NOTE = Note("[Some earlier messages were left out to fit the context window.]")
-_BYTES_PER_TOKEN = 3.5  # A little under what English takes. For denser text, the server's refusal corrects it.
-_ENVELOPE_BYTES = 40
-_ATTACHMENT_BYTES = 3500  # A picture takes about a thousand tokens, whatever its size.
+BYTES_PER_TOKEN = 3.5  # A little under what English takes. For denser text, the server's refusal corrects it.
+ENVELOPE_BYTES = 40
+ATTACHMENT_BYTES = 3500  # A picture takes about a thousand tokens, whatever its size.
 _SHORT_CHARS = 1000
 _SHORTEST_CHARS = 100
 _LONG_CHARS = 1000
@@ -34,7 +34,7 @@ class Window:
         if self._tokens is None:
             return self._bytes
         reserved = reply_tokens if isinstance(reply_tokens, int) and reply_tokens > 0 else min(self._tokens // 4, 4096)
-        room = int((self._tokens - min(reserved, self._tokens // 2)) * _BYTES_PER_TOKEN)
+        room = int((self._tokens - min(reserved, self._tokens // 2)) * BYTES_PER_TOKEN)
         return min(room, self._bytes or room)
 
     def learn_tokens(self, tokens: int) -> None:
@@ -82,9 +82,9 @@ def size_of(groups: Sequence[Group]) -> int:
         return 0
     size, messages = 0, []
     for message in itertools.chain(*groups):
-        size += _ENVELOPE_BYTES
+        size += ENVELOPE_BYTES
         if message.attachments:
-            size += _ATTACHMENT_BYTES * len(message.attachments)
+            size += ATTACHMENT_BYTES * len(message.attachments)
             message = replace(message, attachments=())
         if len(message.content) > _LONG_CHARS:
             size += _encoded_size(message.content)

@@ -38,6 +38,9 @@ class Fallback(Model):
             for model in self.models:
                 opened.push_async_callback(model.close)
 
+    def _room(self) -> int | None:
+        return self.models[0]._room()
+
     def _unpriced(self) -> list[str]:
         return [id for model in self.models for id in model._unpriced()]
 

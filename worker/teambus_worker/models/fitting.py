@@ -11,8 +11,8 @@ from teambus_worker.models.history import Group, calls_told, grouped
 async def fitted(files: Files, fit: Fit, model: str) -> tuple[list[Group], Fit]:
     """Fits the conversation of `files`. The `Fit` that comes back has its size, and no room unless it was compacted."""
     groups = grouped(await files.in_messages(fit))
-    if fit.in_words:
-        groups = list(calls_told(groups, lambda reply: reply.model != model))
+    if fit.in_words or fit.without_recall:
+        groups = list(calls_told(groups, lambda reply: fit.without_recall or reply.model != model))
     size, room, has_dropped_tasks = size_of(groups), None, False
     if fit.room is not None and size > fit.room:
         whole, groups = groups, compacted(groups, room := fit.room)

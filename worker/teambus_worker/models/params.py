@@ -17,7 +17,7 @@ def applicable(params: Json, request: ModelRequest) -> Json:
 
     A `tool_choice` that forces a call holds for an agent's first model call of a task, or it could never answer.
     """
-    if not request.tools:
+    if not request.tools or request.only_recalls:
         return {name: value for name, value in params.items() if name not in TOOL_PARAMS}
     match params.get("tool_choice"):
         case None | "auto" | "none":

@@ -73,6 +73,9 @@ class ServedModel(Model):
     @abstractmethod
     def _hosted_tariff(self, endpoint: Endpoint) -> Tariff | None: ...
 
+    def _room(self) -> int | None:
+        return self._lessons.window.room(None)
+
     def _tariff(self) -> Tariff | None:
         return super()._tariff() or self._listed_tariff
 

@@ -31,6 +31,7 @@ from teambus_worker.agent.base import TakeTurn
 from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
 from teambus_worker.agent.session_link import SessionLink
 from teambus_worker.agent.team_tools import brief_in
+from teambus_worker.models.base import Model
 from teambus_worker.runtime.holder import still_holds
 from teambus_worker.runtime.suspects import Suspects
 
@@ -68,7 +69,16 @@ class Runtime:
 
 
 class TurnRunner:
-    def __init__(self, runtime: Runtime, delivery: Delivery, key: str, turn: Turn, history: list[Message]) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        delivery: Delivery,
+        key: str,
+        turn: Turn,
+        history: list[Message],
+        summary_model: Model | None,
+    ) -> None:
+        self._summary_model = summary_model
         self._runtime, self._delivery, self._key, self._turn, self._history = runtime, delivery, key, turn, history
         self._bus = runtime.store.bus
         self._journal = Journal(runtime.store, key, turn.number, unanswered(history), sealed_by=turn.record)
@@ -164,7 +174,15 @@ class TurnRunner:
     async def _work(self, take_turn: TakeTurn) -> Outcome:
         progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
         session = SessionLink(self._runtime.store, self._key, self._turn, self._runtime.history, self._runtime.report)
-        active = ActiveTurn(self._turn, self._history, self._journal, progress, session, lambda: self._runtime.stopping)
+        active = ActiveTurn(
+            self._turn,
+            self._history,
+            self._journal,
+            progress,
+            session,
+            lambda: self._runtime.stopping,
+            self._summary_model,
+        )
         self.active, self._steps = active, active.steps
         if self._journal.interrupted:
             log().warning("continuing an interrupted turn", steps_kept=len(active.steps))

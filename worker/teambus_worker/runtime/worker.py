@@ -1,9 +1,10 @@
 """Serving one agent: taking turns from its queues, and answering for the process."""
 
+import contextlib
 import functools
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import NamedTuple
 
 import anyio
@@ -28,6 +29,8 @@ from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.upgrade import take_over
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
+from teambus_worker.models.base import Model
+from teambus_worker.models.choice import ModelChoice, resolve_model
 from teambus_worker.models.sender import WorkersModels, workers_models
 from teambus_worker.runtime.old_turns import OldTurns
 from teambus_worker.runtime.runner import Runtime, TurnRunner
@@ -40,6 +43,7 @@ class AgentQueue(NamedTuple):
     team: str = ""
     private: bool = False
     """It expires after its last worker has gone."""
+    summary_model: ModelChoice = None
 
 
 class Worker:
@@ -48,10 +52,12 @@ class Worker:
         self._agent, self._served = agent, queues
         self._runtime = runtime = Runtime(store, agent.concurrency)
         self._queues = [
-            Queue(store, names.turns, names.consumer(name), names.turns_of(name), runtime.slots, private)
-            for name, _, private in queues
+            Queue(store, names.turns, names.consumer(each.name), names.turns_of(each.name), runtime.slots, each.private)
+            for each in queues
         ]
         self._runners: set[TurnRunner] = set()
+        self._summary_models: dict[str, Model] = {}
+        """By queue."""
         self._old_turns = OldTurns(store)
         self._models = WorkersModels(functools.partial(ModelFacts, store))
 
@@ -70,7 +76,11 @@ class Worker:
         await take_over(store, names.turns)
         bus.on_reconnect.add(self._runtime.history.clear)  # The server may have been restored from a backup.
         workers_models.set(self._models)
-        async with self._agent.opened() as (info, take_turn), anyio.create_task_group() as chores:
+        async with (
+            self._agent.opened() as (info, take_turn),
+            self._summary_models_opened(),
+            anyio.create_task_group() as chores,
+        ):
             chores.start_soon(self._runtime.progress.run)
             chores.start_soon(self._runtime.suspects.run)
             for served in self._served:
@@ -84,6 +94,16 @@ class Worker:
                     await serving.start(queue.run, functools.partial(self._take, take_turn))
                 task_status.started()
             chores.cancel()
+
+    @contextlib.asynccontextmanager
+    async def _summary_models_opened(self) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as opened:
+            for served in self._served:
+                if served.summary_model is not None:
+                    await (model := resolve_model(served.summary_model)).open()
+                    opened.push_async_callback(model.close)
+                    self._summary_models[served.name] = model
+            yield
 
     async def _take(self, take_turn: TakeTurn, delivery: Delivery) -> None:
         key, number = self._names.turn_in(delivery.message.subject)
@@ -109,7 +129,8 @@ class Worker:
                 log().warning("the log lacks this turn's history, so it will be tried again")
                 return await delivery.give_back(delay=self._bus.settings.lease)
             return await self._give_up(delivery, key, number, Stopped())
-        runner = TurnRunner(self._runtime, delivery, key, turn, history)
+        summary_model = self._summary_models.get(self._names.queue_in(delivery.message.subject))
+        runner = TurnRunner(self._runtime, delivery, key, turn, history, summary_model)
         self._runners.add(runner)
         try:
             await runner.run(take_turn, self._agent.abandon)

@@ -69,6 +69,8 @@ class ToolOptions:
     """With `approval`, a call that all of these let pass needs none. If there are none, every call needs it."""
     asks_user: bool = False
     """The user's answer is the result, and no code runs."""
+    recalls: bool = field(default=False, repr=False)
+    """Its result is earlier text of the conversation."""
 
     def gated_like(self, *others: "ToolOptions") -> "ToolOptions":
         """Needing approval whenever these or any of the others do."""

@@ -20,10 +20,15 @@ Declared = Mapping[tuple[int, str], ToolOptions]
 
 
 class Toolbox:
-    """Raises `InvalidInput` for whatever cannot be a tool. `declared` overrides the options that the code has."""
+    """Raises `InvalidInput` for whatever cannot be a tool. `declared` overrides the options that the code has.
 
-    def __init__(self, owner: str, given: Sequence[Source], declared: Declared | None = None) -> None:
-        self._owner, self._declared = owner, declared or {}
+    The first of the `spares` whose name is free becomes `spare`. It can be called, but is not among the `specs`.
+    """
+
+    def __init__(
+        self, owner: str, given: Sequence[Source], declared: Declared | None = None, spares: Sequence[Tool] = ()
+    ) -> None:
+        self._owner, self._declared, self._spares = owner, declared or {}, spares
         self._sources = list({id(source): source for source in given}.values())
         for source in self._sources:
             if isinstance(source, type) and issubclass(source, ToolSet):
@@ -67,6 +72,8 @@ class Toolbox:
                     )
                 named[name] = Tool(msgspec.structs.replace(tool.spec, name=name), tool.bind, options)
         self._found, self.tools, self.specs = found, named, tuple(tool.spec for tool in named.values())
+        self.spare = next((tool.spec for tool in self._spares if tool.spec.name not in named), None)
+        self.tools |= {tool.spec.name: tool for tool in self._spares if tool.spec is self.spare}
         self.functions = functions
         """The tools that are the user's plain functions, not a toolset's."""
 
