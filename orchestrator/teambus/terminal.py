@@ -60,6 +60,12 @@ def describe(event: Event) -> str | None:
             return f"{who} plans: {one_line(event.content or '')}"
         case "approval_requested":
             return f"{who} needs approval {event.approval_id} for {call_text(event)}"
+        case "task_joined":
+            return f"A message joined the task: {one_line(event.content)}" if event.content else None
+        case "model_call" if event.reason == "summary":
+            return f"{who} {'could not summarise' if event.failed else 'summarised'} earlier tasks"
+        case "approval_decided" if event.withdrawn:
+            return f"{one_line(event.tool or '')} no longer needs approval, and was not run"
         case "approval_decided":
             by = f" by {one_line(event.by)}" if event.by else ""
             changed = "" if event.arguments is None else f", as {call_text(event)}"

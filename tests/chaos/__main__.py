@@ -55,6 +55,10 @@ def judge(scenario):
     expiries = sum(result["content"].count("expired") for result in found.results.values())
     print(f"  questions: {events['question_answered']}; sleeps: {events['sleep_ended']}; expiries: {expiries}", end="")
     print(f"; workflow steps: {len(found.rows['step'])}; retries: {sum('retry_of' in each for each in found.events)}")
+    summaries = sum(event.get("reason") == "summary" for event in found.events)
+    judged = sum(not found.was_near_a_loss(chat.ids) for chat in found.chats)
+    print(f"  summaries: {summaries}; messages that joined a task: {events['task_joined']}", end="")
+    print(f", in {len(found.chats)} chats, of which {judged} were near no loss")
     if crowds := [under_way for *_, under_way in found.crowds()]:
         print(f"  most of each crowd under way at once: {crowds}")
     if faults.total() < scenario.faults:
@@ -85,7 +89,11 @@ def main():
     parser.add_argument("--coordinators", type=int, choices=[1, 2, 3], default=2, help="replicas for each team")
     parser.add_argument("--untimed", action="store_true", help="leave out the lone kills that time recovery")
     parser.add_argument(
-        "--break", dest="broken", choices=["fence", "journal", "admission"], default="", help="the run should then fail"
+        "--break",
+        dest="broken",
+        choices=["fence", "journal", "halt", "admission"],
+        default="",
+        help="the run should then fail",
     )
     chosen = list(scenarios(parser.parse_args()))
     if any(each.broken == "admission" and each.tasks < TASKS_PER_CROWD for each in chosen):

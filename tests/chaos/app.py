@@ -9,13 +9,15 @@ import uuid
 
 import anyio
 
-from teambus import Agent, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, ToolContext, Workflow, tool
+from teambus import Agent, Limits, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, ToolContext, Workflow, tool
 from teambus.coordinator.admission import Admission
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.storage.journal import Journal
 from tests.chaos.records import blocking, mended, note
 
 TIMEOUT = 25
+LIMITS = Limits(history_tokens=250)
+"""So small that a session's third task mostly needs a summary."""
 
 
 async def act(name, task, nonce, ctx):
@@ -45,6 +47,13 @@ async def refund(task: str, nonce: str, ctx: ToolContext) -> str:
 @tool(approval=True, approval_timeout=1)
 async def expire(task: str, nonce: str, ctx: ToolContext) -> str:
     return await act("expire", task, nonce, ctx)
+
+
+@tool(timeout=TIMEOUT)
+async def book(message: str, nonce: str) -> str:
+    note("booking", message=message, nonce=nonce)
+    await anyio.sleep(random.Random(nonce).uniform(0.05, 0.5))
+    return "booked"
 
 
 async def step(name, task, built_on):
@@ -80,11 +89,11 @@ def model(agent):
     return OpenAIChat(agent, base_url=os.environ["CHAOS_MODEL"], user=str(os.getpid()))
 
 
-clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund, expire], ask_user=True)
+clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund, expire, book], ask_user=True)
 auditor = Agent("auditor", model=model("auditor"), tools=[lookup])
-swarm = SwarmCenterTeam(Agent("triage", model=model("triage")), [clerk])
-panel = Team([clerk, auditor], model=model("leader"))
-flow = Workflow(pipeline, [clerk])
+swarm = SwarmCenterTeam(Agent("triage", model=model("triage")), [clerk], limits=LIMITS)
+panel = Team([clerk, auditor], model=model("leader"), limits=LIMITS)
+flow = Workflow(pipeline, [clerk], limits=LIMITS)
 
 # To show that the checker can fail, a run may break what it checks.
 if os.environ.get("CHAOS_BREAK") == "fence":
@@ -105,5 +114,11 @@ elif os.environ.get("CHAOS_BREAK") == "journal":
         journal.steps.clear()
 
     Journal.read = read_without_steps
+elif os.environ.get("CHAOS_BREAK") == "halt":
+
+    async def leave_open(journal):
+        return True
+
+    Journal.halt = leave_open
 elif os.environ.get("CHAOS_BREAK") == "admission":
     Admission._has_room = lambda *_: True

@@ -7,6 +7,8 @@ import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
+from tests.chaos import steering
+
 NONCE = re.compile(r"n[0-9a-f]{12}")
 TOLD_OF_LOSS = re.compile("lost its latest writes|restored from a copy|'code': 'lost'|a retry might repeat a call")
 LOSS_REACHES_BACK = 30
@@ -14,13 +16,17 @@ LOSS_REACHES_BACK = 30
 
 
 class Run:
-    def __init__(self, sessions, records, events, rejections, orphans):
+    def __init__(self, sessions, chats, records, events, rejections, orphans):
+        self.chats = chats
         self.sessions, self.events, self.rejections, self.orphans = sessions, events, rejections, orphans
         self.tasks = {task.id: task for tasks in sessions for task in tasks}
         self.rows = defaultdict(list)
         for row in records:
             self.rows[row["what"]].append(row)
         self.results = {row["task"]: row["result"] for row in self.rows["result"]}
+        self._times = defaultdict(list)
+        for row in self.rows["submitting"] + self.rows["result"] + self.rows["chat_result"]:
+            self._times[row["task"]].append(row["at"])
         self.calls = {row["nonce"]: row for row in self.rows["model"]}
         self.first_used = {}
         """When each reply was first built upon, which proves that it had been stored."""
@@ -56,6 +62,7 @@ class Run:
             8: self._usable,
             10: self._overload_and_outages,
             12: self._losses,
+            14: lambda: steering.violations(self.chats, self),
         }
         return [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
 
@@ -68,8 +75,9 @@ class Run:
             if stored[id] > 1 or not (stored[id] or id.partition("~")[0] in self.harmed)
         )
         # A client that starts again retries again, which makes a new task only if a loss has ended the first retry.
+        corrections = {id for chat in self.chats for id in chat.ids}
         later = {id for id in stored if id.partition("~")[0] in self.harmed and f"{id.partition('~')[0]}~1" in ids}
-        yield from (f"{id} was never planned" for id in stored.keys() - set(ids) - later)
+        yield from (f"{id} was never planned" for id in stored.keys() - set(ids) - later - corrections)
         first = {}
         for result in (row["result"] for row in self.rows["result"] + self.events if "result" in row):
             if (
@@ -82,15 +90,16 @@ class Run:
         """A task that waited in a restored copy goes on when a person decides again, and says that it may repeat."""
         return id in self._told_of_restore
 
+    def was_near_a_loss(self, ids):
+        times = [at for id in ids for at in self._times[id]]
+        return bool(times) and any(
+            min(times) - 5 < f["at"] and f["began"] - LOSS_REACHES_BACK < max(times) for f in self.losses
+        )
+
     def _losses(self):
         """Only a task that was under way may be harmed, and one that is still stored tells of each of its calls."""
-        times = defaultdict(list)
-        for row in self.rows["submitting"] + self.rows["result"]:
-            times[row["task"]].append(row["at"])
         for id in self.harmed & self.results.keys():
-            if not any(
-                min(times[id]) - 5 < f["at"] and f["began"] - LOSS_REACHES_BACK < max(times[id]) for f in self.losses
-            ):
+            if not self.was_near_a_loss([id]):
                 yield f"{id} was harmed with no loss near it"
         told = {
             event["arguments"].get("nonce")

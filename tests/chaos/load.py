@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 import time
@@ -10,7 +11,7 @@ import msgspec
 
 from teambus import BusUnavailable, Client, InvalidInput, NotFound, Result, TaskCancelled, TaskFailed
 from teambus_protocol.schema.results import Failure
-from tests.chaos import plan, records
+from tests.chaos import plan, records, steering
 
 
 async def persistently(call):
@@ -24,13 +25,27 @@ async def converse(client, tasks, due, accepted):
     await asyncio.sleep(due - time.time())
     handles = [await submit(client, task, task.id in accepted) for task in tasks]
     for task, handle in zip(tasks, handles, strict=True):
-        try:
-            result = await see_through(task, handle)
-        except NotFound as error:
-            result = Result(
-                status="failed", task_id=task.id, session_id=task.session, error=Failure("lost", str(error))
-            )
-        records.note("result", task=task.id, result=msgspec.to_builtins(result))
+        records.note("result", task=task.id, result=await unless_lost(see_through(task, handle), task.id))
+
+
+async def chat_and_correct(client, chat, due):
+    await asyncio.sleep(due - time.time())
+    handles = []
+    for id, pause in zip(chat.ids, chat.pauses, strict=True):
+        await asyncio.sleep(pause)
+        records.note("submitting", task=id)
+        options = {"session_id": chat.session, "task_id": id, "when_busy": "steer"}
+        handles.append(await persistently(functools.partial(client.submit, chat.team, f"book {id}", **options)))
+    for id, handle in zip(chat.ids, handles, strict=True):
+        records.note("chat_result", message=id, task=id, result=await unless_lost(result_of(handle), id))
+
+
+async def unless_lost(outcome, task_id):
+    try:
+        result = await outcome
+    except NotFound as error:
+        result = Result(status="failed", task_id=task_id, session_id="", error=Failure("lost", str(error)))
+    return msgspec.to_builtins(result)
 
 
 async def submit(client, task, was_accepted):
@@ -93,6 +108,10 @@ async def main(seed, count, start, seconds):
             for share, tasks in sessions:
                 if tasks[-1].id not in finished:
                     group.create_task(converse(client, tasks, float(start) + float(seconds) * share, accepted))
+            answered = {row["message"] for row in rows if row["what"] == "chat_result"}
+            for chat in steering.chats(seed, int(count)):
+                if chat.ids[-1] not in answered:
+                    group.create_task(chat_and_correct(client, chat, float(start) + float(seconds) * chat.share))
         deciding.cancel()
 
 

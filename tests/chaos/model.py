@@ -6,6 +6,7 @@ import re
 import time
 import uuid
 
+from tests.chaos import steering
 from tests.chaos.plan import crowd_of
 from tests.chaos.records import mended, note
 from tests.support.model_server import Calls, failure
@@ -30,6 +31,13 @@ class Model:
         for refusal, share in list(self.failures):
             if random.random() < share:
                 return refusal
+        if request["messages"][0]["content"].startswith("You write the summary"):
+            await asyncio.sleep(random.uniform(0.02, 0.3))
+            return _summary(request)
+        if steering.MESSAGE.search(str(request["messages"])):
+            reply = steering.reply(self._folder, request)
+            await asyncio.sleep(random.uniform(0.02, 0.3))
+            return reply
         if "<" not in str(request["messages"]):
             return "OK"  # A worker asks whether the server is well.
         task, nonce, reply = _answer(self._folder, request)
@@ -43,6 +51,12 @@ class Model:
         await asyncio.sleep(0 if is_slow else seconds)
         self.answered.add(request["model"])
         return reply
+
+
+def _summary(request):
+    """It names each task that it is given, so the checks on a later request's history hold for it too."""
+    named = re.findall(r"<s\d+\.\d+>|book chat\d+\.\d+", request["messages"][1]["content"])
+    return f"They asked {' '.join(dict.fromkeys(named))}"
 
 
 def _answer(folder, request):

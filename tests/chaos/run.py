@@ -11,7 +11,7 @@ import msgspec
 
 from teambus import BusUnavailable, Client
 from teambus_protocol.bus.streams import ensure_streams
-from tests.chaos import checker, plan, records, system
+from tests.chaos import checker, plan, records, steering, system
 from tests.chaos.faults import Faults
 from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
@@ -66,7 +66,8 @@ async def run(scenario, folder):
         (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events))
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
-    return checker.Run(sessions, records.read(folder), events, server.rejections, orphans)
+    chats = steering.chats(str(scenario.seed), scenario.tasks)
+    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans)
 
 
 async def _connected(url):

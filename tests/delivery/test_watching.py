@@ -1,9 +1,11 @@
 """What can be seen of a task while it runs, and afterwards."""
 
+import itertools
 import json
 import os
 import signal
 import time
+from unittest.mock import ANY
 
 import anyio
 import pytest
@@ -36,7 +38,11 @@ SHOP = """
 def as_received(body):
     """A request of the server's, in the words of `inspect`."""
     system, *messages = body["messages"]
-    return system["content"], [_received(message) for message in messages], [t["function"] for t in body["tools"]]
+    return (
+        system["content"],
+        [_received(message) for message in messages],
+        [t["function"] for t in body.get("tools", ())],
+    )
 
 
 def _received(message):
@@ -101,8 +107,10 @@ async def test_inspect_shows_a_compacted_request_and_a_session_stores_its_prompt
     def read(page: int) -> str:
         return f"page {page} " * 300
 
-    def reply(_):
-        return Calls(("read", {"page": len(server.requests)})) if len(server.requests) % 6 else "Done."
+    pages = itertools.count(1)
+
+    def reply(body):
+        return Calls(("read", {"page": page})) if "tools" in body and (page := next(pages)) % 6 else "Done."
 
     with ModelServer(reply) as server:
         agent = Agent(
@@ -142,9 +150,13 @@ async def test_steps_and_a_takeover_are_told_once_and_while_their_turn_is_open(c
         await until(lambda: all(has(events, *steps, "recovery") for events in (early, late, public)))
         ledger.release("b")
         await until(lambda: public[-1]["type"] == "task_finished")
-    stored = {event.id: event.to_dict() async for event in client.task("t").events()}
+    # A cursor tells what its reader has had, and the log gives a takeover before the steps that came earlier.
+    stored = {event.id: event.to_dict() | {"cursor": ANY} async for event in client.task("t").events()}
     for events in (early, late, public):
         assert len(events) == len(stored) and {event["id"]: event for event in events} == stored
+        for count, event in enumerate(events, 1):
+            rest = [later.id async for later in client.task("t").events(after=event["cursor"])]
+            assert sorted(rest) == sorted(later["id"] for later in events[count:])
     assert before < early[0]["submitted_at"] <= early[0]["at"]
 
 

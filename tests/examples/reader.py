@@ -43,6 +43,9 @@ class Reader:
             name = named[1] if (named := re.match(r"# (\w+\.py)\n", code)) else "example.py"
             (self._folder / name).write_text(code)
             return self._run(f"python {name}")
+        if language == "html":
+            (self._folder / re.match(r"<!-- (\S+) -->", code)[1]).write_text(code)
+            return ""
         assert language == "sh"
         code = code.replace("http://localhost:11434/v1", self._url).replace("teambus web", "teambus web --port 0")
         *lines, last = code.splitlines()

@@ -5,6 +5,8 @@ from unittest import mock
 
 from teambus.core import retry
 from teambus_protocol.schema.calls import CodeCall
+from teambus_protocol.storage.journal import Journal
+from teambus_worker.agent import summary
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.workflow.clock import Clock
 
@@ -36,6 +38,20 @@ def a_workflow_reads_the_real_clock():
     return mock.patch.object(Clock, "now", lambda _: time.time())
 
 
+def a_halt_does_not_reach_the_journal():
+    return mock.patch.object(Journal, "halt", mock.AsyncMock(return_value=True))
+
+
+def a_summary_covers_a_task_that_it_was_not_given():
+    return mock.patch.object(
+        summary, "question", lambda so_far, tasks, room, ask=summary.question: ask(so_far, tasks[1:], room)
+    )
+
+
+CONVERSATION_BREAKS = {
+    "call_began_after_halt": a_halt_does_not_reach_the_journal,
+    "earlier_task_forgotten": a_summary_covers_a_task_that_it_was_not_given,
+}
 WORKFLOW_BREAKS = {"clean_up": a_workflow_is_not_cancelled, "notes": a_workflow_reads_the_real_clock}
 BREAKS = {
     "run_once": run_once_forgets_what_was_cut_off,

@@ -1,12 +1,14 @@
 """What must hold after every run. Each check yields the violations that it finds."""
 
+import math
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from teambus.coordinator.replay import load
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.events import events_of
-from teambus_protocol.schema.messages import ToolMessage
+from teambus_protocol.schema.cursors import Cursor
+from teambus_protocol.schema.messages import ToolMessage, UserMessage
+from teambus_protocol.schema.steps import ModelStep, SummaryStep, ToolStep
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index
 from tests.simulation.bus import NAMES
@@ -21,7 +23,7 @@ def line_of(task_id):
 def events_by_task(world):
     events = defaultdict(list)
     for seq, entry in world.entries:
-        for event in events_of(seq, entry):
+        for event in Cursor().rest_of(seq, entry):
             events[event.task_id].append(event)
     return events
 
@@ -41,7 +43,8 @@ def paid_twice(world, events):
 
 def paid_for_another_request(world, events):
     for payment in world.bank.payments:
-        if payment.order.partition("/")[0] != line_of(payment.task_id):
+        request = payment.order.partition("/")[0]
+        if line_of(world.joined.get(request, request)) != line_of(payment.task_id):
             yield f"{payment.order} was paid in the task {payment.task_id}"
 
 
@@ -97,7 +100,79 @@ def workflow_misbehaved(world, events):
             yield result.error.message
 
 
+def message_not_taken_once(world, events):
+    for message_id in world.joined.keys() & (world.results.keys() | world.started):
+        yield f"{message_id} joined a task, and had one of its own too"
+    for request in world.bank.prompts:
+        said = Counter(each.content for each in request.transcript if type(each) is UserMessage and each.continues)
+        yield from (f"a model was shown {text!r} {count} times" for text, count in said.items() if count > 1)
+
+
+def message_not_shown(world, events):
+    """The first model call that is made in a task's own thread after a message has joined it must be shown that."""
+    for task_events in events.values():
+        waiting = []
+        for event in task_events:
+            if event.type == "task_joined" and event.content:
+                waiting.append(event.content)
+            elif event.type == "model_call" and not event.reason:
+                for text in waiting:
+                    if not any(text == each.content for request in world.bank.prompts for each in request.messages):
+                        yield f"{text!r} joined {event.task_id}, and no model was shown it"
+                waiting.clear()
+
+
+def call_began_after_halt(world, events):
+    """A reply that comes after a task was halted has none of its calls run in that turn."""
+    halted_at, open_turns = {}, set()
+    for _, entry in world.entries:
+        for change in entry.changes:
+            if isinstance(change, c.TurnOpened):
+                open_turns.add(change.turn.number)
+            elif isinstance(change, c.TaskHalted) and change.joining:
+                halted_at = dict.fromkeys(open_turns, entry.at) | halted_at
+            elif isinstance(change, c.TurnEnded):
+                open_turns.discard(change.number)
+                replies = [step for step in change.steps if isinstance(step, ModelStep)]
+                late = [
+                    each for each in replies if each.started + each.seconds > halted_at.get(change.number, math.inf)
+                ]
+                ran = {step.message.call_id for step in change.steps if isinstance(step, ToolStep) and step.started}
+                if not is_for_a_clean_up(world, change.task_id):
+                    yield from (f"{call} began" for each in late for call in each.message.calls if call.id in ran)
+
+
+def is_for_a_clean_up(world, task_id):
+    changes = (change for _, entry in world.entries for change in entry.changes)
+    return any(isinstance(change, c.ThreadsStopped) and change.task_id == task_id for change in changes)
+
+
+def earlier_task_forgotten(world, events):
+    """The agent that leads the team is shown each earlier request, or a summary of it, or that it lacks some."""
+    starts = [c_.task_id for _, entry in world.entries for c_ in entry.changes if isinstance(c_, c.TaskStarted)]
+    for request in world.bank.prompts:
+        asked = [each for each in request.transcript if type(each) is UserMessage and not each.continues][-1].content
+        text = " ".join(message.content for message in request.messages)
+        if request.agent_name in ("triage", "leader") and asked[4:] in starts and "is left out here" not in text:
+            for earlier in starts[: starts.index(asked[4:])]:
+                if not re.search(rf"{line_of(earlier)}\b", text):
+                    yield f"{request.agent_name} was not told of {earlier} in {asked[4:]}"
+
+
+def summary_made_twice(world, events):
+    for _, entry in world.entries:
+        for change in (change for change in entry.changes if isinstance(change, c.TurnEnded)):
+            starts = [step.start for step in change.steps if isinstance(step, SummaryStep) and step.summary]
+            if len(set(starts)) < len(starts):
+                yield f"turn {change.number} stored two summaries of the same tasks"
+
+
 CHECKS = [
+    message_not_taken_once,
+    message_not_shown,
+    call_began_after_halt,
+    earlier_task_forgotten,
+    summary_made_twice,
     paid_twice,
     paid_for_another_request,
     ran_though_cancelled_first,

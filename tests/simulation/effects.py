@@ -19,6 +19,7 @@ class Bank:
         self.payments = []
         self.attempted = set()
         self.plans = {}
+        self.prompts = []
 
     async def pay(self, order, ctx, *, idempotent=False):
         """Takes time before and after the money moves, which is when faults strike."""

@@ -57,7 +57,7 @@ class LossWorld(World):
             if state.approvals() or state.questions():
                 await (self.end_a_wait() if with_decisions else self.do_nothing())
             else:
-                await self.rng.choice([self.submit, self.cancel, self.do_nothing])()
+                await self.rng.choice([self.submit, self.steer, self.cancel, self.do_nothing])()
             await asyncio.sleep(self.rng.choice([0.1, 1, 5]))
         await asyncio.sleep(self.rng.choice([0, 0.1, 1, 5]))
 
@@ -72,6 +72,7 @@ class LossWorld(World):
         server.undelivered = [(0, stream, message) for stream, message in queued]
         await self.store_roster()
         self.replay, self.entries, self.results, self.started = Replay(self.replay.log), [], {}, set()
+        self.joined = {}
         await self.read_log()
         self.cancelled_early.clear()
         self.stranded_turns.clear()

@@ -18,6 +18,7 @@ from teambus import (
 )
 from teambus_protocol.schema.messages import AssistantMessage, ToolMessage, UserMessage
 from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_worker.agent import summary
 from teambus_worker.agent.function_agent import CodeAgent
 from teambus_worker.agent.model_agent import ModelAgent
 from teambus_worker.workflow.leader import WorkflowLeader
@@ -25,7 +26,8 @@ from tests.simulation import programs
 from tests.simulation.effects import bank
 
 DEADLINE = 60
-LIMITS = Limits(deadline=DEADLINE, transfers=12, model_calls=40, history=1000, repeats=None)
+LIMITS = Limits(deadline=DEADLINE, transfers=12, model_calls=40, history=30, repeats=None, history_tokens=500)
+WITH_MODELS = ("triage", "leader", "a", "b", "renamed")
 ORDER = re.compile(r"order-[\w/-]+")
 
 
@@ -73,6 +75,10 @@ class Obedient(Model):
         await bank.get().take_time()
         if bank.get().refuses():
             raise ModelError("The model is down.")
+        mentioned = dict.fromkeys(re.findall(r"order-\d+", " ".join(message.content for message in request.messages)))
+        if request.system == summary.INSTRUCTIONS:
+            return Completion(f"They asked for {' '.join(mentioned)}.")
+        bank.get().prompts.append(request)
         told = results_by_call(request.transcript)
         for order in unanswered_orders(request.messages):
             name = f"{order}/{request.agent_name}"
@@ -188,8 +194,7 @@ def workflow(members):
 
 def agents():
     """By queue."""
-    names = ("triage", "leader", "a", "b", "renamed")
-    return {name: ModelAgent(name, model=Obedient(), tools=TOOLS, ask_user=True) for name in names} | {
+    return {name: ModelAgent(name, model=Obedient(), tools=TOOLS, ask_user=True) for name in WITH_MODELS} | {
         "clerk": clerk("clerk"),
         "keyed": clerk("keyed", idempotent=True),
         "steady": CodeAgent("steady", steady),
@@ -200,8 +205,12 @@ def agents():
     }
 
 
+def member(name):
+    return Member(name, name, name, steerable=name in WITH_MODELS)
+
+
 def team(kind, first, *others, **options):
-    members = [each if isinstance(each, Member) else Member(each, each, each) for each in (first, *others)]
+    members = [each if isinstance(each, Member) else member(each) for each in (first, *others)]
     if kind == "workflow":
         members[0] = Member("leader", "leader", first)
     has_leader = kind not in ("hub", "swarm")

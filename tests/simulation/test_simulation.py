@@ -1,6 +1,6 @@
 import pytest
 
-from tests.simulation.breaks import BREAKS, WORKFLOW_BREAKS
+from tests.simulation.breaks import BREAKS, CONVERSATION_BREAKS, WORKFLOW_BREAKS
 from tests.simulation.run import simulate
 
 SEEDS_IN_A_TEST = 25
@@ -22,6 +22,12 @@ def test_no_guarantee_is_broken(first):
 def test_a_fault_that_is_put_in_is_found_as_a_second_payment(name):
     with BREAKS[name]():
         assert any(kind == "paid_twice" for seed in range(100) for kind, _ in simulate(seed)[1])
+
+
+@pytest.mark.parametrize("check", CONVERSATION_BREAKS)
+def test_broken_steering_and_broken_summaries_are_found(check):
+    with CONVERSATION_BREAKS[check]():
+        assert any(kind == check for seed in range(200) for kind, _ in simulate(seed)[1])
 
 
 def test_a_seed_always_has_the_same_run():

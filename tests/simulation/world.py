@@ -17,7 +17,7 @@ from teambus.coordinator.upkeep import keep_up
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.schema import changes as c, codec, commands as do
 from teambus_protocol.schema.calls import Verdict
-from teambus_protocol.schema.teams import Member
+from teambus_protocol.schema.options import TaskOptions
 from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.storage.sealing import new_sealing_key
@@ -98,6 +98,8 @@ class World:
         self.roster = Roster(self.rng.choice(teams.TEAMS))
         self.replay, self.entries = Replay(SessionLog(self.store, KEY)), []
         self.submitted, self.results, self.started = {}, {}, set()
+        self.joined = {}
+        """The id of the task that each message has joined."""
         self.retried, self.cancelled_early = set(), set()
         self.is_renamed, self.stranded_turns = False, []
         self._numbers, self._orders = itertools.count(1), itertools.count(1)
@@ -127,6 +129,8 @@ class World:
         a_is_busy = any(thread.agent_id == "a" for thread in state.threads().values())
         weights = {
             self.submit: 1 if state.unfinished() else 6,
+            self.steer: 2.5 if state.task else 0.3,
+            self.cancel_a_message: 1 * bool(state.task and state.task.joining),
             self.cancel_then_submit: 0.3,
             self.repeat_a_submit: 0.3,
             self.retry: 8 * bool(self.failed_tasks()),
@@ -150,12 +154,15 @@ class World:
             await self.read_log()
             if self.replay.state.approvals() or self.replay.state.questions():
                 await self.end_a_wait()
-            elif self.submitted.keys() <= self.results.keys() and not self.server.streams[NAMES.turns]:
+            elif (
+                self.submitted.keys() <= self.results.keys() | self.joined.keys()
+                and not self.server.streams[NAMES.turns]
+            ):
                 await self.stop_overnight()  # Coordinators tidy up when they start.
                 self.start_missing_processes()
                 await asyncio.sleep(5)
                 return
-        raise AssertionError(f"Tasks never ended: {self.submitted.keys() - self.results.keys()}")
+        raise AssertionError(f"Tasks never ended: {self.submitted.keys() - self.results.keys() - self.joined.keys()}")
 
     async def read_log(self):
         async for seq, entry in self.replay.log.read(self.replay.seq):
@@ -167,6 +174,9 @@ class World:
                     self.results[change.result.task_id] = change.result
                 elif isinstance(change, c.TaskStarted):
                     self.started.add(change.task_id)
+                elif isinstance(change, c.TaskJoined):
+                    assert change.message_id not in self.joined, "A message has joined twice."
+                    self.joined[change.message_id] = change.task_id
 
     # What people do.
 
@@ -178,15 +188,21 @@ class World:
         record = do.TaskRecord(task_id, "team", "s", "", time.time(), new_sealing_key())
         return await self.store.append(NAMES.task(task_id), codec.encode(record))
 
-    async def submit(self, *, cancelled_first=False):
+    async def submit(self, *, cancelled_first=False, when_busy="queue"):
         record = await self.claim_record(task_id := f"order-{next(self._orders)}")
-        task = do.Submit(task_id, record, f"Pay {task_id}")
+        task = do.Submit(task_id, record, f"Pay {task_id}", TaskOptions(when_busy=when_busy))
         self.submitted[task.task_id] = task
         if cancelled_first:
             self.cancelled_early.add(task.task_id)
             await self.send(do.Cancel(task.task_id, record))
             await asyncio.sleep(self.rng.choice([0, 1]))
         await self.send(task)
+
+    async def steer(self):
+        await self.submit(when_busy="steer")
+
+    async def cancel_a_message(self):
+        await self.send(do.Cancel(self.replay.state.task.joining[0]))
 
     async def cancel_then_submit(self):
         await self.submit(cancelled_first=True)
@@ -280,7 +296,7 @@ def renamed(team):
     def rename(member):
         if member.team:
             return replace(member, team=renamed(member.team))
-        return Member("renamed", "renamed", "renamed") if member.id == "a" else member
+        return teams.member("renamed") if member.id == "a" else member
 
     return replace(team, members=tuple(map(rename, team.members)))
 

@@ -29,7 +29,7 @@ from teambus_protocol.schema.errors import InvalidInput, TaskCancelled, TaskErro
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.options import Priority
+from teambus_protocol.schema.options import Priority, WhenBusy
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
 from teambus_protocol.schema.text import one_line, printable
 
@@ -53,6 +53,7 @@ async def submit(
     concurrency: Annotated[int, typer.Option(min=1, help="With --file: tasks at once.")] = 32,
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --batch: retry its failed rows.")] = False,
     priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
+    when_busy: Annotated[WhenBusy, typer.Option(help="With steer, it joins the session's running task.")] = "queue",
     label: Labels = None,
     attach: Attach = None,
     as_json: AsJson = False,
@@ -65,12 +66,15 @@ async def submit(
         raise InvalidInput("--id goes with one task, and --batch with --file.")
     if retry_failed and batch is None:
         raise InvalidInput("--retry-failed needs the --file and the --batch name of the earlier run.")
+    if when_busy == "steer" and (file or session is None):
+        raise InvalidInput("--when-busy steer sends one message to a running task. Give --session, and no --file.")
     options: Json = {"priority": priority or ("low" if file else "normal"), "labels": labels_from(label)}
     options["attachments"] = check_attachments(attach or ())
     if file:
         many = Batch(team, file, batch, session, options, concurrency, retry_failed, detach, timeout, as_json)
         return await many.run(Client(nats))
     message = message_from(text or "")
+    options["when_busy"] = when_busy
     if not attach:
         check_message(message)
     async with Client(nats) as client:
@@ -196,13 +200,14 @@ async def events(
     team: TeamName,
     session: Annotated[str | None, typer.Option(metavar="S", help="Only this session's.")] = None,
     follow: Annotated[bool, typer.Option("--follow", help="Go on printing new ones.")] = False,
+    after: Annotated[str | None, typer.Option(metavar="CURSOR", help="Only those after the one with it.")] = None,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
     """Print a team's stored events, oldest first."""
     async with Client(nats) as client:
         source = None if session is None else client.session(team, session)
-        found = source.events(follow=follow) if source else client.events(team, follow=follow)
+        found = source.events(follow=follow, after=after) if source else client.events(team, follow=follow, after=after)
         async for event in found:
             if event.id and as_json:
                 print_json(event)

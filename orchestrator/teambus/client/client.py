@@ -21,6 +21,7 @@ from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.calls import Approval, Question, Verdict
+from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.limits import check_id, check_labels
@@ -190,11 +191,17 @@ class Client:
             self._link, team_name, Search.typed(search), before, check_labels(labels or {})
         )
 
-    async def events(self, team_name: str, *, follow: bool = False) -> AsyncGenerator[Event, None]:
-        """Yields the stored events of all the team's sessions, oldest first, and with `follow` new ones too."""
+    async def events(
+        self, team_name: str, *, follow: bool = False, after: str | None = None
+    ) -> AsyncGenerator[Event, None]:
+        """Yields the stored events of all the team's sessions, oldest first, and with `follow` new ones too.
+
+        `after` is the `cursor` of the last one that the caller has had.
+        """
+        cursor = Cursor(after)
         await self._link.check_team(team_name)
         store = await self._link.store(patient=follow)
-        async with contextlib.aclosing(log_events(store, team_keys(team_name), live=follow)) as events:
+        async with contextlib.aclosing(log_events(store, team_keys(team_name), cursor, live=follow)) as events:
             async for event in events:
                 yield event
 

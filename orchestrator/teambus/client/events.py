@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from teambus.client.follow import CaughtUp, News, follow
+from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.events import EarlyEvents, Event, JournalNews, Progress, TurnEvents
+from teambus_protocol.schema.cursors import Cursor
+from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.events import Event, Progress, StoredEvent, TurnEvents
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog
@@ -17,20 +20,33 @@ from teambus_protocol.storage.session_log import SessionLog
 SECONDS_BETWEEN_ASKS = 0.5
 
 
-async def log_events(store: Store, key: str, *, live: bool) -> AsyncGenerator[Event, None]:
+async def log_events(store: Store, key: str, cursor: Cursor, *, live: bool) -> AsyncGenerator[Event, None]:
     """Yields the stored events of a session, or of all a team's sessions. With `live`, it goes on with new ones."""
-    maker = EventMaker(store, shows_text=live and not key.endswith(ALL))
+    await check_cursor(store, cursor)
+    is_one_session, start = not key.endswith(ALL), max(cursor.seq - 1, 0)
+    if start and is_one_session and (task := (await load(store, key)).state.task):
+        start = min(start, task.record)  # To learn of its open turns.
+    maker = EventMaker(store, cursor, shows_text=live and is_one_session)
     if live:
-        async with follow(store, key, detailed=True) as feed:
+        async with follow(store, key, start, detailed=True) as feed:
             async for news in feed:
                 for event in await maker.events(news):
                     yield event
     else:
-        async for stored in SessionLog(store, key, whole=True).read():
+        async for stored in SessionLog(store, key, whole=True).read(start):
             for event in await maker.events(stored):
                 yield event
         for event in await maker.events(CaughtUp()):
             yield event
+
+
+async def check_cursor(store: Store, cursor: Cursor) -> None:
+    """With a cursor from beyond the log's end, new events would be passed over in silence."""
+    if cursor.seq and cursor.seq > (await store.info(store.names.sessions)).state["last_seq"]:
+        raise InvalidInput(
+            "The cursor is beyond all that is stored. It is from another bus or namespace, or from before the store "
+            "was restored. Read the events again without it."
+        )
 
 
 def live_event(type: str, team: str, session_id: str, task_id: str | None, **fields: Any) -> Event:
@@ -52,9 +68,13 @@ class _Draft:
 class EventMaker:
     """Turns a log's news into events: each once, as early as can be, and none that is stale."""
 
-    def __init__(self, store: Store, *, shows_text: bool = True) -> None:
-        self._store, self._early, self._shows_text = store, EarlyEvents(), shows_text
-        self._guarded: set[str] = set()
+    def __init__(self, store: Store, cursor: Cursor, *, shows_text: bool = True) -> None:
+        self._store, self._cursor, self._shows_text = store, cursor, shows_text
+        self._resumed_at = cursor.seq
+        self._may_be_on_show: set[int] = set()
+        """The turns of whose text the reader may have a part from before it resumed."""
+        self._is_guarded: dict[str, bool] = {}
+        """By task. Of one whose start was not read, nothing is given before the log has it."""
         self._open: dict[tuple[str, int], TurnEvents] = {}
         """By session id and number."""
         self._attempts: dict[int, int] = {}
@@ -63,28 +83,30 @@ class EventMaker:
     async def events(self, news: News) -> list[Event]:
         match news:
             case (seq, entry):
-                self._note(entry)
-                return self._early.rest_of(seq, entry)
-            case JournalNews(event) if (event.session_id, event.turn) in self._open:
-                return [event] if self._early.is_new(event) else []
+                self._note(seq, entry)
+                return self._cursor.rest_of(seq, entry)
+            case StoredEvent(event) if (event.session_id, event.turn) in self._open:
+                return self._cursor.early(news)
             case CaughtUp():
-                stored = [event for turn in self._open.values() for event in await self._catch_up_with(turn)]
-                return [*filter(self._early.is_new, stored)]
+                stored = [each for turn in self._open.values() for each in await self._catch_up_with(turn)]
+                return [event for each in stored for event in self._cursor.early(each)]
             case Progress():
                 return await self._live(news)
         return []
 
-    def _note(self, entry: c.Entry) -> None:
+    def _note(self, seq: int, entry: c.Entry) -> None:
         for change in entry.changes:
             match change:
-                case c.TaskStarted(task_id, guarded=True):
-                    self._guarded.add(task_id)
+                case c.TaskStarted(task_id):
+                    self._is_guarded[task_id] = change.guarded
                 case c.TaskFinished(result):
-                    self._guarded.discard(result.task_id)
-                case c.TurnOpened(task_id, turn=turn):
-                    where, guarded = (entry.team, entry.session_id, task_id), task_id in self._guarded
+                    self._is_guarded.pop(result.task_id, None)
+                case c.TurnOpened(task_id, turn=turn) if task_id in self._is_guarded:
+                    where, guarded = (entry.team, entry.session_id, task_id), self._is_guarded[task_id]
                     events = TurnEvents(*where, turn.number, turn.agent_name, change.teams, guarded)
                     self._open[entry.session_id, turn.number] = events
+                    if seq <= self._resumed_at:
+                        self._may_be_on_show.add(turn.number)
                 case c.TurnEnded(number=number):
                     self._open.pop((entry.session_id, number), None)
                     self._attempts.pop(number, None)
@@ -92,7 +114,7 @@ class EventMaker:
                 case c.SessionDeleted():
                     self._open = {key: turn for key, turn in self._open.items() if key[0] != entry.session_id}
 
-    async def _catch_up_with(self, turn: TurnEvents) -> list[Event]:
+    async def _catch_up_with(self, turn: TurnEvents) -> list[StoredEvent]:
         """Returns the events in an open turn's journal. Its text so far is asked for, and comes as news."""
         await (journal := self._journal_of(turn)).read()
         await self._ask_for_text(turn, journal)
@@ -128,7 +150,7 @@ class EventMaker:
         events = []
         shown = self._drafts.get(turn.number)
         if shown is None or (shown.attempt, shown.number) != (progress.attempt, progress.draft):
-            if shown and shown.length and shown.step == progress.step:
+            if (shown.length and shown.step == progress.step) if shown else turn.number in self._may_be_on_show:
                 events.append(_event_in(turn, progress, "text_reset"))
             shown = self._drafts[turn.number] = _Draft(progress.attempt, progress.draft, progress.step)
         if progress.offset > shown.length:

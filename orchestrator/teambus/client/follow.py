@@ -12,7 +12,7 @@ from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.events import JournalNews, Progress
+from teambus_protocol.schema.events import Progress, StoredEvent
 from teambus_protocol.storage.session_log import SessionLog
 
 QUIET_SECONDS = 2.0
@@ -27,7 +27,7 @@ class CaughtUp:
     """The log has been read to its end, after notices may have been missed."""
 
 
-News = tuple[int, c.Entry] | Progress | JournalNews | CaughtUp | Quiet
+News = tuple[int, c.Entry] | Progress | StoredEvent | CaughtUp | Quiet
 
 
 @contextlib.asynccontextmanager
@@ -46,7 +46,7 @@ async def follow(store: Store, key: str, after: int = 0, *, detailed: bool = Fal
             bus.on_reconnect.discard(feed.read_again)
 
 
-_Live = Progress | JournalNews
+_Live = Progress | StoredEvent
 
 
 class Feed:
@@ -133,6 +133,12 @@ class Feed:
             self._notices.append(notice)
             self._wake()
 
+    def start_again(self, after: int) -> None:
+        """Goes back, and gives the news from the entry after that one."""
+        self._start = self._after = after
+        self._last, self._given_up_to = None, (0, 0.0)
+        self.behind = True
+
     def read_again(self) -> None:
         self.behind = self._has_missed = self._may_have_lost = True
         self._wake()
@@ -151,10 +157,10 @@ class Feed:
         self.behind = True
         return None
 
-    def _open_live(self, data: bytes) -> Progress | JournalNews | None:
+    def _open_live(self, data: bytes) -> Progress | StoredEvent | None:
         """Decodes what a worker sent. Progress names no session, so a follower of many is given none."""
         with contextlib.suppress(Undecodable):
-            news: Progress | JournalNews | None = codec.open_envelope(data, _Live).body
-            if self._is_one_session or isinstance(news, JournalNews):
+            news: Progress | StoredEvent | None = codec.open_envelope(data, _Live).body
+            if self._is_one_session or isinstance(news, StoredEvent):
                 return news
         return None

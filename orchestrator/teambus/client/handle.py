@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import anyio
 
 from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
-from teambus.client.events import EventMaker, live_event
+from teambus.client.events import EventMaker, check_cursor, live_event
 from teambus.client.follow import QUIET_SECONDS, Feed, News, Quiet, follow
 from teambus.client.link import Link
 from teambus.client.pending import state_and_commands
@@ -21,6 +21,7 @@ from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
+from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_flag
@@ -66,9 +67,12 @@ class TaskHandle:
             return answer_in(stored)  # However short the timeout, a result that is there is not missed.
         return await result_of(self._events(False, timeout, report_progress.get()), self.task_id)
 
-    def events(self, timeout: float | None = None) -> AsyncGenerator[Event, None]:
-        """Yields the task's events from its start, with the text of a reply under way, up to `task_finished`."""
-        return self._events(True, timeout, report_progress.get())
+    def events(self, timeout: float | None = None, *, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """Yields the task's events, with the text of a reply under way, up to `task_finished`.
+
+        `after` is the `cursor` of the last one that the caller has had.
+        """
+        return self._events(True, timeout, report_progress.get(), Cursor(after))
 
     async def view(self) -> TaskView:
         """Returns the task as it stands: its status, its waits, and its result if it has one."""
@@ -77,19 +81,18 @@ class TaskHandle:
     async def watch(self) -> AsyncGenerator[tuple[TaskView, list[Event]], None]:
         """Yields the task as it stands, and again with the events of each change, until it has a result.
 
-        The view is one object, which is kept up to date.
+        The view is one object, which is kept up to date, unless a message joins a task: it is then that task's.
         """
         seq, record = await self._record()
         present = (await self._view()).read_up_to
         async with follow(await self._link.store(), record.key, seq, detailed=True) as feed:
             follower = TaskFollower(self._link, seq, record, feed, detailed=True, report=report_progress.get())
-            view = follower.view
-            while view.read_up_to < present and not view.result:
+            while follower.view.read_up_to < present and not follower.view.result:
                 await follower.advance()
-            yield view, []
-            while not view.result:
+            yield follower.view, []
+            while not follower.view.result:
                 if events := await follower.advance():
-                    yield view, events
+                    yield follower.view, events
 
     async def status(self) -> str:
         """Returns `queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
@@ -98,7 +101,7 @@ class TaskHandle:
     async def attachment(self, index: int = 0, *, call_id: str | None = None) -> Attachment:
         """Returns a file of the task's message, or of the result of its tool call `call_id`."""
         store = await self._link.store()
-        view = await self._view()
+        view = await (self._own_view() if call_id is None else self._view())
         if call_id is None:
             files = view.accepted.attachments if view.accepted else ()
         else:
@@ -112,7 +115,7 @@ class TaskHandle:
         """Returns each model call that the task has made so far, as it was sent and answered."""
         from teambus.client.model_calls import model_calls
 
-        return await model_calls(await self._link.store(), (await self._record())[1])
+        return await model_calls(await self._link.store(), (await (await self._task_joined())._record())[1])
 
     async def send(self, name: str, value: Any = None, *, key: str | None = None) -> None:
         """Gives a workflow a signal, which is kept until its `ctx.receive(name)`. One with a `key` is taken once.
@@ -167,8 +170,8 @@ class TaskHandle:
 
     async def latest(self) -> "TaskHandle":
         """Returns the last of this task's retries, or this task if it has none."""
-        handle = self
-        view = await self._view()
+        handle = await self._task_joined()
+        view = await handle._view()
         while view.status in ("failed", "cancelled") and view.accepted:
             later = TaskHandle(self._link, retry_id(view.accepted))
             try:
@@ -195,8 +198,17 @@ class TaskHandle:
             self._found = stored.seq, codec.decode(stored.data, TaskRecord)
         return self._found
 
+    async def _task_joined(self) -> "TaskHandle":
+        """Returns the task that this id leads to: the one that its message has joined, or else its own."""
+        joined = (await self._own_view()).joined
+        return TaskHandle(self._link, joined) if joined else self
+
     async def _view(self, *, whole: bool = False) -> TaskView:
-        """Without `whole`, a message that is stored in parts is not read in."""
+        """Of the task that this id leads to. Without `whole`, a message that is stored in parts is not read in."""
+        view = await self._own_view(whole=whole)
+        return await TaskHandle(self._link, view.joined)._own_view(whole=whole) if view.joined else view
+
+    async def _own_view(self, *, whole: bool = False) -> TaskView:
         store, (seq, record) = await self._link.store(), await self._record()
         view = await read_view(store, seq, record, whole=whole)
         if not (view.accepted or await store.get(store.names.sessions, seq)):
@@ -213,11 +225,15 @@ class TaskHandle:
         return results
 
     async def _events(
-        self, detailed: bool, timeout: float | None, report: Report | None
+        self, detailed: bool, timeout: float | None, report: Report | None, cursor: Cursor | None = None
     ) -> AsyncGenerator[Event, None]:
         seq, record = await self._record()
+        if cursor:
+            await check_cursor(await self._link.store(), cursor)
         async with follow(await self._link.store(), record.key, seq, detailed=detailed) as feed:
-            follower = TaskFollower(self._link, seq, record, feed, detailed=detailed, timeout=timeout, report=report)
+            follower = TaskFollower(
+                self._link, seq, record, feed, detailed=detailed, timeout=timeout, report=report, cursor=cursor
+            )
             while not follower.view.result:
                 for event in await follower.advance():
                     yield event
@@ -236,6 +252,7 @@ class TaskFollower:
         detailed: bool,
         timeout: float | None = None,
         report: Report | None = None,
+        cursor: Cursor | None = None,
     ) -> None:
         """Without `detailed`, the only events are `waiting` and `task_finished`. `report` is told of each wait."""
         self.view = TaskView(seq, record)
@@ -243,7 +260,8 @@ class TaskFollower:
         self._seq = seq
         self._record = record
         self._feed = feed
-        self._maker = EventMaker(feed.store) if detailed else None
+        self._cursor = cursor or Cursor()
+        self._maker = EventMaker(feed.store, self._cursor) if detailed else None
         self._give_up = None if timeout is None else anyio.current_time() + timeout
         self._report = report
         self._reported: set[str] = set()
@@ -261,15 +279,30 @@ class TaskFollower:
             self._feed.quiet_seconds = QUIET_SECONDS
         if self._report and not self._feed.behind:  # A wait that is read from the past may have ended since.
             self._report_new_waits(self._report)
-        events = []
-        for event in await self._maker.events(news) if self._maker else ():
-            if event.task_id == self.view.task_id:
-                events.append(event)
-                if event.result:
-                    return events
-        if self.view.result:
+        events = self._own(await self._maker.events(news)) if self._maker else []
+        if self.view.joined:
+            await self._go_over_to(self.view.joined)
+        elif self.view.result and (not self._maker or self.view.was_deleted):
             events.append(self._event("task_finished", result=self.view.result))
         return events
+
+    def _own(self, events: list[Event]) -> list[Event]:
+        """The task's events. From the one in which its message joins another task, they are that task's."""
+        task_id, joined = self.view.task_id, self.view.joined
+        joins_at = next((n for n, event in enumerate(events) if event.message_id == task_id), 0)
+        return [
+            event
+            for n, event in enumerate(events)
+            if event.task_id == task_id or (joined and event.task_id == joined and n >= joins_at)
+        ]
+
+    async def _go_over_to(self, task_id: str) -> None:
+        """Reads that task from its start, to learn how it stands. Its events up to here are not given."""
+        self._cursor.skip_what_was_given()
+        self._seq, self._record = await TaskHandle(self._link, task_id)._record()
+        self.view = TaskView(self._seq, self._record)
+        self._maker = self._maker and EventMaker(self._feed.store, self._cursor)
+        self._feed.start_again(self._seq)
 
     async def _next_news(self) -> News:
         if self._give_up is None:

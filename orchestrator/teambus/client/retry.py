@@ -37,6 +37,7 @@ def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:
         source = replace(failed.retry, number=number)
     context = {} if has_started else failed.options.context  # Tools may have changed it since.
     options = replace(failed.options, context=context, labels={}, nested=in_a_turn.get(), trace=callers_trace())
+    options = replace(options, when_busy="queue")
     return replace(failed, task_id=retry_id(failed), retry=source, options=options)
 
 

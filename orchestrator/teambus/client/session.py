@@ -1,4 +1,4 @@
-"""One conversation, steered from any process. Reads come from its log; changes go through a coordinator."""
+"""One conversation, read and changed from any process. Reads come from its log; changes go through a coordinator."""
 
 import contextlib
 import functools
@@ -20,6 +20,7 @@ from teambus_protocol.schema import commands as do
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.changes import AgentChanged, DeletionRequested, Entry, SessionDeleted, deletion_in
+from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
@@ -168,9 +169,12 @@ class Session:
         store = await (await self._backend.link()).store()
         return await waits.task_answered_with(SessionLog(store, self._key), key)
 
-    def events(self, *, follow: bool = True) -> AsyncGenerator[Event, None]:
-        """Yields the stored events, and then, if `follow`, new ones and live text until `dispose`."""
-        return self._backend.iterate(self._events(follow))
+    def events(self, *, follow: bool = True, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """Yields the stored events, and then, if `follow`, new ones and live text until `dispose`.
+
+        `after` is the `cursor` of the last one that the caller has had.
+        """
+        return self._backend.iterate(self._events(follow, Cursor(after)))
 
     @through_backend
     async def set_agent_name(self, name: str) -> None:
@@ -309,14 +313,14 @@ class Session:
         link = await self._backend.link() if waited_on else (await self._load())[0]
         return await link.command(self.team, self.id, action, can_wait=can_wait)
 
-    async def _events(self, follow: bool) -> AsyncGenerator[Event, None]:
+    async def _events(self, follow: bool, cursor: Cursor) -> AsyncGenerator[Event, None]:
         disposals = self._disposals
         link = await self._backend.link()
         if follow:
             await link.check_team(self.team)
         else:
             await self._load()
-        async with contextlib.aclosing(log_events(await link.store(), self._key, live=follow)) as events:
+        async with contextlib.aclosing(log_events(await link.store(), self._key, cursor, live=follow)) as events:
             while not follow or disposals == self._disposals:
                 event = None
                 with self._until_disposed() if follow else contextlib.nullcontext():

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
-from typing import Any, TypedDict
+from typing import Any, TypedDict, get_args
 
 import anyio
 
@@ -21,7 +21,7 @@ from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.limits import check_id, check_json, check_labels
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
-from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions
+from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions, WhenBusy
 from teambus_protocol.schema.values import message_text
 from teambus_protocol.storage.sealing import new_sealing_key, remember_sealing_key
 from teambus_protocol.telemetry.tracing import callers_trace
@@ -64,6 +64,8 @@ class SubmitOptions(ModelParams, total=False):
     """Submitted twice under one id, it is one task."""
     context: Json | None
     priority: Priority
+    when_busy: WhenBusy
+    """With "steer", the message joins the session's running task. By default it waits for that to end."""
     labels: Mapping[str, str] | None
     attachments: Iterable[Attachable]
 
@@ -95,15 +97,19 @@ class Submission:
         self.priority = options.get("priority", "normal")
         if self.priority not in PRIORITIES:
             raise InvalidInput(f'The priority must be "normal" or "low", not {self.priority!r}.')
+        self.when_busy = options.get("when_busy", "queue")
+        if self.when_busy not in get_args(WhenBusy):
+            raise InvalidInput(f'when_busy must be "queue" or "steer", not {self.when_busy!r}.')
         self.nested = in_a_turn.get()
-        self._ends_with_its_caller = self.nested and task_id is None
+        self._ends_with_its_caller = self.nested and task_id is None and self.when_busy == "queue"
         """A tool that is cancelled or times out takes the task with it, unless it can come back for it by its id."""
         self.trace = callers_trace()
         self._report = report_progress.get()
 
     async def store(self, link: Link) -> TaskHandle:
+        """If the message steers and a coordinator is up, no further call of the task begins once this returns."""
         handle, new = await self._claim(link)
-        await self._enqueue(link, handle, new)
+        await self._enqueue(link, handle, new, waits_for_halt=self.when_busy == "steer")
         return handle
 
     async def events(self, link: Link, *, detailed: bool, timeout: float | None) -> AsyncGenerator[Event, None]:
@@ -170,7 +176,7 @@ class Submission:
         except NotFound:
             return False
 
-    async def _enqueue(self, link: Link, handle: TaskHandle, new: bool) -> None:
+    async def _enqueue(self, link: Link, handle: TaskHandle, new: bool, *, waits_for_halt: bool = False) -> None:
         """Puts the task in its session's inbox, unless the log has it.
 
         An earlier submitter may have died before this step. If it did not, the coordinator ignores the copy.
@@ -182,11 +188,15 @@ class Submission:
                 labels=self.labels,
                 params=self.params,
                 priority=self.priority,
+                when_busy=self.when_busy,
                 nested=self.nested,
                 trace=self.trace,
             )
             submit = Submit(self.task_id, seq, self.message, options, attachments=self.attachments, at=record.at)
-            await link.enqueue(self.team, record.session_id, submit)
+            if waits_for_halt:
+                await link.command(self.team, record.session_id, submit, can_wait=True)
+            else:
+                await link.enqueue(self.team, record.session_id, submit)
 
 
 def _checked_params(options: SubmitOptions) -> Json:

@@ -139,7 +139,8 @@ class _TaskSearch:
         is_found = wanted.search.in_text(text) or wanted.search.in_ids(record.task_id, record.session_id)
         if not (is_found or (len(text) == PREVIEW_CHARS and wanted.search.in_text(await self._message(seq, record)))):
             return None
-        ended = row or await _without_a_row(store, seq, record)
+        if (ended := row or await _without_a_row(store, seq, record)) is None:
+            return None
         status, warnings, cost = (
             (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
         )
@@ -197,7 +198,9 @@ async def _busy_sessions(store: Store, keys: str, *, with_waits: bool) -> set[st
     return busy | {session_key(team, session_id) for team, session_id in waiting}
 
 
-async def _without_a_row(store: Store, seq: int, record: TaskRecord) -> TaskRow | str:
-    """Returns the row that the task will get, or its status if it has not ended."""
+async def _without_a_row(store: Store, seq: int, record: TaskRecord) -> TaskRow | str | None:
+    """Returns the row that the task will get, or its status if it has not ended. None if its message joined another."""
     view = await read_view(store, seq, record)
+    if view.joined:
+        return None
     return TaskRow.of(view.result) if view.result else view.status

@@ -84,7 +84,9 @@ class TaskView:
         self.read_up_to = seq
         self.accepted: Submit | None = None
         self.held: c.TaskHeld | None = None
-        self.started = False
+        self.started = self.was_deleted = False
+        self.joined: str | None = None
+        """The id of the task that its message has joined."""
         self.turns: dict[int, c.OpenTurn] = {}
         self.signal_keys: set[str] = set()
         self._waits: dict[str, AnyWait] = {}
@@ -128,6 +130,8 @@ class TaskView:
 
     def _is_about_task(self, change: c.Change) -> bool:
         match change:
+            case c.TaskJoined():
+                return change.message_id == self.task_id
             case c.TaskChange():
                 return change.task_id == self.task_id
             case c.TaskAccepted():
@@ -151,6 +155,8 @@ class TaskView:
                         self.results_with_files.append(step.message)
             case c.TaskAccepted():
                 self.accepted = change.task
+            case c.TaskJoined():
+                self.joined = change.task_id
             case c.TaskStarted():
                 self.guarded = change.guarded
             case c.TaskFinished():
@@ -167,6 +173,7 @@ class TaskView:
                 if wait := self._waits.pop(change.call.id, None):
                     self.ended_waits.append(replace(wait_view(wait), verdict=change.verdict))
             case c.SessionDeleted():
+                self.was_deleted = True
                 self.result = Result(status="cancelled", task_id=self.task_id, session_id=self.session_id)
 
 
@@ -178,13 +185,13 @@ async def read_view(
     whole: bool = False,
     until: Callable[[TaskView], object] = lambda view: False,
 ) -> TaskView:
-    """Reads the log from the task's record at `seq` to its result, or to the first entry that satisfies `until`.
+    """Reads the log from the task's record at `seq` until it ends or joins another, or the view satisfies `until`.
 
     Without `whole`, a message that is stored in parts is left out.
     """
     view = TaskView(seq, record)
     async for entry_seq, entry in SessionLog(store, record.key, whole=whole).read(seq):
         view.note(entry_seq, entry)
-        if view.result or until(view):
+        if view.result or view.joined or until(view):
             break
     return view

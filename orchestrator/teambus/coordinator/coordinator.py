@@ -25,7 +25,7 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Ticket, WakeUp
 from teambus_protocol.schema.errors import TeamUnavailable
-from teambus_protocol.schema.events import JournalNews
+from teambus_protocol.schema.events import StoredEvent
 from teambus_protocol.schema.ids import session_key, team_keys, token
 from teambus_protocol.schema.options import PRIORITIES, Priority
 from teambus_protocol.schema.teams import TeamSpec
@@ -158,9 +158,9 @@ class Coordinator:
 
     async def _take_news(self, message: Msg) -> None:
         with contextlib.suppress(codec.Undecodable):
-            event = codec.decode(message.data, JournalNews).event
-            if session := self._sessions.peek(session_key(event.team, event.session_id)):
-                await session.publish_early(event)
+            news = codec.decode(message.data, StoredEvent)
+            if session := self._sessions.peek(session_key(news.event.team, news.event.session_id)):
+                await session.publish_early(news)
 
     async def _reply(self, message: Msg, data: bytes) -> None:
         if message.reply:

@@ -21,6 +21,7 @@ from teambus.core.decision import (
     Close,
     Closed,
     Decision,
+    Halt,
     IsServed,
     Parse,
     Question,
@@ -40,7 +41,8 @@ from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Command, Delete, Submit, Ticket
-from teambus_protocol.schema.events import EarlyEvents, Event
+from teambus_protocol.schema.cursors import Cursor
+from teambus_protocol.schema.events import StoredEvent
 from teambus_protocol.schema.messages import unanswered
 from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.teams import TeamSpec
@@ -75,7 +77,7 @@ class SessionWriter:
         self._outbox = Outbox(self.replay, code.kinds)
         self._unpublished: deque[tuple[State, int, Entry]] = deque()
         """Entries that we have stored, each with the state before it."""
-        self._early = EarlyEvents()
+        self._published = Cursor()
         self._reconciled_with: Survey | None = None
         self._forget(store.bus.reconnected_at)
 
@@ -197,7 +199,7 @@ class SessionWriter:
         await self._outbox.send(team)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
-            for event in self._early.rest_of(seq, entry):
+            for event in self._published.rest_of(seq, entry):
                 await publish_event(self._store.bus, self._key, event)
             trace(self._key, before, entry)
             if before.deletions == replay.state.deletions:
@@ -214,10 +216,11 @@ class SessionWriter:
             self._row_place = await self._index.put_session(self._key, row, self._row_place)
             self._row, self._row_admitted = row, replay.admitted
 
-    async def publish_early(self, event: Event) -> None:
+    async def publish_early(self, news: StoredEvent) -> None:
         """What this leaves out is published when its turn ends."""
-        if any(turn.number == event.turn for turn in self.replay.state.turns().values()) and self._early.is_new(event):
-            await publish_event(self._store.bus, self._key, event)
+        if any(turn.number == news.event.turn for turn in self.replay.state.turns().values()):
+            for event in self._published.early(news):
+                await publish_event(self._store.bus, self._key, event)
 
     async def reconcile(self, team: TeamSpec, *, even_if_new: bool = False) -> None:
         """Checks the session against the other streams, once for each connection."""
@@ -274,6 +277,8 @@ class SessionWriter:
                 return entries
             case Close(turns):
                 return [await self._close(number) for number in turns]
+            case Halt(turns):
+                return [number for number in turns if not await Journal(self._store, self._key, number).halt()]
             case Seen(task_id, record):
                 async for _, entry in self.replay.log.read(record):
                     if any(isinstance(c, TaskAccepted) and c.task.task_id == task_id for c in entry.changes):

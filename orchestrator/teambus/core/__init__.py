@@ -6,7 +6,9 @@ Invariants:
 - With no task running, the next one starts, unless the team has no room. It is then held, and has no deadline yet.
 - A thread has an open turn, or has calls that are pending, or is ready for a turn. Never two of these, unless it is a
   workflow's, whose branches go on apart. A thread that is stopped gets turns only to clean up.
-- After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left.
+- After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left, or
+  while its task is halted for a message.
+- A message leaves the queue in the change that starts its task, ends it, or has it join the running one.
 - A turn's number is never used twice, and a report of a turn that is not open changes nothing.
 - A call ends once. A wait does so by a command, by its time, or with its task.
 - A call whose code has begun to run keeps its record through every later turn and retry, until it has a result.
@@ -19,6 +21,8 @@ Read in this order:
     decide      the entry point: a state and an input give changes
     outcomes    what follows each way in which a turn can end
     schedule    starting tasks, and giving threads their turns
+    intake      checking a message before it starts or joins a task
+    steering    letting a message join the running task
     turns       how a turn ends, or is stopped
     endings     how threads and tasks end
     clean_up    what workflows may still do before that

@@ -9,6 +9,7 @@ from teambus.core.kinds.base import labelled
 from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import (
     AnyWait,
+    ApprovalWait,
     CodeCall,
     MemberCall,
     OpenCall,
@@ -20,7 +21,7 @@ from teambus_protocol.schema.calls import (
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import ToolCall, ToolMessage, unanswered
-from teambus_protocol.schema.results import MemberResponse
+from teambus_protocol.schema.results import MemberResponse, TaskWarning
 
 _EXPIRED = Verdict(False, "Its time ran out.", expired=True)
 _WITHDRAWN = Verdict(False, "It is no longer needed.", withdrawn=True)
@@ -86,12 +87,20 @@ def abandon_waits(d: Decision, threads: Collection[int]) -> None:
             withdraw_wait(d, thread_id, wait)
 
 
-def close_calls(d: Decision, thread_id: int, why: str) -> None:
+def close_calls(d: Decision, thread_id: int, why: str, *, only: list[ToolCall] | None = None) -> None:
     """Gives a result to each call of the last reply that has none, since no model server accepts a call without."""
     thread = d.thread(thread_id)
-    if calls := unanswered(thread.messages):
+    if calls := unanswered(thread.messages) if only is None else only:
         results = (_closing_result(call, thread.calls.get(call.id), why) for call in calls)
         d.record(c.MessagesAdded(d.task.id, thread_id, tuple(results)))
+
+
+def warn_of_approved_calls(d: Decision, threads: list[int]) -> None:
+    """Their task may yet end well, and whoever approved them must not take that to mean that they ran."""
+    for call in [call for thread_id in threads for call in d.thread(thread_id).calls.values()]:
+        if isinstance(call, ApprovalWait) and call.verdict and call.verdict.approved:
+            message = f"The tool {call.name} was approved, and was not run, because its agent was stopped first."
+            d.record(c.Warned(d.task.id, TaskWarning("not_run", message)))
 
 
 def responses_to(call: MemberCall) -> list[MemberResponse]:
@@ -117,8 +126,10 @@ def _closing_result(call: ToolCall, record: OpenCall | None, why: str) -> ToolMe
         return ToolMessage(call.id, call.name, labelled(responses_to(record)) + others)
     if record and record.verdict and record.verdict.answer is not None:
         return ToolMessage(call.id, call.name, record.verdict.answer)
-    ran = "Its outcome is unknown" if isinstance(record, CodeCall | MemberCall) else "It was not run"
-    return ToolMessage(call.id, call.name, f"This call did not finish, because {why}. {ran}.", error=True)
+    cause = f"This call did not finish, because {why}."
+    if isinstance(record, CodeCall | MemberCall):
+        return ToolMessage(call.id, call.name, f"{cause} Its outcome is unknown.", error=True)
+    return ToolMessage(call.id, call.name, f"{cause} It was not run.", error=True, kind="not_run")
 
 
 def _open_waits(d: Decision) -> list[tuple[int, AnyWait]]:

@@ -6,6 +6,7 @@ passing one, for that call alone.
 """
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -14,8 +15,9 @@ from teambus_protocol.schema.changes import Assignment
 from teambus_protocol.schema.commands import Interaction, Memory
 from teambus_protocol.schema.earlier import ArchivedTask
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage, split_tasks
 from teambus_protocol.schema.teams import Member, Path
+from teambus_protocol.schema.text import cut, json_text
 
 KEPT_OF_EACH_CONVERSATION = 20
 KEPT_IN_ALL = 1000
@@ -50,6 +52,20 @@ def past_for(member: Member, work: Assignment, leader: Assignment, memory: Memor
             answer = AssistantMessage(earlier.content, agent_name=own_name if is_own else earlier.agent_name)
             past += UserMessage(earlier.request), answer
     return past
+
+
+def work_so_far(messages: Sequence[Message]) -> str:
+    """What a member that was stopped remembers in place of its answer."""
+    lines = ["(I was stopped before I had finished. This much is done, and must not be done again.)"]
+    arguments: dict[str, str] = {}
+    for message in split_tasks(messages)[-1]:
+        if isinstance(message, AssistantMessage):
+            arguments |= {call.id: json_text(call.arguments) for call in message.calls}
+            lines += [f"{message.agent_name} said: {cut(message.content, 500)}"] if message.content else []
+        elif isinstance(message, ToolMessage) and not (message.transfer or message.kind == "not_run"):
+            given = cut(arguments.get(message.call_id, "{}"), 500)
+            lines.append(f"I used {message.name} with {given} and got: {cut(message.content, 500)}")
+    return "\n".join(lines)
 
 
 def past_key(work: Assignment, leader: Assignment) -> str:

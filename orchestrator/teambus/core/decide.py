@@ -14,6 +14,7 @@ from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
 from teambus.core.signals import accept_signal
+from teambus.core.steering import answer_with
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
@@ -106,14 +107,16 @@ def _was_accepted(d: Decision, task_id: str, record: int) -> bool:
 def _accept(d: Decision, task: do.Submit) -> None:
     if not _was_accepted(d, task.task_id, task.record):
         is_cancelled = task.record in d.state.cancelled_early
-        d.record(c.TaskAccepted(rewritten_task(d, task)))
+        d.record(c.TaskAccepted(task := rewritten_task(d, task)))
         if is_cancelled:
             _cancel(d, do.Cancel(task.task_id))
+        else:
+            answer_with(d, task)
 
 
 def _cancel(d: Decision, cancel: do.Cancel) -> None:
     state = d.state
-    if state.task and cancel.task_id in (None, state.task.id):
+    if state.task and cancel.task_id in (None, state.task.id, *state.task.joined):
         end_task(d, "cancelled", None)
     elif not (task_id := cancel.task_id or (state.held.task_id if state.held else "")):
         d.record(c.OutputCancelled())

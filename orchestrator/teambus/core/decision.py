@@ -78,6 +78,12 @@ class Close(Question[list[Closed]], frozen=True):
     turns: tuple[int, ...]
 
 
+class Halt(Question[list[int]], frozen=True):
+    """Let no more calls begin in these turns. Which of them has no worker claimed?"""
+
+    turns: tuple[int, ...]
+
+
 class Seen(Question[bool], frozen=True):
     """Has the session ever accepted this task?"""
 

@@ -6,19 +6,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from teambus.core.budget import Budget, whose
-from teambus.core.calls import abandon_waits, close_calls, responses_to
+from teambus.core.calls import abandon_waits, close_calls, responses_to, warn_of_approved_calls
 from teambus.core.clean_up import begin_clean_up, end_clean_up
-from teambus.core.conversations import is_passing
+from teambus.core.conversations import is_passing, work_so_far
 from teambus.core.decision import Decision
 from teambus.core.policy import checked_answer, passed
 from teambus.core.state import ROOT, descendants, ending_around
 from teambus.core.turns import stop_turns
-from teambus.core.warnings import added, of_calls_cut_off_earlier
+from teambus.core.warnings import STEERED, added, of_calls_cut_off_earlier
 from teambus_protocol.schema import changes as c, step_results, wording
-from teambus_protocol.schema.calls import ApprovalWait, MemberCall
+from teambus_protocol.schema.calls import MemberCall
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, current_request, unanswered
-from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, Usage
+from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
 from teambus_protocol.schema.text import cut
 
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
@@ -78,14 +78,17 @@ def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.End
     if thread.turn or thread.calls:
         subtree = [thread_id, *descendants(task.threads, thread_id)]
         stopped = stop_turns(d, subtree)
-        _warn_of_approved_calls(d, subtree)
+        warn_of_approved_calls(d, subtree)
         for each in stopped:
             close_calls(d, each, _NOT_WANTED)
         abandon_waits(d, subtree)
     interaction = None
     is_only_call = is_passing(work.conversation) and not is_passing(leader.conversation)
-    if not (ending.error or is_only_call):
-        request, answer = cut(current_request(thread.messages), 2000), cut(ending.content, 8000)
+    # A member that was stopped is likely to be asked again at once, and must then know what it has done.
+    is_half_done = ending.error == STEERED and bool(thread.tools_run)
+    if (is_half_done or not ending.error) and not is_only_call:
+        remembered = work_so_far(thread.messages) if is_half_done else ending.content
+        request, answer = cut(current_request(thread.messages), 2000), cut(remembered, 8000)
         interaction = Interaction(leader.path, task.id, work.member_id, work.label, request, answer, work.conversation)
     response = MemberResponse(work.label, ending.content, ending.error)
     d.record(c.MemberReturned(task.id, thread_id, response, interaction, task.guarded))
@@ -96,14 +99,6 @@ def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.End
         d.record(c.StepEnded(task.id, leader_id, result))
     elif not any(call.is_pending for call in d.thread(leader_id).calls.values()):
         _resume_leader(d, leader_id, ending.agent_name, ending.output)
-
-
-def _warn_of_approved_calls(d: Decision, threads: list[int]) -> None:
-    """Their task may yet end well, and whoever approved them must not take that to mean that they ran."""
-    for call in [call for thread_id in threads for call in d.thread(thread_id).calls.values()]:
-        if isinstance(call, ApprovalWait) and call.verdict and call.verdict.approved:
-            message = f"The tool {call.name} was approved, and was not run, because its agent was stopped first."
-            d.record(c.Warned(d.task.id, TaskWarning("not_run", message)))
 
 
 def _resume_leader(d: Decision, thread_id: int, agent_name: str, output: Any) -> None:

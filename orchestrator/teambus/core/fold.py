@@ -52,6 +52,9 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return _with_signals(state, change.task_id, (*state.signals, change.signal), (change.signal.key,))
         case c.DeletionRequested():
             return replace(state, deletion=state.deletion or c.SessionDeleted())
+        case c.TaskHalted():
+            assert state.task
+            return replace(state, task=replace(state.task, joining=change.joining))
         case c.ClockSet():
             assert state.task
             return replace(state, task=replace(state.task, deadline=change.deadline, paused_at=change.paused_at))
@@ -114,7 +117,9 @@ def _start_task(state: State, change: c.TaskStarted) -> State:
 def _resume_task(state: State, change: c.TaskResumed) -> State:
     """The retry takes the failed task's place in the history."""
     assert state.task
-    task = replace(state.task, transfers=change.transfers, responses=change.responses, warnings=change.warnings)
+    task = replace(
+        state.task, transfers=change.transfers, responses=change.responses, warnings=change.warnings, has_run_code=True
+    )
     sent_since = (
         signal for signal in state.signals if signal.task_id != task.id or signal.key not in change.signal_keys
     )

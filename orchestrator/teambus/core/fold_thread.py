@@ -30,6 +30,7 @@ from teambus_protocol.schema.steps import (
     context_after,
     usage_of,
 )
+from teambus_protocol.schema.teams import LEADER
 
 TEXTS_KNOWN = 32
 TOOL_NAMES_KEPT = 20
@@ -68,6 +69,8 @@ class _ThreadFold:
             case c.MessagesAdded():
                 self._add_messages(messages, excerpt)
                 self._drop_calls(_answered_by(messages))
+            case c.TaskJoined():
+                self._join(change.message_id, messages, excerpt)
             case c.TransferMade():
                 self._transfer(change)
             case c.AnswerRefused(feedback=feedback):
@@ -110,6 +113,20 @@ class _ThreadFold:
                 self._update(stop="stopped")
                 if failed and self.state.deletion:
                     self.state = replace(self.state, deletion=c.SessionDeleted(clean_up_failed=True))
+
+    def _join(self, message_id: str, messages: tuple[Message, ...], excerpt: Excerpt) -> None:
+        for submit, _ in self.state.queue:
+            if submit.task_id == message_id:
+                self.state = self.state.remembering(context=self.state.memory.context | submit.options.context)
+        self.state = replace(
+            self.state, queue=tuple(each for each in self.state.queue if each[0].task_id != message_id)
+        )
+        joining = tuple(other for other in self.task.joining if other != message_id)
+        self.task = replace(self.task, joining=joining, joined=(*self.task.joined, message_id))
+        if messages:  # It is routed and planned for as a new request is.
+            self._add_messages(messages, excerpt)
+            self.task = replace(self.task, has_run_code=False)
+            self._update(turns_taken=0, thoughts=(), planned=False, correction=())
 
     def _keep_attachments(self, new: tuple[Attachment, ...]) -> None:
         conversation, kept = self.thread.assignment.conversation, self.task.attachments
@@ -176,9 +193,11 @@ class _ThreadFold:
         usage = self.task.usage
         if replies or spent != NO_USAGE:
             usage = {**usage, change.agent_name: usage.get(change.agent_name, NO_USAGE) + spent}
-        self.task = replace(self.task, model_calls=self.task.model_calls + len(replies), usage=usage)
+        tools_run = tuple(_tools_run_in(change))
+        model_calls, has_run_code = self.task.model_calls + len(replies), self.task.has_run_code or bool(tools_run)
+        self.task = replace(self.task, model_calls=model_calls, usage=usage, has_run_code=has_run_code)
         if self.thread_id != ROOT:
-            self._count(self.thread_id, model_calls=len(replies), usage=spent, tools_run=tuple(_tools_run_in(change)))
+            self._count(self.thread_id, model_calls=len(replies), usage=spent, tools_run=tools_run)
         memory = self.state.memory
         calls_by_queue = memory.calls_by_queue | {turn.queue: memory.calls_by_queue.get(turn.queue, 0) + len(replies)}
         self.state = self.state.remembering(context=context_after(steps, memory.context), calls_by_queue=calls_by_queue)
@@ -339,8 +358,10 @@ def _steps_begun_in(change: c.TurnEnded) -> Iterator[str]:
 
 
 def _tools_run_in(change: c.TurnEnded) -> Iterator[str]:
-    """The names of the tools and steps that ran in a turn, or may have."""
+    """The names of the tools, steps and function agents that ran in a turn, or may have."""
     yield from (call.name for call in change.cut_off if call.name)
     for step in change.steps:
         if isinstance(step, ToolStep) and step.started and (not step.message.error or step.outcome_is_unknown):
             yield step.message.name
+        elif isinstance(step, FunctionStep) and step.started and step.has_run and change.agent_name != LEADER:
+            yield change.agent_name

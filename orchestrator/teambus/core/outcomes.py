@@ -14,6 +14,7 @@ from teambus.core.endings import end_task, end_thread, fail_on_limit, fail_overd
 from teambus.core.losses import end_task_after_loss
 from teambus.core.policy import checked_failure, passed, refusal
 from teambus.core.state import ROOT, ending_around
+from teambus.core.steering import STEERING, is_halted
 from teambus.core.turns import end_turn
 from teambus_protocol.schema import changes as c, turns as t, wording
 from teambus_protocol.schema.attachments import newest_that_fit
@@ -38,7 +39,11 @@ def take_report(d: Decision, report: t.Report) -> None:
 
 def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> None:
     outcome, steps = report.outcome, report.steps
-    obstacle = _obstacle(d, thread_id, outcome.to) if isinstance(outcome, t.Transferred) else None
+    obstacle = None
+    if isinstance(outcome, t.Halted) or (is_halted(d, thread_id) and _has_calls_to_begin(d, thread_id, report)):
+        outcome, obstacle = t.Halted(), STEERING
+    elif isinstance(outcome, t.Transferred):
+        obstacle = _obstacle(d, thread_id, outcome.to)
     if obstacle:
         steps = tuple(not_made(step, obstacle) for step in steps)
     reported: Json = {"recoveries": report.recoveries, "recovered_at": report.recovered_at}
@@ -82,8 +87,16 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
             close_calls(d, thread_id, "the turn was stopped")
             if (budget := tightest(d.team, d.task, thread_id, "model_calls", open_turns=False)).left <= 0:
                 fail_on_limit(d, thread_id, turn.agent_name, "model_calls", budget)
+        case t.Halted():
+            pass  # Its calls are closed when the message joins, or else made in the next turn.
         case _:
             assert_never(outcome)
+
+
+def _has_calls_to_begin(d: Decision, thread_id: int, report: t.Report) -> bool:
+    """Whether the turn ended by asking for a transfer, members or waits. What code has decided on stands."""
+    is_code = is_workflow(d, thread_id) or any(isinstance(step, FunctionStep) for step in report.steps)
+    return isinstance(report.outcome, t.Transferred | t.Suspended) and not is_code
 
 
 def _suspend(d: Decision, thread_id: int, turn: c.OpenTurn, outcome: t.Suspended) -> None:

@@ -18,7 +18,7 @@ from teambus.core.warnings import LOST_STEPS, added, of_steps
 from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import CodeCall, MemberCall, OpenCall, Returned
 from teambus_protocol.schema.commands import Retry, Submit
-from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, ToolMessage, UserMessage
 from teambus_protocol.schema.results import Failure, MemberResponse, TaskWarning
 from teambus_protocol.schema.steps import SummaryStep, WorkflowStep
 
@@ -175,7 +175,7 @@ class FailedTaskState:
                 }
             case c.MessagesAdded(messages=messages) if all(isinstance(each, ToolMessage) for each in messages):
                 self._unclosed.setdefault(thread_id, task.threads[thread_id])
-            case c.MessagesAdded():
+            case c.MessagesAdded() | c.TaskJoined(message=UserMessage()):
                 self._build_upon(thread_id)
             case c.ThreadShelved() | c.MemberReturned(response=MemberResponse(error=Failure())):
                 below = descendants(task.threads, thread_id)

@@ -2,7 +2,6 @@
 
 import itertools
 
-import msgspec
 from msgspec.structs import replace
 
 from teambus.core.briefing import reasoning_prompt
@@ -11,17 +10,17 @@ from teambus.core.clean_up import advance_clean_up, is_clean, is_workflow
 from teambus.core.decision import Close, Decision
 from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
 from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
-from teambus.core.policy import refusal
+from teambus.core.intake import turn_away
 from teambus.core.retry import resume
 from teambus.core.signals import deliver_signal
 from teambus.core.state import ROOT, UNSTORED, descendants, ending_around, lineage
+from teambus.core.steering import advance_steering, is_halted
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ANSWER
-from teambus_protocol.schema.limits import MAX_BODY_BYTES
-from teambus_protocol.schema.messages import Json, UserMessage
+from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.options import Priority
-from teambus_protocol.schema.results import Failure, Result
+from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.teams import Member
 
 ARCHIVED_AT_ONCE = 16
@@ -47,10 +46,12 @@ def _step(d: Decision) -> bool:
     task = d.state.task
     if task is None:
         return _start_next(d)
-    if _advance_endings(d) or deliver_signal(d):
+    if _advance_endings(d) or advance_steering(d) or deliver_signal(d):
         return True
 
-    ready = [thread_id for thread_id, thread in task.threads.items() if thread.is_ready()]
+    ready = [
+        thread_id for thread_id, thread in task.threads.items() if thread.is_ready() and not is_halted(d, thread_id)
+    ]
     turns = d.state.turns()
     # The clock stands still while waits are all that holds the task up.
     if task.paused_at is None and not ready and not turns:
@@ -123,17 +124,7 @@ def _start_next(d: Decision) -> bool:
         if (held := c.TaskHeld(submit.task_id, priority)) != d.state.held:
             d.record(held)
         return False
-    request = d.text_of(submit.request) if team.policy.checks_input else submit.message
-    if banned or not (request or submit.parts) or not d.allows("input", request):
-        error = Failure("policy", "The session is banned.") if banned else refusal(d, "input", request)
-        result = Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=error)
-        result = replace(result, content=team.policy.ban_message, agent_name=d.state.active(team).name)
-        d.record(c.TaskFinished(result))
-    elif too_large := _context_too_large(d.state.memory.context, submit.options.context):
-        d.record(
-            c.TaskFinished(Result(status="failed", task_id=submit.task_id, session_id=d.session_id, error=too_large))
-        )
-    else:
+    if not turn_away(d, submit):
         assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
         deadline = d.now + team.limits.deadline
         keep, guarded = team.limits.history, team.policy.checks_output or team.policy.rewrites_output
@@ -141,13 +132,6 @@ def _start_next(d: Decision) -> bool:
         if submit.retry:
             resume(d, submit.retry)
     return True
-
-
-def _context_too_large(context: Json, added: Json) -> Failure | None:
-    if not (context and added) or (size := len(msgspec.json.encode(context | added))) <= MAX_BODY_BYTES:
-        return None
-    cause = f"With this task's context, the session's would be {size:,} bytes, and the limit is 16 MiB."
-    return Failure("limit", f"{cause} The task was not run. Put the data in a file and pass its path.")
 
 
 def _priority_to_queue_at(d: Decision) -> Priority | None:

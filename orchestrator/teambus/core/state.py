@@ -116,6 +116,11 @@ class Task(Wire, frozen=True, kw_only=True):
     """The latest that the user or a tool gave to any thread, for each conversation."""
     redirected: bool = False
     """Someone switched the active agent, and no turn has begun since."""
+    joining: tuple[str, ...] = ()
+    """The ids of the queued messages for which it is halted. See `steering.py`."""
+    joined: tuple[str, ...] = ()
+    has_run_code: bool = False
+    """Whether any may have run since the user's latest message."""
     failed_summaries: tuple[str, ...] = ()
     """The ids of the agents for which one could not be made."""
 

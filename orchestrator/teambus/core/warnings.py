@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from teambus.core.state import Task
 from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import ANSWER, CodeCall
-from teambus_protocol.schema.results import TaskWarning
+from teambus_protocol.schema.results import Failure, TaskWarning
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep, WorkflowStep
 from teambus_protocol.schema.text import one_line
 
@@ -15,6 +15,8 @@ RESTORED = TaskWarning(
     "outcome_unknown",
     "The store was restored from a copy while this task waited. Its later calls may have run before.",
 )
+STEERED = Failure("interrupted", "It was stopped, because the user sent another message.")
+"""How a member ends when a message joins its task. Nothing has gone wrong, so this is no warning."""
 
 
 def added(warnings: tuple[TaskWarning, ...], new: Iterable[TaskWarning]) -> tuple[TaskWarning, ...]:
@@ -34,7 +36,7 @@ def warnings_in(change: c.ThreadChange) -> Iterator[TaskWarning]:
         yield from _of_cut_off(change.cut_off, change.agent_name)
         if change.has_lost_steps:
             yield LOST_STEPS
-    elif isinstance(change, c.MemberReturned) and (error := change.response.error):
+    elif isinstance(change, c.MemberReturned) and (error := change.response.error) and error != STEERED:
         yield _failed(f"The member {change.response.agent_name}", error.message, change.guarded)
 
 

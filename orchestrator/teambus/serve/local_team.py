@@ -97,7 +97,9 @@ class LocalTeam(SessionBackend):
             if agent not in self._guests:
                 served = Plan(self._team).queue("", new_id())
                 await launch.serve_guest(WorkerJob(agent, (served._replace(private=True),)))
-                self._guests[agent] = Member(agent.name, agent_id(agent.name), served.name)
+                self._guests[agent] = Member(
+                    agent.name, agent_id(agent.name), served.name, steerable=agent.info().steerable
+                )
             return self._guests[agent]
 
 

@@ -103,7 +103,12 @@ class PageApi:
     async def _submit(self, request: web.Request) -> web.Response:
         task = await read_body(request, NewTask)
         await self._client.submit(
-            task.team, task.message, session_id=task.session_id, task_id=task.task_id, attachments=task.attachments
+            task.team,
+            task.message,
+            session_id=task.session_id,
+            task_id=task.task_id,
+            attachments=task.attachments,
+            when_busy="steer",
         )
         return as_json({})
 
@@ -116,13 +121,14 @@ class PageApi:
         return as_json({"task_id": again.task_id})
 
     async def _session_events(self, request: web.Request) -> web.StreamResponse:
-        return await self._relay(request, self._session(request).events())
+        return await self._relay(request, self._session(request).events(after=request.query.get("after")))
 
     async def _task_events(self, request: web.Request) -> web.StreamResponse:
         handle = self._client.task(request.query.get("id", ""))
         view = await handle.view()
         about = {"team": view.team, "session_id": view.session_id, "submitted_at": view.submitted_at}
-        return await self._relay(request, handle.events(), **about)
+        about["leads_to"] = view.task_id
+        return await self._relay(request, handle.events(after=request.query.get("after")), **about)
 
     async def _team_events(self, request: web.Request) -> web.StreamResponse:
         return await self._relay(request, self._tap.activity(check_id("team's name", request.query.get("team", ""))))
@@ -133,17 +139,14 @@ class PageApi:
     async def _relay(
         self, request: web.Request, events: AsyncGenerator[Event, None], **about: object
     ) -> web.StreamResponse:
-        """`from` is the log entry that the page had reached. It may have had only some of that one's events."""
-        stream, reached = EventStream(request), whole_number(request, "from") or 0
+        stream = EventStream(request)
         with anyio.CancelScope() as scope:
             self._streams.add(scope)
             try:
                 async with stream.open(), contextlib.aclosing(events):
                     await stream.send({"type": "open", "at": time.time(), **about})
                     async for event in events:
-                        entry, is_in_log, _ = event.id.partition(".")  # The page knows the others by their ids.
-                        if not is_in_log or int(entry) >= reached:
-                            await stream.send(for_page(event))
+                        await stream.send(for_page(event))
                     await stream.send({"type": "end"})
             finally:
                 self._streams.discard(scope)

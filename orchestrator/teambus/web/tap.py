@@ -30,7 +30,9 @@ class Tap:
                 result = event.result and replace(event.result, content="", output=None, member_responses=[])
                 result = result and replace(result, warnings=[replace(each, message="") for each in result.warnings])
                 send.send_nowait(
-                    replace(event, id="", content=None, arguments=None, labels=None, result=result, reason=None)
+                    replace(
+                        event, id="", cursor=None, content=None, arguments=None, labels=None, result=result, reason=None
+                    )
                 )
 
         self.listeners.add(keep)

@@ -8,7 +8,7 @@ from msgspec import Raw
 from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, Returned, Verdict
 from teambus_protocol.schema.commands import Begin, Interaction, Signal, Submit
 from teambus_protocol.schema.earlier import Archive
-from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, Wire
+from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, UserMessage, Wire
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, TransferRecord
 from teambus_protocol.schema.steps import ModelStep, Step, messages_of
@@ -100,6 +100,20 @@ class TaskStarted(TaskChange, frozen=True, tag="task_started"):
 
 class TaskFinished(Wire, frozen=True, tag="task_finished"):
     result: Result
+
+
+class TaskHalted(TaskChange, frozen=True, tag="task_halted"):
+    """No more of its calls begin until these queued messages have joined it. With none, it goes on as before."""
+
+    joining: tuple[str, ...]
+
+
+class TaskJoined(ThreadChange, frozen=True, tag="task_joined"):
+    """A queued message becomes a part of the running task, and its id leads to that from now on."""
+
+    message_id: str
+    message: UserMessage | None = None
+    """None if it is the answer to a question."""
 
 
 class ClockSet(TaskChange, frozen=True, tag="clock_set"):
@@ -312,7 +326,7 @@ class Refused(Wire, frozen=True, tag="refused"):
 
 
 _OfQueues = TaskAccepted | CancelledEarly | TaskHeld
-_OfTasks = TaskStarted | TaskResumed | TaskFinished | ClockSet | BriefSet | Warned
+_OfTasks = TaskStarted | TaskResumed | TaskHalted | TaskJoined | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
 _OfCalls = CallOpened | CallEnded
@@ -330,6 +344,8 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
             return messages_of(steps)
         case MessagesAdded(messages=messages) | ThreadOpened(messages=messages) | ThreadRestored(messages=messages):
             return messages
+        case TaskJoined(message=UserMessage() as message):
+            return (message,)
         case StepEnded(result=result):
             return (result,)
         case MemberReturned(interaction=Interaction() as interaction):

@@ -21,7 +21,7 @@ from teambus_protocol.schema.calls import (
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
 from teambus_protocol.schema.results import Failure, Result, Usage, plain
-from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep
 
 
 class AttachmentInfo(Struct, frozen=True):
@@ -41,6 +41,8 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     id: str
     """Unique in the namespace, for a stored event. Empty for one that is only live."""
     at: float
+    cursor: str | None = None
+    """Of a stored event. Pass it as `after` to go on from here."""
     path: list[str] = []
     """The names of the nested teams that it happened in, outermost first."""
     turn: int | None = None
@@ -62,6 +64,8 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     by: str | None = None
     until: float | None = None
     retry_of: str | None = None
+    message_id: str | None = None
+    withdrawn: bool | None = None
     usage: Usage | None = None
     seconds: float | None = None
     count: int | None = None
@@ -94,15 +98,13 @@ class Progress(Wire, frozen=True, tag="progress", tag_field="kind"):
     offset: int = 0
     """The characters of that draft before this text. With it a watcher can tell what it has missed, or has already."""
 
-    def goes_on_from(self, earlier: "Progress") -> bool:
-        place = earlier.type, earlier.turn, earlier.attempt, earlier.draft, earlier.offset + len(earlier.text)
-        return self.type == "text" and place == (self.type, self.turn, self.attempt, self.draft, self.offset)
 
-
-class JournalNews(Wire, frozen=True, tag="journal", tag_field="kind"):
-    """The event of something that is in a turn's journal, and will be in the session's log when the turn ends."""
+class StoredEvent(Wire, frozen=True, tag="stored", tag_field="kind"):
+    """An event of a session's log, or of a turn's journal, from where it will reach the log when the turn ends."""
 
     event: Event
+    step: int = 0
+    """The number of its step in its turn, if it tells of one."""
 
 
 class TurnEvents(NamedTuple):
@@ -116,7 +118,7 @@ class TurnEvents(NamedTuple):
     teams: tuple[str, ...]
     guarded: bool
 
-    def of_steps(self, steps: Sequence[Step], calls: Iterable[ToolCall] = ()) -> Iterator[Event]:
+    def of_steps(self, steps: Sequence[Step], calls: Iterable[ToolCall] = ()) -> Iterator[StoredEvent]:
         """`calls` are those that were made before these steps."""
         arguments = {call.id: call.arguments for call in calls}
         for step in steps:
@@ -126,16 +128,17 @@ class TurnEvents(NamedTuple):
                 case ModelStep(message):
                     arguments.update((call.id, call.arguments) for call in message.calls)
                     fields |= {"model": message.model, "usage": step.usage, "reason": step.rejected}
-                    yield self._event("model_call", step.started, fields)
+                    fields["failed"] = True if isinstance(step, SummaryStep) and step.has_failed else None
+                    yield StoredEvent(self._event("model_call", step.started, fields), step.number)
                 case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what follows.
                     files = None if self.guarded else _described(message.attachments)
                     fields |= {"failed": message.error, "attachments": files}
                     fields |= {"reason": "interrupted" if step.interrupted else None, "usage": step.usage}
                     given = arguments.get(message.call_id) if step.arguments is None else step.arguments
-                    yield self._tool_call(message.call_id, message.name, given, fields)
+                    yield StoredEvent(self._tool_call(message.call_id, message.name, given, fields), step.number)
                 case FunctionStep() if step.started:  # An answer from an earlier turn is used again with no call.
                     fields |= {"failed": step.error is not None, "usage": step.usage}
-                    yield self._event("function_call", step.started, fields)
+                    yield StoredEvent(self._event("function_call", step.started, fields), step.number)
 
     def of_cut_off(self, calls: Iterable[CodeCall], at: float) -> Iterator[Event]:
         for call in calls:
@@ -145,8 +148,8 @@ class TurnEvents(NamedTuple):
             elif not call.presumed:
                 yield self._event("function_call", ANSWER, fields)
 
-    def of_recovery(self, count: int, at: float) -> Event:
-        return self._event("recovery", count, {"at": at, "count": count})
+    def of_recovery(self, count: int, at: float) -> StoredEvent:
+        return StoredEvent(self._event("recovery", count, {"at": at, "count": count}))
 
     def _tool_call(self, call_id: str, tool: str, arguments: Json | None, fields: Json) -> Event:
         fields |= {"tool": tool, "call_id": call_id, "arguments": None if self.guarded else arguments}
@@ -158,45 +161,28 @@ class TurnEvents(NamedTuple):
         return Event(v=1, type=type, id=id, turn=self.number, agent_name=self.agent_name, **where, **fields)
 
 
-class EarlyEvents:
-    """Remembers the events that were given out while their turn was open, so that none is given twice."""
-
-    def __init__(self) -> None:
-        self._given: dict[tuple[str, int | None], set[str]] = {}
-
-    def is_new(self, early: Event) -> bool:
-        given = self._given.setdefault((early.session_id, early.turn), set())
-        is_new = early.id not in given
-        given.add(early.id)
-        return is_new
-
-    def rest_of(self, seq: int, entry: c.Entry) -> list[Event]:
-        ended = (change.number for change in entry.changes if isinstance(change, c.TurnEnded))
-        given = {id for number in ended for id in self._given.pop((entry.session_id, number), ())}
-        return [event for event in events_of(seq, entry) if event.id not in given]
-
-
-def events_of(seq: int, entry: c.Entry) -> list[Event]:
-    events: list[Event] = []
+def stored_events_of(seq: int, entry: c.Entry) -> list[StoredEvent]:
+    """Returns the entry's events, without cursors. See `cursors.py`."""
+    events: list[StoredEvent] = []
     for change in entry.changes:
         if isinstance(change, c.TurnEnded):
             events += _work_of(entry, change)
         for fields in _describe(change):
             fields |= {"id": f"{seq}.{len(events)}", "at": entry.at, "path": [*getattr(change, "teams", ())]}
             fields.setdefault("task_id", getattr(change, "task_id", None))
-            events.append(Event(v=1, team=entry.team, session_id=entry.session_id, **fields))
+            events.append(StoredEvent(Event(v=1, team=entry.team, session_id=entry.session_id, **fields)))
     if entry.is_format_1:
-        return [replace(event, id=f"{seq}.{index}") for index, event in enumerate(events)]
+        return [StoredEvent(replace(each.event, id=f"{seq}.{index}")) for index, each in enumerate(events)]
     return events
 
 
-def _work_of(entry: c.Entry, ended: c.TurnEnded) -> Iterator[Event]:
+def _work_of(entry: c.Entry, ended: c.TurnEnded) -> Iterator[StoredEvent]:
     where = entry.team, entry.session_id, ended.task_id
     turn = TurnEvents(*where, ended.number, ended.agent_name, ended.teams, ended.guarded)
     if ended.recoveries:
         yield turn.of_recovery(ended.recoveries, ended.recovered_at or entry.at)
     yield from turn.of_steps(ended.steps)
-    yield from turn.of_cut_off(ended.cut_off, entry.at)
+    yield from map(StoredEvent, turn.of_cut_off(ended.cut_off, entry.at))
 
 
 def _describe(change: c.Change) -> Iterator[Json]:
@@ -217,6 +203,9 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event(
                 "task_accepted", task_id=task.task_id, retry_of=task.retry.task_id if task.retry else None, **said
             )
+        case c.TaskJoined(message=message):
+            said = {"content": message.content, "attachments": _described(message.attachments)} if message else {}
+            yield _event("task_joined", message_id=change.message_id, **said)
         case c.TaskFinished(result):
             yield _event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
@@ -267,7 +256,7 @@ def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
     match wait:
         case ApprovalWait():
             decision = {name: getattr(verdict, name) for name in ("approved", "reason", "by", "arguments")}
-            return _event("approval_decided", **_about(wait), **decision)
+            return _event("approval_decided", **_about(wait), **decision, withdrawn=verdict.withdrawn or None)
         case QuestionWait():
             type = "question_withdrawn" if verdict.withdrawn else "question_answered"
             return _event(type, question_id=wait.id, agent_name=wait.agent_name, content=verdict.answer)

@@ -103,6 +103,8 @@ class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
     """How its task ended, if not with an answer. Nothing more is to be done for it."""
     continues: bool = False
     """It begins no task, but belongs to that of the request before it."""
+    amends: bool = False
+    """Also, no code has yet run for that request. So the two can be passed on as one, and nothing is done twice."""
 
 
 class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):
@@ -149,26 +151,14 @@ def unanswered(messages: Sequence[Message]) -> list[ToolCall]:
 
 
 def current_request(messages: Sequence[Message]) -> str:
-    """The last thing that the user, or a leader, asked for.
-
-    A message that joined its task comes with those before it, unless something has been done for them. Whoever is
-    given that text would do it again.
-    """
+    """The last thing that the user, or a leader, asked for, with whatever that amends."""
     said: list[str] = []
     for message in reversed(messages):
         if isinstance(message, UserMessage):
             said.insert(0, message.content)
-            if not message.continues:
+            if not message.amends:
                 break
-        elif said and _shows_work(message):
-            break
     return "\n\n".join(said)
-
-
-def _shows_work(message: AssistantMessage | ToolMessage) -> bool:
-    if isinstance(message, AssistantMessage):
-        return not message.calls
-    return message.transfer is None and message.kind != "not_run"
 
 
 def split_tasks(messages: Sequence[Message]) -> list[Sequence[Message]]:

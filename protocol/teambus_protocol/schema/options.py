@@ -8,6 +8,7 @@ from teambus_protocol.schema.messages import Json, Wire
 
 Priority = Literal["normal", "low"]
 PRIORITIES: tuple[Priority, ...] = ("normal", "low")
+WhenBusy = Literal["queue", "steer"]
 
 
 class TaskOptions(Wire, frozen=True, kw_only=True):
@@ -16,6 +17,7 @@ class TaskOptions(Wire, frozen=True, kw_only=True):
     params: Json = {}
     """For models: `temperature` and the like."""
     priority: Priority = "normal"
+    when_busy: WhenBusy = "queue"
     nested: bool = False
     """A tool or a function of a running task submitted it, and may be waiting for it."""
     trace: str = ""

@@ -26,6 +26,8 @@ class AgentInfo(Struct, frozen=True, kw_only=True):
     examples: list[str] = []
     unpriced: list[str] = []
     """Its models whose price is unknown."""
+    steerable: bool = False
+    """It has a model, which can be shown a message in the middle of a task."""
 
 
 class Member(Wire, frozen=True):
@@ -46,6 +48,7 @@ class Member(Wire, frozen=True):
     """The only keys of the session's context that it gets, or may change."""
     describes_itself: bool = False
     """Only its worker can tell its role and examples."""
+    steerable: bool = False
 
     def all_examples(self) -> tuple[str, ...]:
         """A team that has none of its own stands for its members'."""

@@ -142,7 +142,11 @@ class Stopped(Wire, frozen=True, tag="stopped"):
     """The turn's journal was closed or its allowance is spent. If the work is still wanted, a new turn goes on."""
 
 
-Outcome = Answered | Transferred | Suspended | Failed | Exhausted | Stopped
+class Halted(Wire, frozen=True, tag="halted"):
+    """The turn was told to begin no more calls, and those under way have ended. The others are still to be made."""
+
+
+Outcome = Answered | Transferred | Suspended | Failed | Exhausted | Stopped | Halted
 
 
 class JournalEnd(Wire, frozen=True):

@@ -6,6 +6,8 @@ the session's log and its deadline has long passed.
 
 A stream can lose its last writes, and a journal that has lost the start of a call would have it run again. So that
 start also has a *witness* in the index, against which the journal can be checked.
+
+A coordinator can also *halt* a journal. That fences nobody, but no call can start after it.
 """
 
 import itertools
@@ -17,7 +19,7 @@ from collections.abc import Sequence
 import anyio
 import msgspec
 
-from teambus_protocol.bus.jetstream import Conflict, Store
+from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.bus.streams import journals_begin
 from teambus_protocol.schema import codec, upgrade
 from teambus_protocol.schema.calls import ANSWER, CodeCall
@@ -49,6 +51,10 @@ class Closed(Wire, frozen=True, tag="closed"):
     has_lost_steps: bool = False
 
 
+class Halt(Wire, frozen=True, tag="halt"):
+    pass
+
+
 class Noted(Wire, frozen=True, tag="noted"):
     """What a successor must know that is no step, such as the turn's instructions. The latest counts."""
 
@@ -71,9 +77,14 @@ class Concluded(Wire, frozen=True, tag="concluded"):
     """The last ones, which count only together with it."""
 
 
-Record = Claimed | Released | Closed | Noted | Starting | Concluded | Step
+Record = Claimed | Released | Closed | Halt | Noted | Starting | Concluded | Step
 
 _claim_numbers = itertools.count(1)
+_HALT = codec.encode(Halt())
+
+
+class TurnHalted(Exception):
+    """A call may not start, since its journal has been halted."""
 
 
 def journal_lifetime(deadline: float) -> float:
@@ -106,7 +117,7 @@ class Journal:
         """The last claim, unless it was released."""
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
-        self.closed = False
+        self.closed = self.halted = False
         self.has_lost_steps = False
         self.note: str | None = None
         self.outcome: Outcome | None = None
@@ -139,12 +150,22 @@ class Journal:
         await self.append(claim, connected_at=None if self._seq else connected_at)
 
     async def append(self, record: Record, *, connected_at: float | None = None) -> None:
-        """Raises `Conflict` when we are fenced."""
-        has_words = not isinstance(record, Claimed | Released | Closed)
+        """Raises `Conflict` when we are fenced, and `TurnHalted` for new calls that come after a halt."""
+        has_words = not isinstance(record, Claimed | Released | Closed | Halt)
         data = await pack_sealed(self.store, record, self.key, self._sealed_by if has_words else 0)
         async with self._appending:
             stream, sent = self.store.names.journals, time.monotonic()
-            self._seq = await self.store.append_after(stream, self._subject, data, self._seq, connected_at=connected_at)
+            while True:
+                if self.halted and isinstance(record, Starting) and not all(map(self._was_cut_off, record.calls)):
+                    raise TurnHalted
+                try:
+                    self._seq = await self.store.append_after(
+                        stream, self._subject, data, self._seq, connected_at=connected_at
+                    )
+                    break
+                except Conflict:
+                    if not (self.holder and self._take_halt(await self.store.next(stream, self._subject, self._seq))):
+                        raise
             self._take(record)
             self._checksum, self._ours_at = zlib.crc32(data), sent
             if isinstance(record, Starting) and record.calls:
@@ -155,10 +176,21 @@ class Journal:
     async def is_fenced(self) -> bool:
         """Asks the server only if the turn was last known to be ours long enough ago for a successor to have it."""
         if (now := time.monotonic()) - self._ours_at > self.store.bus.settings.lease / 5:
-            if await self.store.next(self.store.names.journals, self._subject, self._seq):
-                return True
+            while later := await self.store.next(self.store.names.journals, self._subject, self._seq):
+                if not self._take_halt(later):
+                    return True
             self._ours_at = now
         return False
+
+    def _take_halt(self, later: Stored | None) -> bool:
+        """Moves on over another's record if that is only a halt, and says whether it was."""
+        if later is None or later.data != _HALT:
+            return False
+        self._seq, self._checksum, self.halted = later.seq, zlib.crc32(later.data), True
+        return True
+
+    def _was_cut_off(self, call: CodeCall) -> bool:
+        return call.call_id in self.cut_off
 
     async def read(self) -> None:
         async for stored in self.store.scan(self.store.names.journals, self._subject, self._seq):
@@ -186,6 +218,16 @@ class Journal:
         """Fences every worker, present and future, and leaves `steps` complete."""
         await self.read_and_check()
         await self._append_fence()
+
+    async def halt(self) -> bool:
+        """Lets no more calls start. Returns whether any worker has claimed the turn."""
+        await self.read_and_check()
+        while not (self.closed or self.halted):
+            try:
+                await self.append(Halt())
+            except Conflict:
+                await self.read()
+        return bool(self.claims)
 
     async def _append_fence(self) -> None:
         while not self.closed:
@@ -226,6 +268,8 @@ class Journal:
             case Closed():
                 self.closed = True
                 self.has_lost_steps |= record.has_lost_steps
+            case Halt():
+                self.halted = True
             case Noted():
                 self.note = record.text
             case Starting():

@@ -155,7 +155,9 @@ class Registry:
 def described_by(info: AgentInfo, member: Member) -> Member:
     """Colleagues are told of an agent's role, or failing that how its instructions begin."""
     role = info.role or " ".join(info.instructions.split())[:200]
-    return replace(member, role=role, tools=info.tool_descriptions, examples=tuple(info.examples))
+    return replace(
+        member, role=role, tools=info.tool_descriptions, examples=tuple(info.examples), steerable=info.steerable
+    )
 
 
 async def agent_info(store: Store, queue: str) -> AgentInfo | None:

@@ -12,7 +12,7 @@ from tests.support.commands import wait_until
 from tests.support.desk import APP
 
 
-def test_a_conversation_with_an_approval_a_cancel_and_a_switch(cli, bus, ledger):
+def test_a_conversation_with_an_approval_a_cancel_a_correction_and_a_switch(cli, bus, ledger):
     cli.start("up", APP)
     terminal, theirs = pty.openpty()
     command = [sys.executable, "-m", "teambus", "chat", "desk", "--session", "s"]
@@ -44,6 +44,14 @@ def test_a_conversation_with_an_approval_a_cancel_and_a_switch(cli, bus, ledger)
         chat.send_signal(signal.SIGINT)
         expect("Cancelled.")
         ledger.wait_for("stopped", "b")
+
+        type_at("[triage] > ", "orders hold:c lookup:wrong")
+        ledger.wait_for("hold", "c")
+        type_at("hold(", "orders lookup:right")
+        wait_until(lambda: "lookup:right" in cli("events", "desk").stdout)
+        ledger.release("c")
+        expect("triage: orders: found right")
+        assert [row["tag"] for row in ledger.find("lookup")] == ["right"]
 
         type_at("[triage] > ", "/switch billing")
         type_at("[billing] > ", "still here")

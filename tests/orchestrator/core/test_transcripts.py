@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from teambus.client.retry import retry_of
 from teambus.core.decide import decide
-from teambus.core.decision import Close, Closed, Decision, IsServed, Reread, Seen, Unanswered, Validate
+from teambus.core.decision import Close, Closed, Decision, Halt, IsServed, Reread, Seen, Unanswered, Validate
 from teambus.core.fold import apply
 from teambus.core.kinds import BUILT_IN
 from teambus.core.state import State
@@ -60,6 +60,8 @@ class Driver:
                 return task_id in self.accepted
             case Close(turns):
                 return [self.journals.get(number, Closed()) for number in turns]
+            case Halt(turns):
+                return [number for number in turns if number not in self.journals]
             case IsServed(queue):
                 return queue not in self.unserved
             case Reread():
@@ -98,6 +100,9 @@ class Driver:
                 options = TaskOptions(priority="low" if "low" in verb else "normal", nested="nested" in verb)
                 self.submitted[id] = do.Submit(id, self.record_of(id), " ".join(text), options)
                 return self.submitted[id]
+            case "steer", (id, *text):
+                self.submitted[id] = do.Submit(id, self.record_of(id), " ".join(text), TaskOptions(when_busy="steer"))
+                return self.submitted[id]
             case "retry", (id,):
                 task = retry_of(self.submitted[id], self.record_of(id), has_started=True)
                 self.submitted[task.task_id] = replace(task, record=self.record_of(task.task_id))
@@ -125,7 +130,10 @@ class Driver:
 
 
 def team_of(kind, names):
-    return TeamSpec("team", kind, tuple(Member(name, name, name) for name in names))
+    def has_a_model(name):
+        return name != "function" and not (kind == "workflow" and name == names[0])
+
+    return TeamSpec("team", kind, tuple(Member(name, name, name, steerable=has_a_model(name)) for name in names))
 
 
 def journal(number, verb, *words):
@@ -165,6 +173,8 @@ def report(number, verb, *words):
             outcome = t.Suspended(tuple(QuestionWait(call_id=call.id, text="Which?") for call in calls))
         case "awaits":
             steps, outcome = (), t.Suspended(tuple(map(workflow_step, words)))
+        case "halts_before":
+            outcome = t.Halted()
         case "has_cleaned_up":
             steps, outcome = (), t.Answered("")
         case "fails":
@@ -196,6 +206,10 @@ def describe(change, state):
     match change:
         case c.TaskAccepted(task):
             detail = task.task_id
+        case c.TaskHalted():
+            detail = f"for {', '.join(change.joining) or 'nothing'}"
+        case c.TaskJoined(message=message):
+            detail = f"{change.message_id} {'as an answer' if not message else 'amends' if message.amends else ''}"
         case c.TaskHeld():
             detail = f"{change.task_id} {change.priority}"
         case c.TaskStarted() | c.ClockSet():

@@ -41,14 +41,13 @@ def test_any_text_serves_as_an_id(site, id):
     assert [row["task_id"] for row in site.ask("/api/tasks", session=id, q=id).json["rows"]] == [id]
 
 
-def test_a_stream_resumes_from_the_entry_that_it_had_reached(site):
+def test_a_stream_resumes_from_the_event_that_it_had_reached(site):
     site.submit("guarded", "hello", "resumed")
     site.result("resumed")
     events = site.events("resumed")
-    entry = events[-1]["id"].partition(".")[0]
-    rest = site.events("resumed", **{"from": entry})
-    # Steps come again, since their ids tell no place in the log.
-    assert rest == [event for event in events if event["id"].startswith((f"{entry}.", "j"))] != events
+    assert len(events) > 4
+    for count, event in enumerate(events, 1):
+        assert site.events("resumed", after=event["cursor"]) == events[count:]
 
 
 def test_text_that_an_output_policy_withholds_is_not_served(site):

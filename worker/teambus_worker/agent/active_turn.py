@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 
 import anyio
@@ -38,7 +39,7 @@ from teambus_protocol.schema.steps import (
 )
 from teambus_protocol.schema.turns import Exhausted, Turn
 from teambus_protocol.storage.attachments import read_attachment, store_from_turn
-from teambus_protocol.storage.journal import Journal, Noted, Starting
+from teambus_protocol.storage.journal import Journal, Noted, Starting, TurnHalted
 from teambus_protocol.storage.ledger import Ledger
 from teambus_protocol.telemetry.trace_ids import Traced
 from teambus_protocol.telemetry.tracing import spans
@@ -101,6 +102,7 @@ class ActiveTurn:
         self._begun: set[str] = set()
         """The ids of the calls that we have begun to run."""
         self._presumed = {call.id for call in unanswered(history)} if turn.unanswered_calls_may_have_run else set()
+        self._numbers = itertools.count(max((step.number for step in journal.steps), default=0) + 1)
         for step in journal.steps:
             self.add(step)
 
@@ -140,11 +142,16 @@ class ActiveTurn:
 
         `then_starting` are the calls of a reply that run straight away. That saves each of them a write of its own.
         """
+        if isinstance(step, ModelStep) or step.started:
+            step = replace(step, number=next(self._numbers))
         await self.progress.flush()  # Clients drop the text of a turn that has ended.
         if step.usage:  # First, since it is spent even if we die now.
             await self._ledger.add(step.usage)
         if then_starting and isinstance(step, ModelStep):
-            await self._journal.append(Starting(tuple(then_starting), after=step))
+            try:
+                await self._journal.append(Starting(tuple(then_starting), after=step))
+            except TurnHalted:
+                await self._journal.append(step)
         else:
             await self._journal.append(step)
         self.progress.step_stored()
@@ -152,8 +159,8 @@ class ActiveTurn:
         if isinstance(step, ToolStep) and step.started and (tracer := spans()):
             made = next((call.arguments for call in calls if call.id == step.message.call_id), None)
             tracer.tool_call(self.traced, self.turn.number, step, made if step.arguments is None else step.arguments)
-        for event in () if self._ends_turn(step) else self.events.of_steps([step], calls):
-            self.progress.announce(event)
+        for news in () if self._ends_turn(step) else self.events.of_steps([step], calls):
+            self.progress.announce(news)
         self.add(step)
 
     def _ends_turn(self, step: Step) -> bool:
@@ -196,7 +203,17 @@ class ActiveTurn:
             if cause := replace(cap, spent=cap.spent + unrecorded).problem(wants_more=True):
                 raise OverLimit(Exhausted(cap.thread, cause))
 
+    @property
+    def is_halted(self) -> bool:
+        """Whether we have learned that no more calls may begin, since a message is to join the task."""
+        return self._journal.halted
+
+    def has_started(self, call_id: str) -> bool:
+        """Whether the journal has the call's start, from us or from an earlier holder."""
+        return call_id in self._journal.starting or call_id in self._journal.cut_off
+
     async def record_call_started(self, call: CodeCall) -> None:
+        """Raises `TurnHalted` if it may not begin."""
         if call.call_id not in self._journal.starting:
             await self._journal.append(Starting((call,)))
         self._begun.add(call.call_id)

@@ -1,5 +1,6 @@
 """Running the tool calls of one reply. Whatever a tool does, the model gets a result."""
 
+import contextlib
 import copy
 import functools
 import time
@@ -19,6 +20,7 @@ from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, ToolCall, To
 from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.schema.text import cut, encodable, json_text
 from teambus_protocol.schema.turns import Turn
+from teambus_protocol.storage.journal import TurnHalted
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import named
 from teambus_worker.agent.run_once import CutOff, Finished, Raised, TimedOut, run_once
@@ -50,7 +52,8 @@ async def run_calls(toolbox: Toolbox, active: ActiveTurn, calls: list[ToolCall],
     """Runs the calls at once, and stores each result as it comes. Those that have `passed` need no approval."""
 
     async def run(call: ToolCall, context: TurnContext) -> None:
-        await active.record(await _ToolRun(toolbox, active, call, context).step(has_passed=call.id in passed))
+        with contextlib.suppress(TurnHalted):  # It stays without a result, and the calls beside it finish.
+            await active.record(await _ToolRun(toolbox, active, call, context).step(has_passed=call.id in passed))
 
     contexts = [active.tool_context(call.id, call, in_parallel=len(calls) > 1) for call in calls]
     if len(calls) == 1:

@@ -12,7 +12,7 @@ from teambus_protocol.schema.results import NO_USAGE, Failure
 from teambus_protocol.schema.sent import Sent
 from teambus_protocol.schema.spending import GIVE_A_PRICE
 from teambus_protocol.schema.steps import ModelStep
-from teambus_protocol.schema.turns import Answered, Failed, Outcome, Stopped, Suspended, Turn
+from teambus_protocol.schema.turns import Answered, Failed, Halted, Outcome, Stopped, Suspended, Turn
 from teambus_worker.agent import strict_routing
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.calls import run_calls
@@ -44,11 +44,14 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
             return Answered(answer, agent.output and agent.output.as_json(answer))
 
         calls, team_tools = unanswered(active.messages), team_specs_of(agent.toolbox, active.turn).keys()
-        if own := [call for call in calls if call.name not in team_tools]:
+        may_run = (call for call in calls if not active.is_halted or active.has_started(call.id))
+        if own := [call for call in may_run if call.name not in team_tools]:
             if isinstance(passed := await pass_gate(agent.toolbox, active, own), Suspended):
                 return passed
             active.between_steps()
             await run_calls(agent.toolbox, active, own, passed)
+        if active.is_halted:
+            return Halted()
         if (calls or active.steps) and (outcome := await settle(active)):
             return outcome
 
@@ -59,6 +62,8 @@ async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
         if prompt is None:
             recall = agent.toolbox.spare.name if agent.toolbox.spare else None
             prompt = Prompt(agent, active, instructions, await remember(agent.model, active, recall))
+        if active.is_halted:
+            return Halted()
         active.between_steps()
         await active.check_spending()
         await agent.toolbox.update()

@@ -117,7 +117,7 @@ class ModelAgent(LocalAgent):
     def _info(self, toolbox: Toolbox, model: str) -> AgentInfo:
         about = {spec.name: spec.description.partition("\n")[0] for spec in toolbox.specs}
         instructions = self.instructions if isinstance(self.instructions, str) else ""
-        info = replace(super().info(), instructions=instructions, model=model)
+        info = replace(super().info(), instructions=instructions, model=model, steerable=True)
         return replace(info, tools=list(about), tool_descriptions=about)
 
 

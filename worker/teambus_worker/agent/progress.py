@@ -9,35 +9,27 @@ from msgspec.structs import replace
 
 from teambus_protocol.bus.connection import Bus
 from teambus_protocol.schema import codec
-from teambus_protocol.schema.events import Event, JournalNews, Progress
+from teambus_protocol.schema.events import Progress, StoredEvent
 from teambus_protocol.schema.messages import ToolCall
 from teambus_protocol.schema.turns import Turn
-
-PAUSE_SECONDS = 0.005
-"""Between two rounds of publishing. A message for each token would cost more than reading the token does."""
+from teambus_worker.models.base import BATCH_SECONDS
 
 
 class ProgressPublisher:
-    """Publishes a worker's progress. Text that is written between two rounds goes out as one message."""
+    """Publishes a worker's progress, in order, for code that cannot wait to do so itself."""
 
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
-        self._unsent: deque[tuple[str, Progress | JournalNews]] = deque()
+        self._unsent: deque[tuple[str, Progress | StoredEvent]] = deque()
         """Each with its subject."""
         self._added = anyio.Event()
 
     def add(self, key: str, progress: Progress) -> None:
-        subject = self._bus.names.feed(key)
-        last = self._unsent[-1][1] if self._unsent and self._unsent[-1][0] == subject else None
-        if isinstance(last, Progress) and progress.goes_on_from(last):
-            self._unsent.pop()
-            progress = replace(last, text=last.text + progress.text)
-        self._unsent.append((subject, progress))
+        self._unsent.append((self._bus.names.feed(key), progress))
         self._added.set()
 
-    def announce(self, key: str, coordinator: str, event: Event) -> None:
+    def announce(self, key: str, coordinator: str, news: StoredEvent) -> None:
         """The coordinator passes it on to the public subjects. One that is too large waits for its turn's end."""
-        news = JournalNews(event)
         self._unsent += (self._bus.names.feed(key), news), (self._bus.names.journal_news(coordinator or "none"), news)
         self._added.set()
 
@@ -46,14 +38,13 @@ class ProgressPublisher:
             await self._added.wait()
             self._added = anyio.Event()
             await self.flush()
-            await anyio.sleep(PAUSE_SECONDS)
 
     async def flush(self) -> None:
         while self._unsent:
             subject, progress = self._unsent.popleft()
             if await self._bus.can_send(len(data := codec.encode(progress))):
                 await self._bus.publish(subject, data)
-            elif isinstance(progress, JournalNews):
+            elif isinstance(progress, StoredEvent):
                 continue
             elif half := len(progress.text) // 2:
                 first = replace(progress, text=progress.text[:half])
@@ -64,30 +55,43 @@ class ProgressPublisher:
 
 
 class TurnProgress:
-    """One attempt's progress. It is the `TextSink` that models write to."""
+    """One attempt's progress. It is the `TextSink` that models write to.
+
+    A reply's first text goes out at once, and the rest in batches: a message for each token would cost more than
+    reading the token does.
+    """
 
     def __init__(self, publisher: ProgressPublisher, key: str, turn: Turn, attempt: int) -> None:
         self._publisher, self._key, self._turn = publisher, key, turn
         self._loop = asyncio.get_running_loop()
-        self.flush = publisher.flush
         self._quiet = self._has_text = False
         self._length = 0
-        """Of the current draft."""
+        """Of what has been sent of the current draft."""
         self._unstored: list[str] = []
-        """Its pieces, until its step is stored."""
+        """That text, until its step is stored."""
+        self._batch: list[str] = []
+        self._batch_due = 0.0
+        self._timer: asyncio.TimerHandle | None = None
         self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
 
     def begin_step(self, step: int, *, quiet: bool = False) -> None:
-        self._blank, self._quiet = replace(self._blank, step=step), quiet
+        self._blank, self._quiet = replace(self._blank, step=step), quiet or not self._turn.streams
         self._has_text = self._blank.attempt > 1  # An earlier holder may have begun this very step.
         self.reset()
 
     def write(self, text: str) -> None:
         if text and not self._quiet:
-            self._has_text = True
-            self._add(replace(self._blank, text=text, offset=self._length))
-            self._unstored.append(text)
-            self._length += len(text)
+            self._batch.append(text)
+            if self._timer:
+                return
+            if (wait := self._batch_due - self._loop.time()) > 0:
+                self._timer = self._loop.call_later(wait, self._send_batch)
+            else:
+                self._send_batch()
+
+    async def flush(self) -> None:
+        self._send_batch()
+        await self._publisher.flush()
 
     def repeat_text(self) -> None:
         """For a watcher that came late, or has missed a piece. The others pass over what they have."""
@@ -100,7 +104,8 @@ class TurnProgress:
 
     def reset(self) -> None:
         self._blank = replace(self._blank, draft=self._blank.draft + 1)
-        self._length, self._unstored = 0, []
+        self._length, self._unstored, self._batch, self._batch_due = 0, [], [], 0
+        self._stop_timer()
         if self._has_text:
             self._has_text = False
             self._add(replace(self._blank, type="text_reset"))
@@ -115,8 +120,21 @@ class TurnProgress:
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(self._publisher.add, self._key, progress)
 
-    def announce(self, event: Event) -> None:
-        self._publisher.announce(self._key, self._turn.coordinator, event)
+    def announce(self, news: StoredEvent) -> None:
+        self._publisher.announce(self._key, self._turn.coordinator, news)
+
+    def _send_batch(self) -> None:
+        self._stop_timer()
+        if text := "".join(self._batch):
+            self._add(replace(self._blank, text=text, offset=self._length))
+            self._unstored.append(text)
+            self._length += len(text)
+            self._has_text, self._batch, self._batch_due = True, [], self._loop.time() + BATCH_SECONDS
+
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
 
     def _add(self, progress: Progress) -> None:
         if self._turn.streams:

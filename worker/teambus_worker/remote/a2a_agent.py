@@ -27,6 +27,7 @@ from teambus_protocol.schema.messages import (
     ToolCall,
     ToolMessage,
     UserMessage,
+    current_request,
     unanswered,
 )
 from teambus_protocol.schema.results import Failure
@@ -174,6 +175,7 @@ class A2AMember(LocalAgent):
             is_ours = isinstance(known, dict) and known.get("session") == turn.session_key
             after = RemoteReply("done", "", "", str(known["context_id"]) if is_ours and known else "")
             said = next(message for message in reversed(active.history) if isinstance(message, UserMessage))
+            said = replace(said, content=current_request(active.history))
 
         async def begun(task_id: str) -> None:
             await active.keep_note(task_id)

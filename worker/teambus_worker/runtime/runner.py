@@ -21,10 +21,10 @@ from teambus_protocol.schema.messages import Message, unanswered
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.steps import Step, in_call_order, messages_of
 from teambus_protocol.schema.text import encodable
-from teambus_protocol.schema.turns import Exhausted, Failed, Outcome, Report, Stopped, Suspended, Turn
+from teambus_protocol.schema.turns import Exhausted, Failed, Halted, Outcome, Report, Stopped, Suspended, Turn
 from teambus_protocol.storage.content import fits, pack_sealed
 from teambus_protocol.storage.history import HistoryReader
-from teambus_protocol.storage.journal import Concluded, Journal, Released
+from teambus_protocol.storage.journal import Concluded, Journal, Released, TurnHalted
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.base import TakeTurn
@@ -191,6 +191,8 @@ class TurnRunner:
             outcome = await take_turn(active)
         except OverLimit as over:
             outcome = over.outcome
+        except TurnHalted:
+            outcome = Halted()
         except (Conflict, HandOver, Damaged):
             raise
         except Exception as error:
@@ -218,7 +220,7 @@ class TurnRunner:
             has_lost_steps=journal.has_lost_steps,
             journal_end=journal.end(),
         )
-        await runtime.progress.flush()
+        await (self.active.progress if self.active else runtime.progress).flush()
         return await runtime.report(report, turn)
 
     def _waited_for(self) -> str:

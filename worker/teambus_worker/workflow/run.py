@@ -17,6 +17,7 @@ from teambus_protocol.schema.calls import AnyWait, Call, CodeCall, Delegation, S
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.steps import WorkflowStep
 from teambus_protocol.schema.turns import Suspended
+from teambus_protocol.storage.journal import TurnHalted
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.workflow.execution import Execution, Request
 from teambus_worker.workflow.steps import Code, run_step
@@ -50,7 +51,7 @@ class Run:
             while True:
                 await self._catch_up()
                 to_run = self._steps_to_run()
-                can_start = to_run and not self._active.is_stopping()
+                can_start = to_run and not (self._active.is_stopping() or self._active.is_halted)
                 if not (self._running or can_start):
                     return self._suspended(has_code_to_run=bool(to_run))
                 if await self._store_news():
@@ -138,7 +139,11 @@ class Run:
         await asyncio.wait(self._tasks(), timeout=min(timeouts, default=None), return_when=asyncio.FIRST_COMPLETED)
         for task in [task for task in self._running if task.done()]:
             request, _ = self._running.pop(task)
-            if task.result() and self._was_given_up_on(request):
+            if isinstance(task.exception(), TurnHalted):
+                self._started.remove(request)
+                if not self._active.cut_off(request.call_id):
+                    del self._execution.begun[request.key]
+            elif task.result() and self._was_given_up_on(request):
                 message = f"The step {request.name!r} took effect after the workflow had stopped waiting for it."
                 self._execution.warn("outcome_unknown", message)
         if self._opening and self._opening[0].done():

@@ -41,25 +41,17 @@ export async function poll(signal, milliseconds, read) {
  * A hidden tab lets go of its stream, because a browser allows only six connections to one server.
  */
 export async function follow(path, params, signal, take, fail) {
-  let reached = [0, -1];
-  const steps = new Set(); // They may come before their entry does, so their ids tell no place in the log.
+  let after;
   while (!signal.aborted) {
     const ending = new AbortController();
     const either = AbortSignal.any([signal, ending.signal]);
     document.addEventListener("visibilitychange", () => document.hidden && ending.abort(), { signal: either });
     try {
-      const response = await send(path + query({ ...params, from: reached[0] }), {}, () => either);
+      const response = await send(path + query({ ...params, after }), {}, () => either);
       for await (const event of eventsIn(response, () => ending.abort())) {
         if (event.type === "end") return;
         if (!event.type) throw new Problem(event.error.message, event.error.code, event.error.type !== "server_error");
-        if (event.id && !event.id.includes(".")) {
-          if (steps.has(event.id)) continue;
-          steps.add(event.id);
-        } else if (event.id) {
-          const [entry, index] = event.id.split(".").map(Number);
-          if (entry < reached[0] || (entry === reached[0] && index <= reached[1])) continue;
-          reached = [entry, index];
-        }
+        after = event.cursor ?? after;
         take(event);
       }
     } catch (error) {

@@ -15,6 +15,7 @@ export class Conversation {
   #tasks = new Map();
   /** What is stored and has no event yet. It stays last, since older entries may still be on their way. */
   #sent = new Map();
+  #joined = new Set();
 
   /** Tasks, and between them `{ id, note }` and `{ id, author, text }`. */
   get entries() {
@@ -28,7 +29,7 @@ export class Conversation {
   }
 
   has(id) {
-    return this.#tasks.has(id) || this.#sent.has(id);
+    return this.#tasks.has(id) || this.#sent.has(id) || this.#joined.has(id);
   }
 
   /** A task that is stored. With no coordinator up, there is no event of it yet. */
@@ -48,9 +49,17 @@ export class Conversation {
     return this.#tasks.get(id);
   }
 
+  /** The message is shown among the steps of the task that it has joined. */
+  #join(id) {
+    this.#heard = this.#heard.filter((entry) => entry !== this.#tasks.get(id));
+    this.#tasks.delete(id);
+    this.#joined.add(id);
+  }
+
   take(event) {
     if (event.type === "open") return connected(event, this.#tasks.values());
     if (event.type === "session_deleted") [this.#heard, this.#tasks, this.#sent] = [[], new Map(), new Map()];
+    if (event.type === "task_joined") this.#join(event.message_id);
     if (event.task_id !== null) this.#task(event.task_id).take(event);
     else if (event.type === "emit") this.#heard.push({ id: event.id, author: event.agent_name, text: event.content });
     else if (event.type in NOTES) this.#heard.push({ id: event.id, note: NOTES[event.type](event) });

@@ -57,6 +57,8 @@ export class Task {
         return this.describe(event);
       case "task_started":
         return (this.startedAt = event.at);
+      case "task_joined":
+        return event.content != null && this.story.push(event);
       case "task_finished":
         return ([this.result, this.finishedAt] = [event.result, event.at]);
       case "turn_started": {

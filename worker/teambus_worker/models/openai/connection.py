@@ -1,8 +1,11 @@
 """One attempt at a chat completion, over aiohttp."""
 
+import asyncio
+import math
 import os
 import socket
 import ssl
+import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from itertools import chain
@@ -13,7 +16,7 @@ import anyio
 
 from teambus_protocol.schema.attachments import attachments_in
 from teambus_worker.models import failures
-from teambus_worker.models.base import Completion, ModelRequest, TextSink
+from teambus_worker.models.base import BATCH_SECONDS, Completion, ModelRequest, TextSink
 from teambus_worker.models.endpoint import CHAT_PATH, Endpoint
 from teambus_worker.models.failures import CHECK_PROXY, CHECK_URL, BadRequest, Failed, Transient, Unreachable
 from teambus_worker.models.history import Group
@@ -24,6 +27,7 @@ from teambus_worker.models.openai.prompt import chat_file
 from teambus_worker.models.openai.reply import ReplyBuilder
 
 _LINGER_SECONDS = 0.25
+_SHORTEST_PAUSE = 0.01
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
 _IDLE_SECONDS = 4
 _PIECE_BYTES = 2**19
@@ -139,15 +143,31 @@ async def _note_reuse(_session: aiohttp.ClientSession, trace: SimpleNamespace, _
 
 
 async def _read_reply(response: aiohttp.ClientResponse, reply: ReplyBuilder) -> None:
-    events = EventReader(reply)
+    events, first_at = EventReader(reply), math.inf
     while not events.done and (data := await response.content.readany()):
         events.feed(data)
         reply.show()
+        if reply.has_text and not events.done:
+            first_at = min(first_at, now := time.monotonic())
+            # The pause grows with the reply's time so far, so that it never holds up a quick one by much.
+            if (pause := min((now - first_at) / 2, BATCH_SECONDS)) > _SHORTEST_PAUSE:
+                await _let_chunks_gather(response, pause)
     events.close()
     if not response.content.is_eof():
         # A connection can be used again only once it is read to its end, which some servers never send.
         with anyio.move_on_after(_LINGER_SECONDS), suppress(aiohttp.ClientError):
             await response.content.readany()
+
+
+async def _let_chunks_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
+    """They wait in the kernel. To wake the process for each of them would be half of what a task costs."""
+    if response.connection and (transport := response.connection.transport):
+        transport.pause_reading()
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            if not transport.is_closing():
+                transport.resume_reading()
 
 
 async def _refusal(response: aiohttp.ClientResponse) -> Failed:

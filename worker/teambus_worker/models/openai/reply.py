@@ -89,6 +89,10 @@ class ReplyBuilder:
             self._live.add("".join(self._text[self._shown :]))
             self._shown = len(self._text)
 
+    @property
+    def has_text(self) -> bool:
+        return bool(self._text)
+
     def retract(self) -> None:
         self._live.settle("")
 

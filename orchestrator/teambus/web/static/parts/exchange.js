@@ -21,7 +21,10 @@ export function versionOf(task, controls, canRetry) {
 
 export function exchange(task, controls, { delay, canRetry }) {
   const { result } = task;
-  const step = (event) => (event.approval_id || event.question_id ? waitCard(rowOf(event, task), controls) : storyLine(event));
+  const step = (event) => {
+    if (event.type === "task_joined") return h("div.joined", { key: event.id }, request(event.content, event.attachments, { id: event.message_id }));
+    return event.approval_id || event.question_id ? waitCard(rowOf(event, task), controls) : storyLine(event);
+  };
   const steps = task.story.filter((event) => !NOT_IN_CHAT.has(event.type));
   return h(
     "article.exchange",

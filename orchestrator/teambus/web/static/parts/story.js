@@ -23,7 +23,11 @@ export function told(event) {
       return event.error ? ["failed", [agent, " failed"]] : ["move", [agent, " answered its leader"]];
     case "reasoning":
       return ["model", [agent, " planned a step"]];
+    case "task_joined":
+      return ["move", ["A message joined the task"]];
     case "model_call":
+      if (event.reason === "summary")
+        return [event.failed ? "failed" : "model", [agent, event.failed ? " could not summarise" : " summarised", " earlier tasks"]];
       return [
         "model",
         [agent, " asked ", code(event.model || "its model"), event.reason && ` (reply refused: ${event.reason})`],
@@ -37,7 +41,7 @@ export function told(event) {
     case "recovery":
       return ["lost", [agent, ` recovered from ${event.count > 1 ? `${event.count} crashes` : "a crash"}`]];
     case "approval_requested": {
-      const verdict = event.end && (event.end.approved ? ": approved" : ": denied");
+      const verdict = event.end && (event.end.withdrawn ? ": withdrawn" : event.end.approved ? ": approved" : ": denied");
       return ["wait", [agent, " asked to run ", code(event.tool), verdict]];
     }
     case "question_asked":
@@ -83,6 +87,6 @@ export function storyLine(event) {
   const body = details.map(([title, text]) => [h("dt", null, title), h("dd", null, h("pre", { tabindex: 0 }, clip(text)))]);
   return [
     h("details.step", { key: event.id }, h("summary.line", null, line), h("dl", null, body)),
-    files(event.attachments, { id: event.task_id, call: event.call_id }),
+    files(event.attachments, { id: event.message_id ?? event.task_id, call: event.call_id }),
   ];
 }

@@ -131,7 +131,7 @@ function inWords(wait, { approved, reason, expired, withdrawn, by, answer, argum
 export function rowOf(event, task) {
   const { approval_id, question_id, content, until, end } = event;
   const expired = Boolean(end && until && !end.approved && end.at >= until && !end.by);
-  const withdrawn = end ? end.type === "question_withdrawn" : Boolean(task.result);
+  const withdrawn = end ? end.type === "question_withdrawn" || end.withdrawn : Boolean(task.result);
   const verdict = end || withdrawn ? { ...end, answer: end?.content, expired, withdrawn } : null;
   return { ...event, id: approval_id ?? question_id, text: content, expires_at: until, verdict };
 }

@@ -69,6 +69,8 @@ export function taskView(root, { id = "" }, signal) {
   }
 
   function take(event) {
+    const leadsTo = event.type === "open" ? event.leads_to : event.task_id;
+    if (leadsTo !== id) return location.replace(href("task", { id: leadsTo })); // Its message has joined that task.
     if (event.type === "open") {
       connected(event, [task]);
       [task.team, task.session, task.submittedAt] = [event.team, event.session_id, event.submitted_at];
