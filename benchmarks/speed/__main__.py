@@ -1,4 +1,4 @@
-"""Measures teambus beside four other frameworks and against its targets, and writes a table, a chart and raw JSON."""
+"""Measures teambus beside other frameworks and against its targets, and writes a table, a chart and raw JSON."""
 
 import argparse
 import os

@@ -3,6 +3,7 @@
 import contextlib
 import http.client
 import json
+from pathlib import Path
 
 from benchmarks.speed.deployment import SERVER
 from benchmarks.speed.machine import nats_binary
@@ -11,9 +12,12 @@ from tests.support.nats_server import free_port
 
 
 class Bus:
-    def __init__(self, stage: Stage) -> None:
+    def __init__(self, stage: Stage, binary: Path | None = None, *, syncs: bool = False) -> None:
+        """`syncs` needs NATS 2.10."""
         folder, port, self._monitor = stage.folder(), free_port(), free_port()
-        command = [nats_binary(), "-js", "-sd", folder, "-a", "127.0.0.1", "-p", port, "-m", self._monitor]
+        jetstream = {"store_dir": str(folder)} | ({"sync_interval": "always"} if syncs else {})
+        (folder / "nats.conf").write_text(json.dumps({"jetstream": jetstream}, indent=1))
+        command = [binary or nats_binary(), "-c", "nats.conf", "-a", "127.0.0.1", "-p", port, "-m", self._monitor]
         self.server = stage.start(SERVER, command, folder)
         self.server.wait_for_log("Server is ready")
         self.env = {"NATS_URL": f"nats://127.0.0.1:{port}"}

@@ -7,7 +7,7 @@ from statistics import median
 from benchmarks.speed.deployment import NAME
 from benchmarks.speed.figures import Series, number
 
-WIDTH, MARGIN, LABELS, VALUES = 720, 20, 150, 50
+WIDTH, MARGIN, LABELS, VALUES = 720, 20, 170, 50
 HEADING, ROW, BAR, GAP = 28, 24, 16, 18
 
 # It has a background of its own, because the page's theme need not be the one that the browser prefers.

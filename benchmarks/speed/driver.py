@@ -40,6 +40,7 @@ async def _load(
     seconds: float = math.inf,
     session: str | None = None,
     conversation: int = 1,
+    remark: str = "",
 ) -> dict[str, object]:
     """Starts conversations of that many tasks until either bound is reached, and finishes all that were started."""
     latencies: list[float] = []
@@ -50,7 +51,7 @@ async def _load(
             session_id = session or uuid.uuid4().hex
             for order_id in list(itertools.islice(_order_ids, conversation)):
                 asked = time.perf_counter()
-                answer = await ask(job.question(order_id), session_id)
+                answer = await ask(f"{remark} {job.question(order_id)}".lstrip(), session_id)
                 latencies.append(time.perf_counter() - asked)
                 job.check(order_id, answer)
 

@@ -15,6 +15,7 @@ import msgspec
 import uvloop
 
 from benchmarks.speed import job, real_job
+from benchmarks.speed.prefixes import Prefixes
 
 STAMP_PAUSE = 0.01
 _QUESTION = re.compile(r"Where is order (\d+)\?")
@@ -48,6 +49,11 @@ class Counts(msgspec.Struct):
     calls: int = 0
     messages: int = 0
     request_bytes: int = 0
+    summaries: int = 0
+    """These are not among the `calls`, but their bytes count."""
+    repeated_bytes: int = 0
+    repeated_request_bytes: int = 0
+    calls_with_fact: int = 0
 
 
 def next_move(request: Request) -> str | tuple[str, Json]:
@@ -71,8 +77,14 @@ def next_move(request: Request) -> str | tuple[str, Json]:
     return "transfer_to_orders", {}
 
 
+def asks_for_a_summary(request: Request) -> bool:
+    return str(request.messages[0].content).startswith("You write the summary")
+
+
 def next_real_move(request: Request) -> str | tuple[str, Json]:
     """In the job of real size. A desk answers in prose, which every system can do, so a task has two long answers."""
+    if asks_for_a_summary(request):
+        return real_job.summary(request.messages[-1].content)
     agent, since = real_job.IDENTITY.search(str(request.messages[0].content))[1], []
     for message in reversed(request.messages):
         if message.role == "user" and (questions := real_job.QUESTION.findall(str(message.content))):
@@ -136,8 +148,10 @@ class Connection(asyncio.Protocol):
     _STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
     _JSON = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b"
 
-    def __init__(self, counts: Counts, delay: float, stamp: bool, real_size: bool) -> None:
-        self._counts, self._delay, self._stamp, self._real_size = counts, delay, stamp, real_size
+    def __init__(self, counts: Counts, prefixes: Prefixes | None, options: argparse.Namespace) -> None:
+        self._counts, self._prefixes = counts, prefixes
+        self._delay, self._pace = options.delay, options.pace
+        self._stamp, self._real_size = options.stamp, options.real_size
         self._loop, self._received = asyncio.get_running_loop(), bytearray()
 
     def connection_made(self, transport: asyncio.Transport) -> None:
@@ -155,13 +169,23 @@ class Connection(asyncio.Protocol):
             self._send_json(msgspec.json.encode(self._counts))
             return
         request = msgspec.json.decode(received[head + 4 :], type=Request)
-        self._counts.calls += 1
-        self._counts.messages += len(request.messages)
-        self._counts.request_bytes += len(received) - head - 4
+        self._count(request, memoryview(received)[head + 4 :])
         if self._delay:
             self._loop.call_later(self._delay, self._reply, request, self._counts.calls)
         else:
             self._reply(request, self._counts.calls)
+
+    def _count(self, request: Request, body: memoryview) -> None:
+        counts, is_summary = self._counts, asks_for_a_summary(request)
+        counts.summaries += is_summary
+        counts.calls += not is_summary
+        counts.messages += len(request.messages)
+        counts.request_bytes += len(body)
+        if self._prefixes:
+            repeated, repeated_whole = self._prefixes.take(bytes(body))
+            counts.repeated_bytes += repeated
+            counts.repeated_request_bytes += repeated_whole
+            counts.calls_with_fact += not is_summary and real_job.FACT.encode() in bytes(body)
 
     def _reply(self, request: Request, number: int) -> None:
         move = next_real_move(request) if self._real_size else next_move(request)
@@ -180,7 +204,7 @@ class Connection(asyncio.Protocol):
         """One in each pass of the loop, since uvloop may join the writes of one pass."""
         if chunk := next(chunks, None):
             self._send(chunk)
-            self._loop.call_soon(self._send_each, chunks)
+            self._loop.call_later(self._pace, self._send_each, chunks)
 
     def _send_json(self, body: bytes) -> None:
         self._send(self._JSON % (len(body), body))
@@ -190,11 +214,12 @@ class Connection(asyncio.Protocol):
             self._transport.write(data)
 
 
-async def serve(delay: float, stamp: bool, real_size: bool) -> None:
+async def serve(options: argparse.Namespace) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     counts, loop = Counts(), asyncio.get_running_loop()
-    server = await loop.create_server(lambda: Connection(counts, delay, stamp, real_size), "127.0.0.1", 0, backlog=4096)
+    prefixes = Prefixes() if options.prefixes else None
+    server = await loop.create_server(lambda: Connection(counts, prefixes, options), "127.0.0.1", 0, backlog=4096)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()
 
@@ -204,4 +229,6 @@ if __name__ == "__main__":
     parser.add_argument("--delay", type=float, default=0, help="Seconds before each reply.")
     parser.add_argument("--stamp", action="store_true", help="Begin streamed text with the time of its sending.")
     parser.add_argument("--real-size", action="store_true", help="Play the job of real size.")
-    uvloop.run(serve(**vars(parser.parse_args())))
+    parser.add_argument("--pace", type=float, default=0, help="Seconds between the chunks of that job's answers.")
+    parser.add_argument("--prefixes", action="store_true", help="Count what a prompt cache could have held.")
+    uvloop.run(serve(parser.parse_args()))

@@ -1,5 +1,6 @@
-"""The four other frameworks: installing each in an environment of its own, and starting it."""
+"""Other frameworks: installing each in an environment of its own, and starting it."""
 
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, replace
@@ -17,6 +18,9 @@ NO_TELEMETRY = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "AUTOGEN_DISABLE_RUNTIME_TRACING": "true",
+    "DO_NOT_TRACK": "1",
+    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
+    "PYDANTIC_AI_NO_BANNER": "1",
     "OTEL_SDK_DISABLED": "true",
 }
 COMMON = ("openai[aiohttp]==3.76.1", "pydantic==2.14.4", "uvloop==0.24.0")
@@ -29,11 +33,10 @@ class Peer:
     """Where a session's state is."""
     module: str
     pins: tuple[str, ...]
-    arguments: tuple[str, ...] = ()
 
     def python(self) -> Path:
         """Installs the environment, unless it is there with these very pins."""
-        folder = CACHE / "peers" / self.pins[0].partition("=")[0]
+        folder = CACHE / "peers" / re.split(r"[=[]", self.pins[0])[0]
         python, stamp, pins = folder / "bin" / "python", folder / "pins.txt", (*self.pins, *COMMON)
         if not (python.exists() and stamp.exists() and tuple(stamp.read_text().split()) == pins):
             print(f"Installing {self.name}", file=sys.stderr)
@@ -43,7 +46,7 @@ class Peer:
         return python
 
     def start(self, stage: Stage, model: Model) -> System:
-        return System(self.name, model, self._process(stage, model, CLIENT, *self.arguments), [])
+        return System(self.name, model, self._process(stage, model, CLIENT), [])
 
     def _process(self, stage: Stage, model: Model, name: str, *arguments: str) -> Child:
         command = [self.python(), "-m", f"benchmarks.speed.systems.{self.module}", *arguments]
@@ -72,8 +75,7 @@ class OverGrpc(Peer):
 
 OPENAI_AGENTS = Peer("OpenAI Agents SDK", "in memory", "openai_agents_client", ("openai-agents==0.28.0",))
 AGNO = Peer("agno", "in memory", "agno_team", ("agno==3.1.10",))
-AGNO_STREAMED = replace(AGNO, module="agno_real_team", arguments=("streamed",))
-AGNO_UNSTREAMED = replace(AGNO_STREAMED, name="unstreamed agno", arguments=("unstreamed",))
+AGNO_STREAMED = replace(AGNO, module="agno_real_team")
 PEERS = (
     OPENAI_AGENTS,
     AGNO,

@@ -125,6 +125,10 @@ def cpu_seconds(pid: int) -> float:
     return time.clock_gettime(clock.value)
 
 
+def cpu_seconds_of_ended_children(pid: int) -> float:
+    return sum(map(int, _status(pid)[13:15])) / os.sysconf("SC_CLK_TCK")
+
+
 def resident_mb(pids: Iterable[int]) -> float:
     pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in pids)
     return pages * os.sysconf("SC_PAGE_SIZE") / 1e6

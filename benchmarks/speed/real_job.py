@@ -23,6 +23,9 @@ CONVERSATION = 10
 INSTRUCTION_CHARS = 1500
 RESULT_CHARS = 8192
 ANSWER_CHUNKS = 100
+SUMMARY_WORDS = 500
+"""The most that teambus asks for."""
+FACT = "My parcels go to locker 4417."
 
 QUESTION = re.compile(r"I have a question for the (\w+) desk about order (\d+)\.")
 IDENTITY = re.compile(r"You are the (\w+) agent of a shop\.")
@@ -75,6 +78,12 @@ def finding(order_id: int) -> str:
 def answer(agent: str, found: str) -> str:
     """A word for each chunk. It names the agent, so that a desk's answer cannot pass for triage's."""
     return " ".join([*f"This is {agent}. {found}".split(), *_WORDS[:ANSWER_CHUNKS]][:ANSWER_CHUNKS])
+
+
+def summary(request: str) -> str:
+    """It has the fact only if its request did, and never begins as an earlier one."""
+    opening = f"Summary {zlib.crc32(request.encode())}. {FACT if FACT in request else ''}"
+    return " ".join([*opening.split(), *_WORDS[:SUMMARY_WORDS]][:SUMMARY_WORDS])
 
 
 def check(order_id: int, given: str) -> None:

@@ -27,8 +27,7 @@ class Sizes:
     conversation_rounds: int
     """In the job of real size."""
     conversations_at_once: int
-    conversations_alone: int
-    """In each round, one after another."""
+    long_chat: int
     late_task: int
     short_turn: int
     long_turn: int
@@ -55,9 +54,9 @@ FULL = Sizes(
     neighbours=25,
     streamed=200,
     stored=1000,
-    conversation_rounds=8,
+    conversation_rounds=3,
     conversations_at_once=16,
-    conversations_alone=4,
+    long_chat=150,
     late_task=200,
     short_turn=50,
     long_turn=500,
@@ -82,9 +81,9 @@ QUICK = Sizes(
     neighbours=4,
     streamed=20,
     stored=100,
-    conversation_rounds=2,
+    conversation_rounds=1,
     conversations_at_once=2,
-    conversations_alone=1,
+    long_chat=45,
     late_task=30,
     short_turn=10,
     long_turn=100,

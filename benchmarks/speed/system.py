@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.speed.figures import Row, spread
 from benchmarks.speed.job import Failed
-from benchmarks.speed.processes import Child, cpu_seconds
+from benchmarks.speed.processes import Child, cpu_seconds, cpu_seconds_of_ended_children
 from benchmarks.speed.stage import Model
 
 AT_ONCE = 64
@@ -51,10 +51,20 @@ def by_process(title: str, windows: list[Window]) -> list[Row]:
     ]
 
 
+def _cpu_by_label(processes: dict[int, str]) -> Counter[str]:
+    spent: Counter[str] = Counter()
+    for pid, label in processes.items():
+        spent[label] += cpu_seconds(pid) + cpu_seconds_of_ended_children(pid)
+    return spent
+
+
 class System:
     """`client` runs the driver's loop. It, the servers and all their descendants are counted."""
 
-    def __init__(self, name: str, model: Model | None, client: Child, servers: list[Child]) -> None:
+    def __init__(
+        self, name: str, model: Model | None, client: Child, servers: list[Child], *, keeps_its_processes: bool = True
+    ) -> None:
+        self._keeps_its_processes = keeps_its_processes
         self.name, self._model, self._client, self._servers = name, model, client, servers
         client.read_line()
 
@@ -73,16 +83,14 @@ class System:
     def order(self, **order: object) -> tuple[Any, dict[str, float]]:
         """The client's report on any order, and the seconds of CPU that it took, by process."""
         processes = self.processes()
-        before = {pid: cpu_seconds(pid) for pid in processes}
+        before = _cpu_by_label(processes)
         self._client.write_line(json.dumps(order))
         report = json.loads(self._client.read_line(_LONGEST_LOAD))
         time.sleep(_SETTLE_SECONDS)  # Acknowledgements and writes that trail the last answer belong to its cost.
-        spent: Counter[str] = Counter()
-        for pid, label in processes.items():
-            spent[label] += cpu_seconds(pid) - before[pid]
-        if self.processes() != processes:
+        after = _cpu_by_label(processes if self._keeps_its_processes else self.processes())
+        if self._keeps_its_processes and self.processes() != processes:
             raise Failed(f"The processes of {self.name} changed while they were being measured.")
-        return report, dict(spent)
+        return report, {label: seconds - before[label] for label, seconds in after.items()}
 
     def _label(self, child: Child, pid: int) -> str:
         return child.name

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus.streams import OLDEST_TO_REPLICATE
+from tests.chaos import steering
 from tests.chaos.plan import TASKS_PER_CROWD
 from tests.chaos.run import Scenario, run
 from tests.support.nats_versions import nats_2_10, nats_2_15, version_of
@@ -56,9 +57,9 @@ def judge(scenario):
     print(f"  questions: {events['question_answered']}; sleeps: {events['sleep_ended']}; expiries: {expiries}", end="")
     print(f"; workflow steps: {len(found.rows['step'])}; retries: {sum('retry_of' in each for each in found.events)}")
     summaries = sum(event.get("reason") == "summary" for event in found.events)
-    judged = sum(not found.was_near_a_loss(chat.ids) for chat in found.chats)
+    harmed = sum(steering.was_harmed(chat, found) for chat in found.chats)
     print(f"  summaries: {summaries}; messages that joined a task: {events['task_joined']}", end="")
-    print(f", in {len(found.chats)} chats, of which {judged} were near no loss")
+    print(f", in {len(found.chats)} chats, of which lost writes harmed {harmed}")
     if crowds := [under_way for *_, under_way in found.crowds()]:
         print(f"  most of each crowd under way at once: {crowds}")
     if faults.total() < scenario.faults:

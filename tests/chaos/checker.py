@@ -39,6 +39,7 @@ class Run:
             for nonce in used.get(row["what"], ()):
                 self.first_used.setdefault(nonce, row["at"])
         self.stored = {event["task_id"]: event["result"] for event in events if event["type"] == "task_finished"}
+        self.accepted_at = {event["task_id"]: event["at"] for event in events if event["type"] == "task_accepted"}
         self.losses = [fault for fault in self.rows["fault"] if fault["kind"] in ("lose writes", "restore")]
         self.harmed = {id for id in self.tasks if self.losses and self._is_harmed(id)}
         """The tasks that lost writes have ended or removed, or that were told of a restore."""

@@ -50,6 +50,13 @@ def reply(folder, request):
     return Calls(("book", {"message": seen[-1], "nonce": nonce}))
 
 
+def was_harmed(chat, run):
+    """Whether lost writes have ended or removed any of its work."""
+    told = [row["result"] for row in run.rows["chat_result"] if row["message"] in chat.ids]
+    is_whole = all(each["status"] == "done" and run.stored.get(each["task_id"]) == each for each in told)
+    return not (is_whole and run.accepted_at.keys() >= set(chat.ids)) and run.was_near_a_loss(chat.ids)
+
+
 def violations(chats, run):
     """Of guarantee 14, and of the promise that no call begins once a message is there."""
     results = {row["message"]: row["result"] for row in run.rows["chat_result"]}
@@ -57,13 +64,12 @@ def violations(chats, run):
     taken = Counter(
         e.get("message_id", e["task_id"]) for e in run.events if e["type"] in ("task_joined", "task_started")
     )
-    accepted_at = {event["task_id"]: event["at"] for event in run.events if event["type"] == "task_accepted"}
     bookings = Counter(row["nonce"] for row in run.rows["booking"])
     yield from (f"the booking {nonce} ran {count} times" for nonce, count in bookings.items() if count > 1)
     yield from (f"{id} was taken {count} times" for id, count in taken.items() if count > 1)
     for chat in chats:
         yield from (f"{id} is stuck" for id in chat.ids if id not in results)
-        if not results.keys() >= set(chat.ids) or run.was_near_a_loss(chat.ids):
+        if not results.keys() >= set(chat.ids) or was_harmed(chat, run):
             continue
         for id in chat.ids:
             if not taken[id] or results[id]["status"] != "done" or id not in results[id]["content"].split():
@@ -72,5 +78,5 @@ def violations(chats, run):
             if call["agent"] != "clerk" and len(set(call["seen"])) < len(call["seen"]):
                 yield f"{call['agent']} was shown a message twice: {call['seen']}"
             later = chat.ids[chat.ids.index(call["seen"][-1]) + 1 :]
-            if bookings[call["nonce"]] and any(accepted_at[id] < call["at"] for id in later):
+            if bookings[call["nonce"]] and any(run.accepted_at[id] < call["at"] for id in later):
                 yield f"{call['seen'][-1]} was booked by a model that was asked after its correction had come"

@@ -14,6 +14,8 @@ async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
     found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), coordinators=coordinators), tmp_path)
     assert found.violations() == []
     assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
+    assert any(event["type"] == "task_joined" for event in found.events)
+    assert any(event.get("reason") == "summary" for event in found.events)
 
 
 @pytest.mark.skipif(not can_make_disks(), reason="needs root, to mount a disk of its own")

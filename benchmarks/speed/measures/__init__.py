@@ -6,6 +6,7 @@ from benchmarks.speed.measures import (
     durability,
     idle,
     listing,
+    long_chat,
     long_session,
     long_turn,
     real_size,
@@ -21,6 +22,7 @@ MEASURES = {
     module.__name__.rpartition(".")[2]: module
     for module in (
         real_size,
+        long_chat,
         compare,
         startup,
         idle,

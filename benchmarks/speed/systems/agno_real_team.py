@@ -4,8 +4,6 @@ The leader is sent the whole conversation. A desk is sent its own earlier runs, 
 team's earlier questions and answers. agno does not show one agent the results of another's tools.
 """
 
-import sys
-
 import uvloop
 from agno.agent import Agent
 from agno.db.in_memory import InMemoryDb
@@ -42,18 +40,15 @@ def support() -> Team:
     )
 
 
-async def main(mode: str) -> None:
+async def main() -> None:
     team = support()
 
     async def streamed(question: str, session: str) -> str:
         events = team.arun(question, session_id=session, stream=True)
         return "".join([event.content or "" async for event in events if event.event == TeamRunEvent.run_content])
 
-    async def unstreamed(question: str, session: str) -> str:
-        return (await team.arun(question, session_id=session)).content
-
-    await drive({"streamed": streamed, "unstreamed": unstreamed}[mode], real_job)
+    await drive(streamed, real_job)
 
 
 if __name__ == "__main__":
-    uvloop.run(main(sys.argv[1]))
+    uvloop.run(main())

@@ -1,4 +1,4 @@
-"""The model client that all four peers are built on."""
+"""The model client that all the peers are built on."""
 
 from typing import Any
 

@@ -156,7 +156,7 @@ def receipt() -> Attachment:
 
 def teller(request):
     """Does as the first word says."""
-    word, _, rest = current_request(request.messages).partition(" ")
+    word, _, rest = [each for each in request.messages if each.role == "user"][-1].content.partition(" ")
     paying = ["I will pay that now.", call("pay", account=1234567890123456789, memo=rest)]
     calls = {"pay": paying, "charge": call("charge", name=rest), "receipt": call("receipt")}
     calls["ask"] = call("ask_user", question="Which **account**?")

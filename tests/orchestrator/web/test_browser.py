@@ -73,22 +73,6 @@ def test_a_refund_is_asked_for_and_approved_by_keyboard_alone(page, site):
     expect(page.get_by_label("Message", exact=True)).to_be_focused()
 
 
-def test_a_message_that_is_sent_meanwhile_corrects_the_task(page, site):
-    visit(page, site, "chat", team="support", session="corrected")
-    say(page, "Please refund order 11")
-    expect(page.get_by_role("button", name="Approve")).to_be_visible()
-    say(page, "No, where is order 12?")
-    for _ in ("live", "after a reload"):
-        expect(page.locator(".bubble.answer")).to_have_count(1)
-        expect(page.locator(".exchange")).to_have_count(1)
-        expect(page.locator(".bubble.request")).to_have_text(["Please refund order 11", "No, where is order 12?"])
-        expect(page.locator(".verdict")).to_contain_text("No longer needed")
-        page.reload()
-    [joined] = [e for e in site.cli.json("events", "support", env=site.env) if e["type"] == "task_joined"]
-    visit(page, site, "task", id=joined["message_id"])
-    expect(page.locator("h1")).to_contain_text(joined["task_id"])
-
-
 def test_a_denial_from_the_approvals_view_gives_the_model_its_reason(page, site):
     site.submit("support", "refund order 3", "denied")
     visit(page, site, "approvals")

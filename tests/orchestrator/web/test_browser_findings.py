@@ -169,6 +169,8 @@ def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, wi
     session = f"{width}{scheme}" + "w" * 200
     for number, message in enumerate([RICH, "charge declined", "receipt", "pay rent"]):
         site.submit("bank", message, f"{number}{session}", session)
+        if message != "pay rent":
+            site.result(f"{number}{session}")
     site.submit("bank", "ask me", f"ask{session}")
     site.submit("paper", "w" * 300, f"paper{session}")
     page.set_viewport_size({"width": width, "height": 800})

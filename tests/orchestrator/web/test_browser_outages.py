@@ -108,16 +108,18 @@ def test_what_is_stored_while_the_team_is_down_stays_visible_and_can_be_cancelle
     expect(page.get_by_role("button", name="Deny")).to_be_visible()
     site.teams["bank"].terminate(), site.teams["bank"].wait()
     page.get_by_role("button", name="Deny").click()
-    for message in ("say first", "say second"):
-        say(page, message)
+    say(page, "say first")
     expect(page.locator(".unsent")).to_have_count(0)
     page.reload()
-    expect(page.locator(".request")).to_have_text(["pay rent", "say first", "say second"])
+    expect(page.locator(".request")).to_have_text(["pay rent", "say first"])
     expect(page.locator(".verdict")).to_have_text("Denied.")
     expect(page.locator(".held").first).to_contain_text("Waiting for a coordinator")
     page.get_by_role("button", name="Cancel").nth(1).click()
     expect(page.locator("#spoken")).to_have_text("The cancellation is stored.")
+    say(page, "say second")
+    expect(page.locator(".unsent")).to_have_count(0)
     page.reload()
+    expect(page.locator(".request")).to_have_text(["pay rent", "say first", "say second"])
     expect(page.locator(".cancel")).to_have_text(["Cancel", "Cancelling…", "Cancel"])
 
     page.get_by_role("link", name="Details").last.click()
@@ -127,7 +129,8 @@ def test_what_is_stored_while_the_team_is_down_stays_visible_and_can_be_cancelle
     expect(page.locator(".answer .text")).to_have_text("second")
     page.reload()
     expect(page.locator(".figures dd").first).to_have_text(re.compile(r"^([3-9]|\d\d)\.\d s|min"))
-    assert [row["status"] for row in cli.json("tasks")] == ["done", "cancelled", "done"]
+    # The message that was cancelled had joined the first task by then.
+    assert [row["status"] for row in cli.json("tasks")] == ["done", "cancelled"]
 
 
 def test_on_a_connection_that_hangs_each_message_waits_in_its_own_bubble(page, bus, cli):

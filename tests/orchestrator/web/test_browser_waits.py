@@ -119,3 +119,19 @@ def test_a_question_is_answered(page, site, view):
     page.keyboard.press("Enter")
     expect(page.locator(".verdict").last).to_have_text("Answered: Savings")
     assert site.result(view)["content"] == "Savings"
+
+
+def test_a_message_that_is_sent_meanwhile_corrects_the_task(page, site):
+    visit(page, site, "chat", team="bank", session="corrected")
+    say(page, "pay rent")
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    say(page, "say never mind")
+    for _ in ("live", "after a reload"):
+        expect(page.locator(".bubble.answer")).to_have_count(1)
+        expect(page.locator(".exchange")).to_have_count(1)
+        expect(page.locator(".bubble.request")).to_have_text(["pay rent", "say never mind"])
+        expect(page.locator(".verdict")).to_contain_text("No longer needed")
+        page.reload()
+    [joined] = [e for e in site.cli.json("events", "bank", env=site.env) if e["type"] == "task_joined"]
+    visit(page, site, "task", id=joined["message_id"])
+    expect(page.locator("h1")).to_contain_text(joined["task_id"])

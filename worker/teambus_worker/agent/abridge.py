@@ -5,7 +5,8 @@ then by a lot:
 
 1. A conversation that takes under half of its room is shown whole.
 2. After that, the long results of colleagues' tools are shortened as soon as their task has ended.
-3. The agent's own long results stay until they take a third of the room. All but the last task's are then shortened.
+3. The agent's own long results stay until they take a third of the room, or two tasks in a row have gone without it.
+   All but the last task's are then shortened.
 4. When the rest no longer fits, a summary takes the place of all but the latest quarter of it.
 """
 
@@ -29,12 +30,17 @@ _SHORTENED_BYTES = _START_CHARS + _END_CHARS + 90
 
 
 class Size(NamedTuple):
-    """Of one task, in bytes."""
+    """Of one task as one agent is shown it, in bytes."""
 
     shortened: int
     own_bulk: int
     """What the agent's own long results add to that when they are whole."""
     others_bulk: int
+    took_part: bool
+
+    @property
+    def whole(self) -> int:
+        return self.shortened + self.own_bulk + self.others_bulk
 
 
 class Candidates:
@@ -44,7 +50,7 @@ class Candidates:
         self._sizes = [_size_of(task, agent) for task in tasks]
         self._first, self._summary, self._room = first, summary, room
         self._free = room - min(len(summary.text), room // 4)
-        self._is_short = first == 0 and sum(map(sum, self._sizes)) <= room // 2
+        self._is_short = first == 0 and sum(size.whole for size in self._sizes) <= room // 2
 
     def summary_should_cover(self) -> int:
         """Returns how many tasks that is. If the summary covers as many already, none is to be written."""
@@ -73,10 +79,11 @@ class Candidates:
 
     def _tasks_with_whole_results(self, sizes: Sequence[Size]) -> int:
         """It goes through the tasks as they came, so each later turn finds the same places to shorten at."""
-        count = bulk = 0
+        count = bulk = absent_for = 0
         for size in sizes:
             count, bulk = count + 1, bulk + size.own_bulk
-            if bulk > self._room // 3:
+            absent_for = 0 if size.took_part else absent_for + 1
+            if bulk > self._room // 3 or absent_for > 1:
                 count, bulk = 1, size.own_bulk
         return count
 
@@ -120,7 +127,8 @@ def _size_of(task: PastTask, agent: str) -> Size:
         elif isinstance(message, AssistantMessage):  # Of a colleague's calls, a model is told only the arguments.
             size += sum(len(encode(call.arguments)) for call in message.calls if call.arguments)
         rest += size + ENVELOPE_BYTES + ATTACHMENT_BYTES * len(message.attachments)
-    return Size(rest, own_bulk, others_bulk)
+    took_part = any(isinstance(message, AssistantMessage) and message.agent_name == agent for message in task)
+    return Size(rest, own_bulk, others_bulk, took_part)
 
 
 def _with_callers(task: PastTask) -> Iterator[tuple[str, Message]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections import deque
 
 import anyio
@@ -12,7 +13,7 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.events import Progress, StoredEvent
 from teambus_protocol.schema.messages import ToolCall
 from teambus_protocol.schema.turns import Turn
-from teambus_worker.models.base import BATCH_SECONDS
+from teambus_worker.models.batches import SLACK_SECONDS, next_batch
 
 
 class ProgressPublisher:
@@ -84,7 +85,7 @@ class TurnProgress:
             self._batch.append(text)
             if self._timer:
                 return
-            if (wait := self._batch_due - self._loop.time()) > 0:
+            if (wait := self._batch_due - time.monotonic()) > SLACK_SECONDS:
                 self._timer = self._loop.call_later(wait, self._send_batch)
             else:
                 self._send_batch()
@@ -129,7 +130,7 @@ class TurnProgress:
             self._add(replace(self._blank, text=text, offset=self._length))
             self._unstored.append(text)
             self._length += len(text)
-            self._has_text, self._batch, self._batch_due = True, [], self._loop.time() + BATCH_SECONDS
+            self._has_text, self._batch, self._batch_due = True, [], next_batch()
 
     def _stop_timer(self) -> None:
         if self._timer:

@@ -33,8 +33,6 @@ from teambus_worker.models.arguments import parse_arguments
 from teambus_worker.models.prices import Bill, Price, Tariff, check_price, tariff_of
 
 FAILURES_KEPT = 10
-BATCH_SECONDS = 0.05
-"""Streamed text is read and passed on about this often, which looks smooth to a reader."""
 
 
 class Note(UserMessage, frozen=True):

@@ -16,7 +16,8 @@ import anyio
 
 from teambus_protocol.schema.attachments import attachments_in
 from teambus_worker.models import failures
-from teambus_worker.models.base import BATCH_SECONDS, Completion, ModelRequest, TextSink
+from teambus_worker.models.base import Completion, ModelRequest, TextSink
+from teambus_worker.models.batches import SLACK_SECONDS, next_batch
 from teambus_worker.models.endpoint import CHAT_PATH, Endpoint
 from teambus_worker.models.failures import CHECK_PROXY, CHECK_URL, BadRequest, Failed, Transient, Unreachable
 from teambus_worker.models.history import Group
@@ -27,7 +28,6 @@ from teambus_worker.models.openai.prompt import chat_file
 from teambus_worker.models.openai.reply import ReplyBuilder
 
 _LINGER_SECONDS = 0.25
-_SHORTEST_PAUSE = 0.01
 # llama.cpp and vLLM hang up after 5 idle seconds, and a request sent just then would be lost.
 _IDLE_SECONDS = 4
 _PIECE_BYTES = 2**19
@@ -149,8 +149,8 @@ async def _read_reply(response: aiohttp.ClientResponse, reply: ReplyBuilder) -> 
         reply.show()
         if reply.has_text and not events.done:
             first_at = min(first_at, now := time.monotonic())
-            # The pause grows with the reply's time so far, so that it never holds up a quick one by much.
-            if (pause := min((now - first_at) / 2, BATCH_SECONDS)) > _SHORTEST_PAUSE:
+            # No pause is longer than the text has taken so far, so that a quick reply is not held up by much.
+            if (pause := min(now - first_at, next_batch() - now)) > SLACK_SECONDS:
                 await _let_chunks_gather(response, pause)
     events.close()
     if not response.content.is_eof():
@@ -160,7 +160,7 @@ async def _read_reply(response: aiohttp.ClientResponse, reply: ReplyBuilder) -> 
 
 
 async def _let_chunks_gather(response: aiohttp.ClientResponse, seconds: float) -> None:
-    """They wait in the kernel. To wake the process for each of them would be half of what a task costs."""
+    """They wait in the kernel, and so do not wake the process one by one."""
     if response.connection and (transport := response.connection.transport):
         transport.pause_reading()
         try:
