@@ -9,6 +9,7 @@ That is: the first 3 events of entry 1042; and of turn 7 in the session with tha
 and of those after them the ones in the bit mask 2.
 """
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -100,7 +101,9 @@ class Cursor:
         if event.type == "turn_finished":
             self._given.pop(_turn_key(event), None)
         elif event.type == "session_deleted":
-            self._given = {key: each for key, each in self._given.items() if not key.startswith(_session_key(event))}
+            self._given = {
+                key: each for key, each in self._given.items() if not key.startswith(_session_key(event.session_id))
+            }
         elif stored.step or event.type == "recovery":
             return self._given.get(_turn_key(event), _Given()).has(stored)
         return False
@@ -120,8 +123,9 @@ class Cursor:
 
 
 def _turn_key(event: Event) -> str:
-    return f"{_session_key(event)}-{event.turn}"
+    return f"{_session_key(event.session_id)}-{event.turn}"
 
 
-def _session_key(event: Event) -> str:
-    return digest(event.session_id, length=10)
+@functools.lru_cache(1024)
+def _session_key(session_id: str) -> str:
+    return digest(session_id, length=10)
