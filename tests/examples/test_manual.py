@@ -19,7 +19,9 @@ pytestmark = pytest.mark.system
 
 DOCS = ROOT / "docs"
 GUIDES = [ROOT / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
-REFERENCE = [DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "models", "toolsets")]
+REFERENCE = [
+    DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "long-conversations", "models", "toolsets")
+]
 PAGES = GUIDES + REFERENCE
 SAID = {
     "README": ["Order 1042 left the depot this morning."],
