@@ -65,23 +65,22 @@ def team_of(kind: str, dialogue: Dialogue, services: Services) -> SwarmTeam:
 
 async def converse(kind: str, dialogue: Dialogue) -> Counter[str]:
     """What was said goes to stderr."""
-    services, answers = Services(dialogue), []
+    services, answers, shown = Services(dialogue), [], 0
     async with team_of(kind, dialogue, services) as team:
         for turn in dialogue.turns:
             services.made.append([])
             try:
-                result = await team.run(turn.said, session_id="s", temperature=0, max_tokens=MAX_TOKENS)
-                answers.append(result.content)
+                answers.append(
+                    (await team.run(turn.said, session_id="s", temperature=0, max_tokens=MAX_TOKENS)).content
+                )
             except TaskFailed as failed:
-                result = failed.result
-                answers.append(f"(failed: {result.error.code})")
-            route = [move.to_agent for move in result.transfers]
-            calls = [(call.method, call.arguments) for call in services.made[-1]]
-            due = turn.due and turn.due.method
-            print(
-                f"{dialogue.id}> {turn.said}\n  due {due}, via {route}, made {calls}\n  {answers[-1]!r}",
-                file=sys.stderr,
-            )
+                answers.append(f"(failed: {failed.result.error.code})")
+            history = await team.session("s").history()
+            print(f"{dialogue.id}: {turn.said} (due: {turn.due and turn.due.method})", file=sys.stderr)
+            for reply in (message for message in history[shown:] if message.role == "assistant"):
+                calls = [(call.name, call.arguments) for call in reply.calls]
+                print(f"    {reply.agent_name}: {reply.content!r} {calls or ''}", file=sys.stderr)
+            shown = len(history)
     return score(dialogue, services.made, answers)
 
 

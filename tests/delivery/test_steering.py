@@ -22,7 +22,7 @@ from teambus import (
 )
 from teambus.testing import ScriptedModel, call
 from tests.support.commands import until
-from tests.support.desk import Ledger, desk, hold, lookup, this_task, worker
+from tests.support.desk import Ledger, desk, hold, lookup, refund, this_task, worker
 from tests.support.streams import copies_of
 
 pytestmark = pytest.mark.usefixtures("bus", "ledger")
@@ -151,7 +151,7 @@ async def test_a_leader_and_its_member_both_know_what_was_done_before_the_stop(c
         result = await first.result()
         calls = [each for each in await first.inspect() if each.agent_name == "orders"]
     assert paid(ledger) == ["c"] and "It had already used hold" in result.content and not result.warnings
-    assert 'I used hold with {"tag":"a"} and got: held a' in calls[-1].request.messages[1]["content"]
+    assert 'hold was used with {"tag":"a"} and gave: held a' in calls[-1].request.messages[1]["content"]
 
 
 @pytest.mark.parametrize("depth", [0, 2])
@@ -240,18 +240,75 @@ async def test_a_member_is_given_the_request_together_with_its_correction(client
         assert (await first.result()).content == "pay 11\n\nI meant 12"
 
 
-@pytest.mark.parametrize("ending", ["answer", "cancel", "limit", "parameters"])
+@pytest.mark.parametrize("ending", ["answer", "cancel", "limit"])
 async def test_a_message_that_cannot_join_starts_the_next_task(ending, client, ledger):
     limits = Limits(model_calls=1 if ending == "limit" else 100)
     async with SwarmTeam([worker("a")], name="t", limits=limits, processes=False):
         first = await begin(client, "think:a" if ending in ("answer", "cancel") else "hold:a")
         await until(lambda: ledger.find("think") or ledger.find("hold"))
-        second = await steer(client, "hello", **{"temperature": 0} if ending == "parameters" else {})
+        second = await steer(client, "hello")
         if ending == "cancel":
             await first.cancel()
         ledger.release("a")
         result = await second.result()
     assert (result.task_id, result.content) == (second.task_id, "a: hello")
+
+
+async def test_a_task_at_its_limit_is_stopped_all_the_same(client, ledger):
+    async with TEAMS["swarm"](name="t", limits=Limits(model_calls=1), processes=False):
+        first = await begin(client, "pay 11")
+        await ledger.sees("think", "11")
+        await steer(client, "I meant 12")
+        ledger.release("11")
+        with pytest.raises(TaskFailed, match="limit of 1 model calls"):
+            await first.result()
+        await ledger.sees("think", "12")
+        ledger.release("12")
+    assert "11" not in paid(ledger)
+
+
+async def test_a_huge_message_with_parameters_of_its_own_joins_too(client, ledger):
+    def reply(request):
+        last = request.messages[-1]
+        return f"{len(last.content)} {request.params}" if request.messages[1:] else call("refund", tag="11")
+
+    async with SwarmTeam([Agent("a", model=ScriptedModel(reply), tools=[refund])], name="t", processes=False):
+        await begin(client, "pay")
+        await until(client.approvals)
+        result = await (await steer(client, "x" * 3_000_000, temperature=0)).result()
+    assert (result.task_id, result.content) == ("first", "3000000 {'temperature': 0}")
+
+
+async def test_a_member_that_had_made_many_calls_remembers_each(client, ledger):
+    reads = " ".join(f"lookup:{number}{'x' * 900}" for number in range(30))
+    async with led("coordinate", worker("orders"), name="t"):
+        first = await begin(client, f"{reads} lookup:last hold:a")
+        await ledger.sees("hold", "a")
+        await steer(client, "Go on")
+        ledger.release("a")
+        await first.result()
+        [*_, last] = [each for each in await first.inspect() if each.agent_name == "orders"]
+    assert 'lookup was used with {"tag":"last"}' in last.request.messages[-2]["content"]
+
+
+async def test_another_member_and_the_planner_are_shown_what_the_message_corrects(client, ledger):
+    def lead(request):
+        return call("forward_task_to_member", member_id="other" if request.messages[1:] else "orders")
+
+    def plan(request):
+        Ledger().note("plan", request.messages[-1].content)
+        return "DONE"
+
+    other = Agent("other", model=ScriptedModel(lambda request: " | ".join(each.content for each in request.messages)))
+    options = {"model": ScriptedModel(lead), "reasoning_model": ScriptedModel(plan), "processes": False}
+    async with Team([worker("orders"), other], name="t", mode="route", **options):
+        first = await begin(client, "hold:a")
+        await ledger.sees("hold", "a")
+        await steer(client, "In Ghent")
+        ledger.release("a")
+        request, done, correction = (await first.result()).content.split(" | ")
+    assert (request, correction) == ("hold:a", "In Ghent") and "already used hold" in done
+    assert "hold:a\n\nIn Ghent" in ledger.find("plan")[-1]["tag"]
 
 
 async def test_the_policy_sees_it_and_a_refusal_leaves_the_task_alone(client, ledger):

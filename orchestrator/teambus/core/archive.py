@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from teambus.core.conversations import past_key, with_interaction
+from teambus.core.conversations import past_key, pasts_of, with_interaction
 from teambus.core.state import ROOT, State
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.earlier import NO_SUMMARY, USERS_PAST, Archive, ArchivedTask, EarlierTasks, Summary
 from teambus_protocol.schema.messages import Excerpt
 
 MEMBERS_TASKS_SHOWN = 200
-"""The state keeps few of a member's delegations. This many older ones are shown, as long as they fit."""
+"""Of a member's earlier delegations, as long as they fit."""
 FAR_BEHIND = 10
 """An agent whose summary lacks more archived tasks goes on from a colleague's, and does not read them all.
 
@@ -28,8 +28,8 @@ def with_archived(state: State, tasks: Sequence[ArchivedTask]) -> State:
 
 
 def with_delegation(state: State, interaction: Interaction, excerpt: Excerpt) -> State:
-    memory, archived = with_interaction(state.memory, replace(interaction, excerpt=excerpt))
-    return with_archived(replace(state, memory=memory), archived)
+    state = replace(state, memory=with_interaction(state.memory, interaction))
+    return with_archived(state, [ArchivedTask(pasts_of(interaction), (excerpt,))])
 
 
 def with_summary(state: State, key: str, agent_id: str, summary: Summary) -> State:
@@ -66,7 +66,8 @@ def earlier_tasks(state: State, thread_id: int, tokens: int | None) -> EarlierTa
     archived = archived_by_now if is_root else min(thread.assignment.archived, archived_by_now)
     summaries = memory.summaries.get(key, {})
     summary = summaries.get(thread.agent_id, NO_SUMMARY)
-    if archived - summary.covers > FAR_BEHIND:
+    may_show_archived = 0 if is_root else MEMBERS_TASKS_SHOWN
+    if archived - may_show_archived - summary.covers > FAR_BEHIND:
         summary = max(summaries.values(), key=lambda each: each.covers, default=NO_SUMMARY)
     own_tasks = tuple(task for task in state.archive.tasks if key in task.pasts)
     return EarlierTasks(
@@ -75,7 +76,9 @@ def earlier_tasks(state: State, thread_id: int, tokens: int | None) -> EarlierTa
         archived=archived,
         archive=Archive(own_tasks, state.archive.older) if archived else Archive(),
         archived_by_now=archived_by_now,
-        may_show_archived=0 if is_root else MEMBERS_TASKS_SHOWN,
+        may_show_archived=may_show_archived,
+        history_repeats_archive=not is_root and archived > 0,
+        own_names=(thread.assignment.label, thread.assignment.answers_as) if thread.assignment.answers_as else None,
         summary=summary,
         summary_has_failed=thread.agent_id in state.task.failed_summaries,
         prefaces=memory.prefaces if is_root else 0,

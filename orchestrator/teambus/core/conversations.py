@@ -13,15 +13,21 @@ from msgspec.structs import replace
 from teambus_protocol.schema.calls import Delegation
 from teambus_protocol.schema.changes import Assignment
 from teambus_protocol.schema.commands import Interaction, Memory
-from teambus_protocol.schema.earlier import ArchivedTask
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, UserMessage, split_tasks
+from teambus_protocol.schema.messages import (
+    AssistantMessage,
+    Message,
+    ToolMessage,
+    UserMessage,
+    split_tasks,
+)
 from teambus_protocol.schema.teams import Member, Path
-from teambus_protocol.schema.text import cut, json_text
+from teambus_protocol.schema.text import cut, json_text, one_line
 
 KEPT_OF_EACH_CONVERSATION = 20
 KEPT_IN_ALL = 1000
 _PASSING = "#"
+_WORK_CHARS = 16_000
 
 
 def conversation_for(delegation: Delegation, leader: Assignment) -> str:
@@ -54,18 +60,38 @@ def past_for(member: Member, work: Assignment, leader: Assignment, memory: Memor
     return past
 
 
+def said_in_task(messages: Sequence[Message]) -> list[UserMessage]:
+    """The request of a thread's current task, and the messages that have joined it."""
+    return [message for message in split_tasks(messages)[-1] if isinstance(message, UserMessage)]
+
+
 def work_so_far(messages: Sequence[Message]) -> str:
-    """What a member that was stopped remembers in place of its answer."""
-    lines = ["(I was stopped before I had finished. This much is done, and must not be done again.)"]
+    """What stands for the answer to a request that was stopped. Results give way, so that every call is named."""
+    task = split_tasks(messages)[-1]
+    share = min(max(_WORK_CHARS // len(task), 60), 2000)
+    lines = ["(The work on that was stopped. This much is done, and must not be done again.)"]
     arguments: dict[str, str] = {}
-    for message in split_tasks(messages)[-1]:
+    for message in task:
         if isinstance(message, AssistantMessage):
-            arguments |= {call.id: json_text(call.arguments) for call in message.calls}
-            lines += [f"{message.agent_name} said: {cut(message.content, 500)}"] if message.content else []
+            arguments |= {call.id: one_line(json_text(call.arguments), 300) for call in message.calls}
+            lines += [f"{message.agent_name} said: {one_line(message.content, share)}"] if message.content else []
         elif isinstance(message, ToolMessage) and not (message.transfer or message.kind == "not_run"):
-            given = cut(arguments.get(message.call_id, "{}"), 500)
-            lines.append(f"I used {message.name} with {given} and got: {cut(message.content, 500)}")
+            result = one_line(message.content, share)
+            lines.append(f"{message.name} was used with {arguments.get(message.call_id, '{}')} and gave: {result}")
     return "\n".join(lines)
+
+
+def forwarded_with(leader: Sequence[Message], request: UserMessage, to_name: str) -> tuple[Message, ...]:
+    """What a member is given when a request is passed on as it stands.
+
+    A message that joined its task after work had begun means little by itself. A model is also shown what came before.
+    """
+    said = said_in_task(leader)
+    earlier = said[: max(number for number, each in enumerate(said) if not each.amends)]
+    if not earlier:
+        return (request,)
+    stopped = AssistantMessage(work_so_far(leader), agent_name=to_name)
+    return UserMessage("\n\n".join(each.content for each in earlier)), stopped, replace(request, continues=True)
 
 
 def past_key(work: Assignment, leader: Assignment) -> str:
@@ -77,18 +103,18 @@ def _key(conversation: str, path: Path, member_id: str) -> str:
     return f"{conversation}/{digest(*path, member_id, length=8)}"
 
 
-def with_interaction(memory: Memory, interaction: Interaction) -> tuple[Memory, list[ArchivedTask]]:
-    """Returns the memory with that one added, and those that no longer fit in it, oldest first."""
-    kept, dropped, counts = list[Interaction](), list[Interaction](), Counter[str]()
+def with_interaction(memory: Memory, interaction: Interaction) -> Memory:
+    """The memory has only the beginnings of the latest. The session's archive has them all, and whole."""
+    interaction = replace(interaction, request=cut(interaction.request, 2000), content=cut(interaction.content, 8000))
+    kept, counts = list[Interaction](), Counter[str]()
     for each in (interaction, *reversed(memory.interactions)):
         counts[each.conversation] += 1
-        fits = counts[each.conversation] <= KEPT_OF_EACH_CONVERSATION and len(kept) < KEPT_IN_ALL
-        (kept if fits else dropped).append(each)
-    archived = [ArchivedTask(_pasts_of(each), (each.excerpt,)) for each in reversed(dropped) if each.excerpt]
-    return replace(memory, interactions=tuple(reversed(kept))), archived
+        if counts[each.conversation] <= KEPT_OF_EACH_CONVERSATION:
+            kept.append(each)
+    return replace(memory, interactions=tuple(reversed(kept[:KEPT_IN_ALL])))
 
 
-def _pasts_of(interaction: Interaction) -> tuple[str, ...]:
+def pasts_of(interaction: Interaction) -> tuple[str, ...]:
     """That of its member and, where a workflow may have made the call, that of the whole conversation."""
     members = (interaction.member_id, "") if interaction.conversation else (interaction.member_id,)
     return tuple(_key(interaction.conversation, interaction.path, member_id) for member_id in members)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from teambus.core.budget import Budget, whose
 from teambus.core.calls import abandon_waits, close_calls, responses_to, warn_of_approved_calls
 from teambus.core.clean_up import begin_clean_up, end_clean_up
-from teambus.core.conversations import is_passing, work_so_far
+from teambus.core.conversations import is_passing, said_in_task, work_so_far
 from teambus.core.decision import Decision
 from teambus.core.policy import checked_answer, passed
 from teambus.core.state import ROOT, descendants, ending_around
@@ -17,7 +17,7 @@ from teambus.core.warnings import STEERED, added, of_calls_cut_off_earlier
 from teambus_protocol.schema import changes as c, step_results, wording
 from teambus_protocol.schema.calls import MemberCall
 from teambus_protocol.schema.commands import Interaction
-from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, current_request, unanswered
+from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
 from teambus_protocol.schema.text import cut
 
@@ -87,8 +87,8 @@ def _return_to_leader(d: Decision, thread_id: int, leader_id: int, ending: c.End
     # A member that was stopped is likely to be asked again at once, and must then know what it has done.
     is_half_done = ending.error == STEERED and bool(thread.tools_run)
     if (is_half_done or not ending.error) and not is_only_call:
-        remembered = work_so_far(thread.messages) if is_half_done else ending.content
-        request, answer = cut(current_request(thread.messages), 2000), cut(remembered, 8000)
+        request = "\n\n".join(each.content for each in said_in_task(thread.messages))
+        answer = work_so_far(thread.messages) if is_half_done else ending.content
         interaction = Interaction(leader.path, task.id, work.member_id, work.label, request, answer, work.conversation)
     response = MemberResponse(work.label, ending.content, ending.error)
     d.record(c.MemberReturned(task.id, thread_id, response, interaction, task.guarded))

@@ -118,6 +118,8 @@ class _ThreadFold:
         for submit, _ in self.state.queue:
             if submit.task_id == message_id:
                 self.state = self.state.remembering(context=self.state.memory.context | submit.options.context)
+                options = replace(self.task.options, params=self.task.options.params | submit.options.params)
+                self.task = replace(self.task, options=options)
         self.state = replace(
             self.state, queue=tuple(each for each in self.state.queue if each[0].task_id != message_id)
         )

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from teambus.core.briefing import reasoning_prompt
 from teambus.core.budget import own_limits, tightest
 from teambus.core.clean_up import advance_clean_up, is_clean, is_workflow
+from teambus.core.conversations import said_in_task
 from teambus.core.decision import Close, Decision
 from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
 from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
@@ -18,7 +19,6 @@ from teambus.core.steering import advance_steering, is_halted
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ANSWER
-from teambus_protocol.schema.messages import UserMessage
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.teams import Member
@@ -156,7 +156,7 @@ def _give_turn(d: Decision, thread_id: int, allowance: int) -> None:
         end_thread(d, thread_id, work.label, error=Failure("agent", f"{work.label} has left the team."))
     elif team.reasoning and work.part == "team" and member is team.default and not thread.planned:
         assignment = c.Assignment(part="reasoner", path=work.path, parent=thread_id, label=team.reasoning.member.name)
-        request = d.text_of([message for message in thread.messages if isinstance(message, UserMessage)][-1])
+        request = "\n\n".join(map(d.text_of, said_in_task(thread.messages)))
         messages = reasoning_prompt(team, d.history() if thread_id == ROOT else [], request, thread.thoughts)
         assignment = replace(assignment, conversation=work.conversation)
         d.open_thread(assignment, member.name, team.reasoning.member, messages)

@@ -132,9 +132,9 @@ class State(Wire, frozen=True):
     memory: Memory = Memory()
     history: tuple[PastTask, ...] = ()
     archive: Archive = Archive()
-    """The tasks and delegations that have lately left `history` and `memory`, and the way to older ones."""
+    """The tasks that have lately left `history`, the latest delegations, and the way to older ones."""
     archived: dict[str, int] = {}
-    """How many have left them in all, by the key of their past."""
+    """How many there are in all, by the key of their past."""
     refs: dict[str, Member] = {}
     queue: tuple[tuple[Submit, Excerpt], ...] = ()
     cancelled_early: tuple[int, ...] = ()

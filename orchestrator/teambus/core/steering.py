@@ -10,15 +10,11 @@ before then, it is taken once: by this task, or as the next.
 4. The calls that never began are closed, and the message is added to the conversation.
 """
 
-import itertools
-
-from msgspec.structs import replace
-
 from teambus.core.budget import caps, tightest
 from teambus.core.calls import close_calls, end_wait, warn_of_approved_calls, withdraw_wait
 from teambus.core.clean_up import is_workflow
 from teambus.core.decision import Decision, Halt
-from teambus.core.endings import end_thread
+from teambus.core.endings import end_thread, fail_on_limit, fail_team
 from teambus.core.intake import turn_away
 from teambus.core.state import ROOT, ending_around, lineage
 from teambus.core.turns import stop_turns
@@ -26,14 +22,14 @@ from teambus.core.warnings import STEERED, of_calls_cut_off_earlier
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ApprovalWait, QuestionWait, Verdict
 from teambus_protocol.schema.commands import Submit
-from teambus_protocol.schema.messages import unanswered
+from teambus_protocol.schema.messages import UserMessage, unanswered
 
 STEERING = "the user sent another message"
 
 
 def answer_with(d: Decision, message: Submit) -> None:
     """Gives a message that has just come to the oldest open question. One that is asked later never gets it."""
-    if not (d.state.task and _steers(message) and _can_join(d, message)) or message.attachments or d.task.joining:
+    if not (d.state.task and _steers(message)) or message.attachments or d.task.joining:
         return
     waits = ((thread_id, wait) for thread_id, thread in d.task.threads.items() for wait in thread.waits())
     questions = [(thread_id, wait) for thread_id, wait in waits if isinstance(wait, QuestionWait)]
@@ -41,7 +37,7 @@ def answer_with(d: Decision, message: Submit) -> None:
         return
     thread_id, question = min(questions, key=lambda pair: pair[1].began)
     d.record(c.TaskJoined(d.task.id, ROOT, message.task_id))
-    end_wait(d, thread_id, question, Verdict(True, answer=message.message))
+    end_wait(d, thread_id, question, Verdict(True, answer=d.text_of(message.request)))
     if not question.is_step:  # The calls that came with the question were made without knowing its answer.
         _withdraw_waits(d, thread_id, ApprovalWait)
         warn_of_approved_calls(d, [thread_id])
@@ -71,8 +67,11 @@ def advance_steering(d: Decision) -> bool:
         return _stop_a_member(d)
     warn_of_approved_calls(d, [ROOT])
     close_calls(d, ROOT, STEERING)
+    if _fail_if_spent(d):
+        return True
     for message in messages:
-        request = replace(message.request, continues=True, amends=not d.task.has_run_code)
+        text, amends = d.text_of(message.request), not d.task.has_run_code
+        request = UserMessage(text, attachments=message.attachments, continues=True, amends=amends)
         d.record(c.TaskJoined(d.task.id, ROOT, message.task_id, request))
     return True
 
@@ -85,27 +84,25 @@ def _steers(message: Submit) -> bool:
     return message.options.when_busy == "steer"
 
 
-def _can_join(d: Decision, message: Submit) -> bool:
-    """A message that is stored in parts, or that wants other model parameters, needs a task of its own."""
-    return not message.parts and message.options.params in ({}, d.task.options.params)
-
-
 def _messages_to_join(d: Decision) -> list[Submit]:
-    steering = (message for message, _ in d.state.queue if _steers(message))
-    messages = list(itertools.takewhile(lambda message: _can_join(d, message), steering))
-    return messages if messages and _can_show_a_message(d) else []
+    """None can unless a model holds the conversation, and the task has time left."""
+    messages, task = [message for message, _ in d.state.queue if _steers(message)], d.task
+    if not messages or task.threads[ROOT].ending or (task.paused_at is None and d.now >= task.deadline):
+        return []
+    return messages if d.state.served_by(d.team, d.state.active(d.team)).steerable else []
 
 
-def _can_show_a_message(d: Decision) -> bool:
-    """Whether a model holds the conversation, and may be called again."""
-    task = d.task
-    return (
-        d.state.served_by(d.team, d.state.active(d.team)).steerable
-        and not task.threads[ROOT].ending
-        and (task.paused_at is not None or d.now < task.deadline)
-        and tightest(d.team, task, ROOT, "model_calls", open_turns=False).left > 0
-        and not any(cap.problem(wants_more=True) for cap in caps(d.team, task, ROOT))
-    )
+def _fail_if_spent(d: Decision) -> bool:
+    """A task that may call no model could not show the message to one. It ends, and the message starts the next."""
+    name = d.state.active(d.team).name
+    if (budget := tightest(d.team, d.task, ROOT, "model_calls")).left <= 0:
+        fail_on_limit(d, ROOT, name, "model_calls", budget)
+        return True
+    for cap in caps(d.team, d.task, ROOT):
+        if cause := cap.problem(wants_more=True):
+            fail_team(d, ROOT, name, ROOT, cause)
+            return True
+    return False
 
 
 def _halt(d: Decision) -> None:

@@ -34,7 +34,9 @@ class Assignment(Wire, frozen=True, kw_only=True):
     typed_by: Path | None = None
     """The team whose `output_type` its answer must have."""
     archived: int = 0
-    """How many of the member's earlier delegations come before those that its thread begins with."""
+    """How many delegations the member's past had when the thread was opened."""
+    answers_as: str = ""
+    """For a nested team, the name of its first agent."""
 
 
 class Ending(Wire, frozen=True):

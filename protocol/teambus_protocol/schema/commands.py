@@ -7,7 +7,6 @@ from teambus_protocol.schema.messages import (
     AssistantMessage,
     Attachment,
     Content,
-    Excerpt,
     Json,
     Message,
     UserMessage,
@@ -54,8 +53,6 @@ class Interaction(Wire, frozen=True):
     content: str
     conversation: str = ""
     """See `Assignment.conversation`."""
-    excerpt: Excerpt | None = None
-    """Where its `messages` are stored. Only a session's state has this."""
 
     @property
     def messages(self) -> tuple[Message, Message]:

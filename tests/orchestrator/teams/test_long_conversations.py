@@ -228,6 +228,16 @@ async def test_a_member_remembers_its_own_delegations_and_no_others(serve):
     assert "Summary by desk" in members[-1]
 
 
+@pytest.mark.parametrize("is_nested", [False, True])
+async def test_a_member_is_shown_an_earlier_request_whole_and_its_answer_as_its_own(serve, is_nested):
+    server, letter = serve(reply), f"{'Dear all. ' * 600}It is fact-1."
+    member = SwarmTeam([agent(server, "inner")], name="desk") if is_nested else agent(server)
+    async with Team([member], mode="route", model=OpenAIChat("leader", base_url=server.url), processes=False) as team:
+        assert not codes(await chat(team, letter, "What was it?"))
+    said = [(message["role"], message["content"]) for message in server.requests[-1]["messages"][1:]]
+    assert said == [("user", letter), ("assistant", f"Noted. {FILLER}"), ("user", "What was it?")]
+
+
 async def test_a_workflows_named_conversation_is_bounded_and_others_see_none_of_it(serve):
     async def interview(message, ctx):
         for number, text in enumerate(["It is fact-1.", *small_talk(40)]):

@@ -42,3 +42,6 @@ def test_a_browser_reads_the_whole_answer_although_the_app_was_killed(page, bus,
     expect(draft).to_be_empty()
     page.reload()
     expect(said).to_have_text(whole)
+
+    events = f"http://127.0.0.1:{port}/chats/{page.evaluate('localStorage.chat')}/events"
+    assert "event: reload" in page.request.get(events, headers={"Last-Event-ID": "99999.1"}).text()

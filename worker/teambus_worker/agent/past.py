@@ -2,6 +2,8 @@
 
 from collections.abc import AsyncIterator, Iterator, Sequence
 
+from msgspec.structs import replace
+
 from teambus_protocol.schema.attachments import mention
 from teambus_protocol.schema.earlier import EarlierTasks
 from teambus_protocol.schema.messages import AssistantMessage, Message, split_tasks
@@ -19,6 +21,9 @@ class Past:
         self._reader, self._key = reader, key
         self.earlier = earlier
         *self._in_history, self.current = split_tasks(history)
+        self.copies = len(self._in_history) if earlier.history_repeats_archive else 0
+        """How many tasks of the turn's history are only copies of archived ones."""
+        del self._in_history[: self.copies]
         self.count = earlier.archived + len(self._in_history)
 
     async def tasks(self, start: int, stop: int) -> list[PastTask]:
@@ -36,9 +41,14 @@ class Past:
             for first in range(0, len(archived), _TASKS_IN_A_READ):
                 excerpts = [each for task in archived[first : first + _TASKS_IN_A_READ] for each in task.excerpts]
                 for task in split_tasks(await self._reader.read(self._key, excerpts)):
-                    yield task
+                    yield self._with_own_name(task)
         for task in self._in_history[max(start - earlier.archived, 0) : max(stop - earlier.archived, 0)]:
             yield task
+
+    def _with_own_name(self, task: PastTask) -> PastTask:
+        team, agent = self.earlier.own_names or ("", "")
+        is_ours = isinstance(answer := task[-1], AssistantMessage) and team and answer.agent_name == team
+        return [*task[:-1], replace(answer, agent_name=agent)] if is_ours else task
 
 
 def in_words(task: PastTask) -> Iterator[tuple[Message, str]]:

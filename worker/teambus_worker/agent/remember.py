@@ -45,7 +45,11 @@ async def remember(model: Model, active: ActiveTurn, recall: str | None) -> Reme
         return Remembered(active.history)
     earlier = past.earlier
     if earlier.tokens is None:
-        summary, abridgement, recall = NO_SUMMARY, Abridgement(shown=past.count - earlier.archived), None
+        summary, abridgement, recall = (
+            NO_SUMMARY,
+            Abridgement(shown=min(past.count - earlier.archived + past.copies, past.count)),
+            None,
+        )
     else:
         room = _room(earlier.tokens, model)
         candidates = await _candidates(past, active, room)

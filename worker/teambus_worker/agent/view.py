@@ -5,6 +5,7 @@ A model imitates whatever it is shown as its own, and some providers refuse call
 - An agent's own replies and calls are its own.
 - What colleagues said and found is reported in words, under their names. For a transfer, that is its arguments.
 - That report is the result of the agent's own transfer, if it made one, and otherwise a note.
+- Words that are only passed on are shown once. Shown twice, they become a small model's answer to everything.
 - A request whose task was cancelled or failed is followed by a reply that says so.
 - A call that teambus made on a model's behalf is never shown as a call, and nor is any call when no tools are on offer.
 """
@@ -56,7 +57,9 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
     left_to_others = False
     unanswered: Unanswered | None = None
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
-        head, report, found = group[0], _report(after), attachments_in(chain(*after))
+        head, found = group[0], attachments_in(chain(*after))
+        is_own_answer = isinstance(head, AssistantMessage) and not head.calls
+        report = _report(after, head.content if isinstance(head, AssistantMessage) else "")
         if isinstance(head, UserMessage) and not head.continues:
             # Roles must alternate. Run together with the new request, the old one would be acted on again.
             if unanswered:
@@ -67,14 +70,15 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
         if isinstance(head, AssistantMessage) and _was_made_for_it(head):
             shown += [replace(head, calls=(), extra={})] if head.content.strip() else []
             shown += (Note(line) for line in _calls_of("You", group))
-        elif report and (transfer := next((result for result in group[1:] if _made_a_transfer(result)), None)):
+        elif after and (transfer := next((result for result in group[1:] if _made_a_transfer(result)), None)):
+            report = report or _handed_back(after) or transfer.content
             shown += (replace(m, content=report, attachments=found) if m is transfer else m for m in group)
             report = ""
         else:
             shown += group
         if report:
             shown.append(Note(f"[From your colleagues]\n{report}", attachments=found))
-        left_to_others = bool(after) and shown[-1].role != "assistant"
+        left_to_others = bool(after) and shown[-1].role != "assistant" and not is_own_answer
     return tuple(shown)
 
 
@@ -102,14 +106,23 @@ def _was_made_for_it(reply: AssistantMessage) -> bool:
     return any(call.implied or not reply.model for call in reply.calls)
 
 
-def _report(groups: list[Group]) -> str:
+def _handed_back(groups: list[Group]) -> str:
+    """Told only that its transfer was made, a small model answers with something that it said earlier."""
+    last = groups[-1][0]
+    if isinstance(last, AssistantMessage) and not last.content.strip() and any(map(_made_a_transfer, groups[-1])):
+        return f"{last.agent_name} passed the request on without doing anything for it."
+    return ""
+
+
+def _report(groups: list[Group], said_before: str) -> str:
     """The last thing said comes first: a small model passes on what it reads first, and compaction cuts the end."""
     lines: list[str] = []
     answer = None
     for group in groups:
         reply = group[0]
         assert isinstance(reply, AssistantMessage)
-        if reply.content.strip():
+        if reply.content.strip() and reply.content.strip() != said_before.strip():
+            said_before = reply.content
             lines.append(f"{reply.agent_name} said: {reply.content}")
             answer = lines[-1] if reply.calls else f"{reply.agent_name} answered: {reply.content}"
         for line in _calls_of(reply.agent_name, group):
