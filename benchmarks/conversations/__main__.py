@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--teams", nargs="+", choices=TEAMS, default=TEAMS[:3])
     parser.add_argument("--skip", type=int, default=FOR_DEVELOPMENT, help="0 gives the conversations for development")
-    parser.add_argument("--count", type=int, default=12)
+    parser.add_argument("--count", type=int, default=6)
     parser.add_argument("--verbose", action="store_true", help="print all that is said")
     options = parser.parse_args()
     with ExitStack() as stack:

@@ -5,11 +5,23 @@ import dataclasses
 import pytest
 
 from benchmarks.answers.desks import FRONT_DESK, ORGANISATIONS, QUESTIONS, is_right
-from teambus import Agent, ModelError, SemanticRouter, SwarmCenterTeam, SwarmTeam, TaskCancelled, Team, tool
+from teambus import (
+    Agent,
+    Client,
+    Limits,
+    ModelError,
+    SemanticRouter,
+    SwarmCenterTeam,
+    SwarmTeam,
+    TaskCancelled,
+    Team,
+    tool,
+)
 from teambus.testing import ScriptedModel, call
 
 pytestmark = [pytest.mark.llm, pytest.mark.timeout(1800)]
 
+COLOURS = ["red", "green", "blue", "yellow", "white", "black", "orange", "brown", "pink", "grey", "purple", "gold"]
 TEAMS = {
     "hub": lambda llm, desks: SwarmCenterTeam(Agent("triage", FRONT_DESK, model=llm), desks),
     "relay": lambda llm, desks: SwarmCenterTeam(Agent("triage", FRONT_DESK, model=llm), desks, after_worker="relay"),
@@ -87,6 +99,39 @@ async def test_a_cancelled_request_is_not_carried_out_with_the_next(llm):
         result = await team.run("What are your opening hours?", session_id="s")
     print(f"\nafter a cancel: {result.content}", end="")
     assert not charged and "charge" not in result.content.lower()
+
+
+async def test_a_correction_that_joins_the_task_is_carried_out_in_place_of_the_request(llm):
+    @tool(approval=True)
+    def refund(order: int) -> str:
+        """Pay an order's money back."""
+        paid.append(order)
+        return "Refunded."
+
+    asked, paid = [], []
+    team = SwarmTeam([Agent("refunds", tools=[refund], model=llm)], name="shop", processes=False)
+    async with team, Client() as client:
+        async for event in team.stream("Refund order 11.", session_id="s"):
+            if event.type == "approval_requested":
+                asked.append(event.arguments["order"])
+                if len(asked) == 1:
+                    await client.submit("shop", "Sorry, I meant order 12.", session_id="s", when_busy="steer")
+                else:
+                    await team.approve(event.approval_id)
+    print(f"\nafter a correction: {event.result.content}", end="")
+    assert (asked, paid) == ([11, 12], [12])
+
+
+async def test_a_fact_outlasts_the_tasks_that_a_summary_replaced(llm):
+    remarks = ["The meeting is in room 4417.", *(f"Name one thing that is {colour}." for colour in COLOURS)]
+    summaries = []
+    async with SwarmTeam([Agent("clerk", model=llm)], limits=Limits(history_tokens=300)) as team:
+        for remark in (*remarks, "Which room is the meeting in?"):
+            async for event in team.stream(remark, session_id="s"):
+                if event.type == "model_call" and event.reason == "summary":
+                    summaries.append(event)
+    print(f"\nafter {len(summaries)} summaries: {event.result.content}", end="")
+    assert summaries and "4417" in event.result.content
 
 
 async def test_a_leader_does_not_ask_again_for_what_a_failed_member_had_paid(llm):

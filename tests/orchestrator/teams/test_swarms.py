@@ -83,7 +83,7 @@ async def test_the_new_agent_sees_the_conversation_under_its_own_instructions(se
     ]
     assert server.requests[1]["messages"][1:] == [{"role": "user", "content": "Where is 7?"}]
     assert results_in(server.requests[3]) == [
-        'orders answered: It shipped.\n\nBefore that:\n\norders used lookup with {"order_id":"7"} and got: 7 shipped'
+        'orders answered: It shipped.\n\nSources:\n\norders used lookup with {"order_id":"7"} and got: 7 shipped'
     ]
     assert {request["temperature"] for request in server.requests} == {0.25}
     assert set(result.usage_by_agent) == {"triage", "orders"}

@@ -23,7 +23,7 @@ TRANSFER = calls("triage", "transfer_to_orders", "Transferred to orders.", trans
 LOOKUP = calls("orders", "lookup", "In Ghent", order=7)
 RETURN = calls("orders", "transfer_back_to_triage", "Transferred to triage.", model="", transfer="made")
 TASK = (QUESTION, *TRANSFER, *LOOKUP, says("orders", "It is in Ghent."), *RETURN)
-REPORT = 'orders answered: It is in Ghent.\n\nBefore that:\n\norders used lookup with {"order":7} and got: In Ghent'
+REPORT = 'orders answered: It is in Ghent.\n\nSources:\n\norders used lookup with {"order":7} and got: In Ghent'
 
 
 def outline(messages):
@@ -42,6 +42,21 @@ def test_a_bystander_is_told_of_an_earlier_task_apart_from_the_new_request():
     roles, texts = zip(*outline(shown_to("billing", (*TASK, UserMessage("And the bill?")))), strict=True)
     assert roles == ("user", "user", "assistant", "user")
     assert (texts[1], texts[3]) == (f"[From your colleagues]\n{REPORT}", "And the bill?")
+
+
+def test_an_answer_that_triage_only_passed_on_is_shown_once():
+    shown = shown_to("billing", (*TASK, says("triage", "It is in Ghent."), UserMessage("And the bill?")))
+    assert str(outline(shown)).count("It is in Ghent.") == 1
+
+
+def test_a_worker_whose_answer_was_passed_on_sees_it_as_the_last_word_on_that_request():
+    shown = shown_to("orders", (*TASK, says("triage", "It is in Ghent."), UserMessage("And 8?")))
+    assert outline(shown)[-2:] == [("assistant", "It is in Ghent."), ("user", "And 8?")]
+
+
+def test_triage_is_told_when_a_worker_hands_a_request_back_untouched():
+    [*_, result] = shown_to("triage", (QUESTION, *TRANSFER, *RETURN))
+    assert result.content == "orders passed the request on without doing anything for it."
 
 
 def test_a_choice_made_as_text_is_not_shown_as_a_call():

@@ -42,7 +42,9 @@ def question(so_far: str, tasks: Sequence[PastTask], room: int) -> UserMessage:
     parts = [
         f"The summary so far:\n<summary>\n{so_far}\n</summary>" if so_far else "",
         f"The conversation{' since then' if so_far else ''}:\n<conversation>\n{said}\n</conversation>",
-        f"Write the summary of all of it, as a list of facts, in at most {words} words.",
+        # A small model heeds only this last part. Without its second sentence, it lists questions and drops statements.
+        f"Write the summary of all of it, from its start, as a list of facts, in at most {words} words. "
+        "Include everything that the user stated, with exact names and numbers.",
     ]
     return UserMessage("\n\n".join(filter(None, parts)))
 

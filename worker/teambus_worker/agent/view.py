@@ -54,12 +54,16 @@ class Conversation:
 
 def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
     shown: list[Message] = []
-    left_to_others = False
+    own_words = ""
+    has_answered = left_to_others = False
     unanswered: Unanswered | None = None
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
         head, found = group[0], attachments_in(chain(*after))
-        is_own_answer = isinstance(head, AssistantMessage) and not head.calls
-        report = _report(after, head.content if isinstance(head, AssistantMessage) else "")
+        if isinstance(head, UserMessage):
+            own_words, has_answered = "", False
+        elif isinstance(head, AssistantMessage) and (head.content.strip() or not _was_made_for_it(head)):
+            own_words, has_answered = head.content, not head.calls
+        report = _report(after, own_words)
         if isinstance(head, UserMessage) and not head.continues:
             # Roles must alternate. Run together with the new request, the old one would be acted on again.
             if unanswered:
@@ -78,7 +82,7 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
             shown += group
         if report:
             shown.append(Note(f"[From your colleagues]\n{report}", attachments=found))
-        left_to_others = bool(after) and shown[-1].role != "assistant" and not is_own_answer
+        left_to_others = bool(after) and shown[-1].role != "assistant" and not has_answered
     return tuple(shown)
 
 
@@ -115,7 +119,11 @@ def _handed_back(groups: list[Group]) -> str:
 
 
 def _report(groups: list[Group], said_before: str) -> str:
-    """The last thing said comes first: a small model passes on what it reads first, and compaction cuts the end."""
+    """Tells what colleagues said and did, with their answer first.
+
+    A small model passes on what it reads first, and compaction cuts the end. The rest goes under a heading, since a
+    model passes on whatever reads as the answer's next sentence, and then repeats that in later tasks.
+    """
     lines: list[str] = []
     answer = None
     for group in groups:
@@ -129,7 +137,7 @@ def _report(groups: list[Group], said_before: str) -> str:
             lines.append(line)
             answer = None
     if answer:
-        lines = [answer, "Before that:", *lines[:-1]] if lines[:-1] else [answer]
+        lines = [answer, "Sources:", *lines[:-1]] if lines[:-1] else [answer]
     return "\n\n".join(lines)
 
 
