@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import math
+import os
 import sys
 import time
 import uuid
@@ -15,6 +16,8 @@ from benchmarks.speed import job as toy_job
 
 Ask = Callable[[str, str], Awaitable[str]]
 """Takes a question and a session's id, and gives the answer."""
+
+READY = "ready"
 
 _order_ids = itertools.count(100_000)
 
@@ -27,9 +30,11 @@ async def drive(ask: Ask, job: ModuleType = toy_job) -> None:
 async def take_orders(carry_out: Callable[..., Awaitable[object]]) -> None:
     orders = asyncio.StreamReader()
     await asyncio.get_running_loop().connect_read_pipe(lambda: asyncio.StreamReaderProtocol(orders), sys.stdin)
-    print("ready", flush=True)
-    while line := await orders.readline():
-        print(json.dumps(await carry_out(**json.loads(line))), flush=True)
+    with os.fdopen(os.dup(sys.stdout.fileno()), "w") as reports:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # A peer's own logging must not be taken for a report.
+        print(READY, file=reports, flush=True)
+        while line := await orders.readline():
+            print(json.dumps(await carry_out(**json.loads(line))), file=reports, flush=True)
 
 
 async def _load(

@@ -7,6 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from benchmarks.speed.driver import READY
 from benchmarks.speed.figures import Row, spread
 from benchmarks.speed.job import Failed
 from benchmarks.speed.processes import Child, cpu_seconds, cpu_seconds_of_ended_children
@@ -66,7 +67,8 @@ class System:
     ) -> None:
         self._keeps_its_processes = keeps_its_processes
         self.name, self._model, self._client, self._servers = name, model, client, servers
-        client.read_line()
+        while client.read_line() != READY:
+            pass
 
     def processes(self) -> dict[int, str]:
         return {pid: self._label(child, pid) for child in (self._client, *self._servers) for pid in child.family()}

@@ -46,6 +46,16 @@ class Run:
         self._told_of_restore = self.harmed & {
             id.partition("~")[0] for id, result in self.stored.items() if "restored from a copy" in str(result)
         }
+        self._submitted_anew = set(self._tasks_submitted_anew())
+        self.harmed |= self._submitted_anew
+
+    def _tasks_submitted_anew(self):
+        """A new client checks that a task is still stored before it repeats it, and a loss can come between the two."""
+        submitted_at = {event["task_id"]: event["submitted_at"] for event in self.events if "submitted_at" in event}
+        for row in self.rows["accepted"]:
+            again = submitted_at.get(row["task"], 0)
+            if any(row["at"] < again and row["at"] < loss["at"] < again + 5 for loss in self.losses):
+                yield row["task"]
 
     def _is_harmed(self, id):
         ids = [id, f"{id}~1"] if self.tasks[id].fails else [id]
@@ -89,7 +99,7 @@ class Run:
 
     def _was_decided_again(self, id):
         """A task that waited in a restored copy goes on when a person decides again, and says that it may repeat."""
-        return id in self._told_of_restore
+        return id in self._told_of_restore or id in self._submitted_anew
 
     def was_near_a_loss(self, ids):
         times = [at for id in ids for at in self._times[id]]
@@ -109,6 +119,8 @@ class Run:
         }
         for row in self.rows["tool"]:
             result = self.stored.get(row["real_task"])
+            if row["task"] in self._submitted_anew:
+                continue
             if result and row["nonce"] not in told and "outcome_unknown" not in str(result["warnings"]):
                 yield f"{row['name']} of {row['task']} ran, and its task tells neither of that nor of any doubt"
 

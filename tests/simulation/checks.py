@@ -44,7 +44,8 @@ def paid_twice(world, events):
 def paid_for_another_request(world, events):
     for payment in world.bank.payments:
         request = payment.order.partition("/")[0]
-        if line_of(world.joined.get(request, request)) != line_of(payment.task_id):
+        tasks = {world.joined.get(request, request), world.joined_before_loss.get(request, "")}
+        if line_of(payment.task_id) not in map(line_of, tasks):
             yield f"{payment.order} was paid in the task {payment.task_id}"
 
 

@@ -65,6 +65,8 @@ class LossWorld(World):
         for process in self.running(CoordinatorProcess | WorkerProcess):
             process.kill()
         await asyncio.sleep(0.01)
+        await self.read_log()
+        self.joined_before_loss = self.joined
         server = self.server
         for stream, (messages, last_seq) in copies.items():
             server.streams[stream], server.last_seq[stream] = messages, last_seq

@@ -100,6 +100,7 @@ class World:
         self.submitted, self.results, self.started = {}, {}, set()
         self.joined = {}
         """The id of the task that each message has joined."""
+        self.joined_before_loss = {}
         self.retried, self.cancelled_early = set(), set()
         self.is_renamed, self.stranded_turns = False, []
         self._numbers, self._orders = itertools.count(1), itertools.count(1)

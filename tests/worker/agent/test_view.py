@@ -54,6 +54,11 @@ def test_a_worker_whose_answer_was_passed_on_sees_it_as_the_last_word_on_that_re
     assert outline(shown)[-2:] == [("assistant", "It is in Ghent."), ("user", "And 8?")]
 
 
+def test_what_triage_added_to_a_workers_answer_does_not_run_into_the_next_request():
+    shown = shown_to("orders", (*TASK, says("triage", "Ghent. Shall I cancel it?"), UserMessage("And 8?")))
+    assert [message.role for message in shown[-3:]] == ["user", "assistant", "user"]
+
+
 def test_triage_is_told_when_a_worker_hands_a_request_back_untouched():
     [*_, result] = shown_to("triage", (QUESTION, *TRANSFER, *RETURN))
     assert result.content == "orders passed the request on without doing anything for it."

@@ -55,14 +55,14 @@ class Conversation:
 def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
     shown: list[Message] = []
     own_words = ""
-    has_answered = left_to_others = False
+    left_to_others = False
     unanswered: Unanswered | None = None
     for group, after in _with_what_colleagues_did_next(agent, grouped(transcript)):
         head, found = group[0], attachments_in(chain(*after))
         if isinstance(head, UserMessage):
-            own_words, has_answered = "", False
+            own_words = ""
         elif isinstance(head, AssistantMessage) and (head.content.strip() or not _was_made_for_it(head)):
-            own_words, has_answered = head.content, not head.calls
+            own_words = head.content
         report = _report(after, own_words)
         if isinstance(head, UserMessage) and not head.continues:
             # Roles must alternate. Run together with the new request, the old one would be acted on again.
@@ -82,7 +82,7 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
             shown += group
         if report:
             shown.append(Note(f"[From your colleagues]\n{report}", attachments=found))
-        left_to_others = bool(after) and shown[-1].role != "assistant" and not has_answered
+        left_to_others = bool(after) and shown[-1].role != "assistant"
     return tuple(shown)
 
 
