@@ -8,11 +8,13 @@ from benchmarks.resilience.attachment import attachment
 from benchmarks.resilience.conversion import conversion
 from benchmarks.resilience.growth import growth, refusals
 from benchmarks.resilience.measures import killer, long_outage, outage, overload, priority, rate_limit, takeover
+from benchmarks.resilience.users import fair_share, many_users, quota, slow_agent, usage
 from benchmarks.resilience.waits import fan_out, long_workflow, waiting
 
 _WORKFLOWS = waiting, long_workflow, fan_out
 _SIZES = attachment, conversion, growth, refusals
-_ALL = overload, priority, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, *_SIZES
+_USERS = fair_share, many_users, slow_agent, quota, usage
+_ALL = overload, priority, *_USERS, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, *_SIZES
 MEASURES = {measure.__name__: measure for measure in _ALL}
 LONGEST_MEASURE = 1200
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import anyio
 
-from teambus import Agent, Limits, OpenAIChat, SwarmCenterTeam, tool
+from teambus import Agent, FunctionAgent, Limits, OpenAIChat, Quota, SwarmCenterTeam, Transfer, tool
 
 model = OpenAIChat("m", base_url=os.environ["MODEL_URL"], requests_per_minute=float(os.environ.get("RPM", 0)) or None)
+quota = Quota(tokens=int(tokens)) if (tokens := os.environ.get("QUOTA")) else None
 
 
 @tool(idempotent=True)
@@ -26,5 +27,20 @@ team = SwarmCenterTeam(
     Agent("triage", model=model),
     [Agent("desk", model=model, tools=[work])],
     name="shop",
-    limits=Limits(deadline=float(os.environ.get("DEADLINE", 3600))),
+    limits=Limits(deadline=float(os.environ.get("DEADLINE", 3600)), per_user=quota),
+)
+
+
+async def route(message):
+    return Transfer("idle" if "idle" in message else "slow")
+
+
+two_desks = SwarmCenterTeam(
+    FunctionAgent("triage", route),
+    [
+        Agent("slow", model=model, tools=[work], concurrency=int(os.environ.get("SLOTS", 1000))),
+        Agent("idle", model=model),
+    ],
+    name="shop",
+    after_worker="relay",
 )

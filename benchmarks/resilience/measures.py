@@ -30,20 +30,11 @@ async def priority():
     """Normal tasks, one after another, beside a low-priority batch of 5,000."""
     for slots, seconds in (1, 0.05), (4, 0.2), (20, 0.2):
         async with running(model := Model(slots, seconds)) as rig:
-
-            async def chat(name, count, rig=rig):
-                times = []
-                for number in range(count):
-                    began = time.time()
-                    times.append((await rig.ask(f"{name}{number}"))[2] - began)
-                    await asyncio.sleep(0.5)
-                return times
-
-            idle = median(await chat("idle", 5))
+            idle = median(await rig.chat("idle", 5))
             for number in range(5000):
                 await rig.client.submit("shop", f"<low{number} 0>", priority="low")
             began, before = time.time(), len(model.served)
-            busy = await chat("busy", 20)
+            busy = await rig.chat("busy", 20)
             use = (len(model.served) - before) / (time.time() - began) / (slots / seconds)
         figure = (
             f"{median(busy) / idle:.2f} times its idle time, {max(busy) / idle:.2f} at worst; the model {use:.0%} busy"

@@ -71,6 +71,15 @@ class Rig:
             result = error.result
         return task, result.status, time.time()
 
+    async def chat(self, name, count, **options):
+        """The seconds that each of some tasks took, which come one after another."""
+        times = []
+        for number in range(count):
+            began = time.time()
+            times.append((await self.ask(f"{name}{number}", **options))[2] - began)
+            await asyncio.sleep(0.5)
+        return times
+
     async def ask_many(self, count, seconds=0):
         return await asyncio.gather(*(self.ask(f"t{number}", seconds) for number in range(count)))
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from teambus.client.session import Session as Session
     from teambus.client.submit import SubmitOptions as SubmitOptions
     from teambus.client.teams import MemberView as MemberView, TeamView as TeamView
+    from teambus.client.usage import UsageRow as UsageRow
     from teambus.client.view import TaskView as TaskView, WaitView as WaitView
     from teambus.serve.agents import (
         A2AAgent as A2AAgent,
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
         WaitTimeout as WaitTimeout,
     )
     from teambus_protocol.schema.events import Event as Event
-    from teambus_protocol.schema.limits import Limits as Limits
+    from teambus_protocol.schema.limits import Limits as Limits, Quota as Quota
     from teambus_protocol.schema.messages import Attachment as Attachment
     from teambus_protocol.schema.results import Result as Result, TaskWarning as TaskWarning, Usage as Usage
     from teambus_protocol.schema.teams import AgentInfo as AgentInfo
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from teambus_worker.models.provider.model import ProviderModel as ProviderModel
     from teambus_worker.models.semantic import SemanticRouter as SemanticRouter
     from teambus_worker.tools.base import ToolContext as ToolContext, Transfer as Transfer
+    from teambus_worker.tools.hooks import HookedCall as HookedCall
     from teambus_worker.tools.options import tool as tool
     from teambus_worker.tools.toolset import ToolSet as ToolSet
     from teambus_worker.toolsets.files import FileManagerToolSet as FileManagerToolSet
@@ -82,13 +84,14 @@ _HOMES = {
     "teambus.client.repeats": ("OpenRequest", "UnclearRepeat"),
     "teambus.client.submit": ("SubmitOptions",),
     "teambus.client.teams": ("MemberView", "TeamView"),
+    "teambus.client.usage": ("UsageRow",),
     "teambus.client.view": ("TaskView", "WaitView"),
     "teambus.client.session": ("Session",),
     "teambus.teams.policy": ("Policy",),
     "teambus.serve.teams": ("SwarmCenterTeam", "SwarmTeam", "Team", "Workflow"),
     "teambus_protocol.schema.calls": ("Approval", "Question"),
     "teambus_protocol.schema.events": ("Event",),
-    "teambus_protocol.schema.limits": ("Limits",),
+    "teambus_protocol.schema.limits": ("Limits", "Quota"),
     "teambus_protocol.schema.results": ("Result", "TaskWarning", "Usage"),
     "teambus_protocol.schema.messages": ("Attachment",),
     "teambus_worker.models.prices": ("Price",),
@@ -99,6 +102,7 @@ _HOMES = {
     "teambus_worker.models.provider.model": ("ProviderModel",),
     "teambus_worker.models.semantic": ("SemanticRouter",),
     "teambus_worker.tools.base": ("ToolContext", "Transfer"),
+    "teambus_worker.tools.hooks": ("HookedCall",),
     "teambus_worker.tools.options": ("tool",),
     "teambus_worker.tools.toolset": ("ToolSet",),
     "teambus_worker.toolsets.files": ("FileManagerToolSet",),

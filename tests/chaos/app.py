@@ -10,7 +10,7 @@ import uuid
 import anyio
 
 from teambus import Agent, Limits, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, ToolContext, Workflow, tool
-from teambus.coordinator.admission import Admission
+from teambus.coordinator.admission.lane import Lane
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.storage.journal import Journal
 from tests.chaos.records import blocking, mended, note
@@ -121,4 +121,4 @@ elif os.environ.get("CHAOS_BREAK") == "halt":
 
     Journal.halt = leave_open
 elif os.environ.get("CHAOS_BREAK") == "admission":
-    Admission._has_room = lambda *_: True
+    Lane.has_room = lambda *_: True

@@ -1,8 +1,10 @@
 """Guarantee 10: under overload, tasks that have started finish before new ones start."""
 
+import asyncio
+
 import pytest
 
-from teambus import InvalidInput, TaskCancelled, TaskFailed
+from teambus import FunctionAgent, InvalidInput, SwarmCenterTeam, TaskCancelled, TaskFailed, Transfer
 from tests.delivery.served import answers, reason_for_waiting
 from tests.support.commands import until
 
@@ -113,3 +115,44 @@ async def test_an_unknown_priority_is_refused(client, cli):
     with pytest.raises(InvalidInput, match='"normal" or "low", not \'high\''):
         await client.submit("shop", "hello", priority="high")
     assert "normal" in cli("submit", "shop", "hello", "--priority", "high", status=2).stderr
+
+
+@pytest.mark.parametrize("replicas", ["one", "two", "restarted"])
+async def test_held_tasks_start_in_turn_between_users(shop, client, model, replicas):
+    shop.start()
+    if replicas == "two":
+        shop.add_coordinator()
+    await fill(client, model)
+    counts = {"ann": 12, "bob": 2, None: 2}
+    held = [
+        await client.submit("shop", f"{user}{n} hold", user_id=user) for user in counts for n in range(counts[user])
+    ]
+    assert "overloaded" in await reason_for_waiting(held[-1])
+    if replicas == "restarted":
+        shop.coordinator.kill()
+        shop.add_coordinator()
+    model.release("all")
+    await answers(held)
+
+    async def start_of(task):
+        return await anext(event.at async for event in task.events() if event.type == "task_started")
+
+    starts = [await start_of(task) for task in held]
+    assert max(starts[12:]) < starts[11] and sum(at < max(starts[12:]) for at in starts[:12]) <= 8
+
+
+async def test_a_backlog_at_one_agent_holds_back_no_task_for_another(bus, client, tmp_path):
+    async def slow(message):
+        while not (tmp_path / "go").exists():
+            await asyncio.sleep(0.01)
+        return "slow"
+
+    triage = FunctionAgent("triage", lambda message: Transfer(message))
+    desks = [FunctionAgent("slow", slow, concurrency=1), FunctionAgent("idle", lambda message: "idle")]
+    async with SwarmCenterTeam(triage, desks, name="shop", after_worker="relay"):
+        backlog = [await client.submit("shop", "slow") for _ in range(3 * ROOM)]
+        assert (await client.run("shop", "idle")).content == "idle"
+        assert "room at slow" in await reason_for_waiting(backlog[-1])
+        await backlog.pop().cancel()
+        (tmp_path / "go").touch()
+        assert await answers(backlog) == ["slow"] * (3 * ROOM - 1)

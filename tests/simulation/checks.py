@@ -5,12 +5,15 @@ import re
 from collections import Counter, defaultdict
 
 from teambus.coordinator.replay import load
+from teambus.coordinator.tally import Tally
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.messages import ToolMessage, UserMessage
 from teambus_protocol.schema.steps import ModelStep, SummaryStep, ToolStep
+from teambus_protocol.schema.usage import Total
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.index import Index
+from teambus_protocol.storage.usage import TEAM_PAGE, UsageStore
 from tests.simulation.bus import NAMES
 from tests.simulation.world import KEY
 
@@ -198,6 +201,7 @@ async def of_the_store(world):
         found.append(("marker_left", f"{waiting} is listed as waiting"))
     if journals := world.server.streams[NAMES.journals]:
         found.append(("journals_left", f"{len(journals)} records are kept for ever"))
+    found += [("usage_miscounted", text) async for text in usage_miscounted(world)]
     state = (await load(world.store, KEY)).state
     if state != world.replay.state:
         found.append(("snapshot_differs", "the state from the last snapshot is not that from the whole log"))
@@ -205,6 +209,17 @@ async def of_the_store(world):
     if not calls_are_whole(await HistoryReader(world.store).read(KEY, excerpts)):
         found.append(("broken_history", "a call lacks its result, or a result its call"))
     return found
+
+
+async def usage_miscounted(world):
+    await Tally(world.store).catch_up()
+    stored = UsageStore(world.store)
+    first, last = (await stored.bookmark()).days.get("team", (0, 0))
+    pages = await stored.pages("team", range(first, last + 1), TEAM_PAGE)
+    total = sum((page.totals["day"][""] for page in pages if page.totals), Total())
+    expected = len(world.results), sum(result.usage.tokens for result in world.results.values())
+    if (total.tasks, total.usage.tokens) != expected:
+        yield f"the totals are {total}, and the results have {expected} tasks and tokens"
 
 
 def calls_are_whole(messages):

@@ -14,10 +14,11 @@ from teambus.coordinator.coordinator import Coordinator
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
+from teambus.core.decision import Room
 from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.schema import changes as c, codec, commands as do
 from teambus_protocol.schema.calls import Verdict
-from teambus_protocol.schema.options import TaskOptions
+from teambus_protocol.schema.options import PRIORITIES, TaskOptions
 from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.registry import Registry, Roster
 from teambus_protocol.storage.sealing import new_sealing_key
@@ -34,6 +35,20 @@ ACTIONS = 14
 OVERNIGHT = 12 * 3600
 
 
+class RoomByChance(Room):
+    """For one decision."""
+
+    def __init__(self, server):
+        self._may_start = not server.happens(0.15)
+        self._full = [queue for queue in simulated_agents() if server.happens(0.1)]
+
+    def to_start(self, queue, priority):
+        return self._may_start
+
+    def full_queues(self, priority):
+        return self._full
+
+
 class CoordinatorProcess(Process):
     def __init__(self, world, instance):
         super().__init__(world.server, instance)
@@ -41,14 +56,20 @@ class CoordinatorProcess(Process):
         self.listeners = dict.fromkeys([NAMES.reports(KEY), NAMES.reports(KEY, instance)], coordinator._take_report)
         self.spawn(coordinator._watch_deadlines())
         self.spawn(coordinator._reconcile_after_each_connection())
+        coordinator._admission.lanes.room_for = lambda key: RoomByChance(world.server)
+        self.spawn(coordinator._tally.run())
         self.spawn(keep_up(self.store, world.roster.defined))
 
     def takes(self, message):
         return ".inbox." in message.subject
 
     async def handle(self, delivery):
-        is_wake_up = delivery.message.subject.endswith(".wake")
-        await (self.coordinator._take_wake_up if is_wake_up else self.coordinator._take_commands)(delivery)
+        coordinator, last_token = self.coordinator, delivery.message.subject.rpartition(".")[2]
+        if last_token in PRIORITIES:  # A ticket. There is room after a while.
+            await asyncio.sleep(self.server.rng.choice([0, 0.5, 3, 10]))
+            await coordinator._admission._let_in(coordinator._let_in, KEY, last_token)
+        else:
+            await (coordinator._take_wake_up if last_token == "wake" else coordinator._take_commands)(delivery)
 
 
 class WorkerProcess(Process):

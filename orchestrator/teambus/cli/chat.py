@@ -8,7 +8,7 @@ import sys
 from collections.abc import AsyncGenerator
 
 from teambus import Client, Session
-from teambus.cli.console import Nats, TeamName, say
+from teambus.cli.console import Nats, TeamName, User, say
 from teambus.cli.keys import EventsOrKeys
 from teambus.cli.tasks import SessionId
 from teambus.local.background import Bridge
@@ -26,12 +26,12 @@ HELP = (
 QUIT = ("/quit", "/exit")
 
 
-def chat(team: TeamName, session: SessionId = None, nats: Nats = None) -> None:
+def chat(team: TeamName, session: SessionId = None, user: User = None, nats: Nats = None) -> None:
     """Talk to a running team."""
     with contextlib.suppress(ImportError):
         import readline  # noqa: F401  Importing it gives `input` line editing and history.
 
-    client = Client(nats)
+    client = Client(nats) if user is None else Client(nats).as_user(user)
     conversation = client.session(team, new_id() if session is None else session, create=True)
     try:
         Bridge().run_blocking(conversation.get_agent_name())

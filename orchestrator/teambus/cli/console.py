@@ -29,6 +29,7 @@ Timeout = Annotated[
 Labels = Annotated[
     list[str] | None, typer.Option("--label", metavar="NAME=VALUE", help="A session's label. Repeatable.")
 ]
+User = Annotated[str | None, typer.Option("--user", metavar="ID", help="The user whose task it is.")]
 
 _NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 _OBEYED_IN_JSON = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

@@ -9,9 +9,9 @@ import aiohttp
 import anyio
 import typer
 
+from teambus.cli.account import check_account
 from teambus.cli.console import AsJson, Nats, command, print_json
 from teambus.cli.findings import Finding
-from teambus.cli.quota import check_account
 from teambus.client.link import Link
 from teambus.serve.app import App
 from teambus_protocol.bus import presence

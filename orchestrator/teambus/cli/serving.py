@@ -16,6 +16,7 @@ from teambus.cli.console import (
     Labels,
     Nats,
     Timeout,
+    User,
     check_address,
     command,
     labels_from,
@@ -70,6 +71,7 @@ async def run(
     text: Annotated[str, typer.Argument(help="The task; - reads it from stdin.")],
     session: SessionId = None,
     id: TaskId = None,
+    user: User = None,
     label: Labels = None,
     attach: Attach = None,
     serve: Services = None,
@@ -86,7 +88,14 @@ async def run(
     task_id = new_id() if id is None else id
     client = Client(nats)  # It checks the task now, and finds the bus once the team is up.
     events = client.stream(
-        team.name, message, session_id=session, task_id=task_id, labels=labels, attachments=attachments, timeout=timeout
+        team.name,
+        message,
+        session_id=session,
+        task_id=task_id,
+        user_id=user,
+        labels=labels,
+        attachments=attachments,
+        timeout=timeout,
     )
     launch = Launch(Plan(team), Options(url=nats, app=app, services=serve or (), reset=reset_team), early_forks())
     await launch.start()

@@ -8,10 +8,10 @@ import typer
 
 from teambus import Client
 from teambus.cli.console import AsJson, Labels, Nats, TeamName, command, labels_from, message_from, print_json, say
-from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
+from teambus.cli.tables import AnyTeam, Limit, OfUser, Search, clock, first, print_rows
 from teambus_protocol.schema.attachments import mention
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailable
-from teambus_protocol.schema.messages import AssistantMessage, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Json, ToolMessage
 from teambus_protocol.schema.text import json_text, one_line, printable
 
 SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
@@ -21,6 +21,7 @@ SessionName = Annotated[str, typer.Argument(metavar="SESSION")]
 async def list_sessions(
     team: AnyTeam = None,
     search: Search = "",
+    user: OfUser = None,
     label: Labels = None,
     limit: Limit = 50,
     as_json: AsJson = False,
@@ -28,7 +29,8 @@ async def list_sessions(
 ) -> None:
     """List sessions, the most recently used first."""
     async with Client(nats) as client:
-        rows = await first(client, team, limit, client.sessions(team, search=search, labels=labels_from(label)))
+        found = client.sessions(team, search=search, labels=labels_from(label), user_id=user)
+        rows = await first(client, team, limit, found)
     table: list[tuple[str, ...]] = [
         (r.session_id, r.team, r.agent_name, r.status + ", banned" * r.banned, clock(r.at)) for r in rows
     ]
@@ -46,11 +48,13 @@ async def show(team: TeamName, session: SessionName, as_json: AsJson = False, na
         name, stack = await found.get_agent_name(), await found.get_navigation_stack()
         context, banned = await found.get_context(), await found.is_banned()
         history = await found.history(attachment_data=False)
-        labels = await found.get_labels()
+        labels, user_id = await found.get_labels(), await found.get_user_id()
     if as_json:
-        about = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}
+        about: Json = {"session_id": session, "team": team, "agent_name": name, "navigation_stack": stack}
+        about["user_id"] = user_id
         return print_json(about | {"context": context, "banned": banned, "labels": labels, "history": history})
     lines = [f"Active agent: {name}" + " (the session is banned)" * banned, f"Stack: {' > '.join(stack) or 'empty'}"]
+    lines += [f"User: {user_id}"] if user_id else []
     lines += [f"Labels: {', '.join(f'{name}={value}' for name, value in labels.items())}"] if labels else []
     lines += [f"Context: {json_text(context)}", ""] if context else [""]
     for message in history:
@@ -126,17 +130,19 @@ async def export(team: TeamName, session: SessionName, nats: Nats = None) -> Non
 async def delete(
     team: AnyTeam = None,
     session: Annotated[str | None, typer.Argument(metavar="[SESSION]")] = None,
+    user: OfUser = None,
     label: Labels = None,
     nats: Nats = None,
 ) -> None:
-    """Cancel a session's tasks, and erase all that is stored of it. With --label, do so for all that have it."""
-    if (session is None) != bool(labels := labels_from(label)):
-        raise InvalidInput("Give either TEAM and SESSION, or --label NAME=VALUE.")
+    """Cancel a session's tasks, and erase all that is stored of it. With --user or --label, do so for all of theirs."""
+    labels = labels_from(label)
+    if (session is None) != bool(labels or user is not None):
+        raise InvalidInput("Give either TEAM and SESSION, or --user ID, or --label NAME=VALUE.")
     async with Client(nats) as client:
         if team is not None and session is not None:
             await client.session(team, session).delete()
             return say("Deleted.")
-        rows, unserved = await first(client, team, 0, client.sessions(team, labels=labels)), []
+        rows, unserved = await first(client, team, 0, client.sessions(team, labels=labels, user_id=user)), []
         for row in rows:
             try:
                 with contextlib.suppress(NotFound):  # Someone else was quicker.

@@ -15,6 +15,7 @@ T = TypeVar("T")
 AnyTeam = Annotated[str | None, typer.Argument(help="By default all teams.")]
 Limit = Annotated[int, typer.Option(min=0, help="At most this many; 0 for all.")]
 Search = Annotated[str, typer.Option(help="Only those that hold this text.")]
+OfUser = Annotated[str | None, typer.Option("--user", metavar="ID", help="Only this user's.")]
 
 
 async def first(client: Client, team: str | None, limit: int, items: AsyncGenerator[T, None]) -> list[T]:

@@ -16,18 +16,19 @@ from teambus.cli.console import (
     Nats,
     TeamName,
     Timeout,
+    User,
     command,
     labels_from,
     message_from,
     print_json,
     say,
 )
-from teambus.cli.tables import AnyTeam, Limit, Search, clock, first, print_rows
+from teambus.cli.tables import AnyTeam, Limit, OfUser, Search, clock, first, print_rows
 from teambus.terminal import describe, dollars, print_answer, print_warnings, show
 from teambus_protocol.schema.attachments import check_attachments
 from teambus_protocol.schema.errors import InvalidInput, TaskCancelled, TaskError, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.limits import check_message
+from teambus_protocol.schema.limits import check_message, check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.options import Priority, WhenBusy
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
@@ -54,6 +55,7 @@ async def submit(
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --batch: retry its failed rows.")] = False,
     priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
     when_busy: Annotated[WhenBusy, typer.Option(help="With steer, it joins the session's running task.")] = "queue",
+    user: User = None,
     label: Labels = None,
     attach: Attach = None,
     as_json: AsJson = False,
@@ -69,6 +71,7 @@ async def submit(
     if when_busy == "steer" and (file or session is None):
         raise InvalidInput("--when-busy steer sends one message to a running task. Give --session, and no --file.")
     options: Json = {"priority": priority or ("low" if file else "normal"), "labels": labels_from(label)}
+    options["user_id"] = check_user(user)
     options["attachments"] = check_attachments(attach or ())
     if file:
         many = Batch(team, file, batch, session, options, concurrency, retry_failed, detach, timeout, as_json)
@@ -174,6 +177,7 @@ async def tasks(
     search: Search = "",
     status: Annotated[TaskStatus | None, typer.Option(help="`waiting` matches approvals too.")] = None,
     warning: Annotated[Literal["any", WarningCode] | None, typer.Option(help="Only those with one.")] = None,
+    user: OfUser = None,
     label: Labels = None,
     limit: Limit = 50,
     as_json: AsJson = False,
@@ -182,7 +186,9 @@ async def tasks(
     """List tasks, newest first."""
     async with Client(nats) as client:
         labels = labels_from(label)
-        found = client.tasks(team, session_id=session, search=search, status=status, warning=warning, labels=labels)
+        found = client.tasks(
+            team, session_id=session, search=search, status=status, warning=warning, labels=labels, user_id=user
+        )
         rows = await first(client, team, limit, found)
         if not rows and team is not None and session is not None:
             await client.session(team, session).get_agent_name()

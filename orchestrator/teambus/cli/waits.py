@@ -7,7 +7,7 @@ import typer
 
 from teambus import Approval, Client, Question
 from teambus.cli.console import AsJson, Nats, command, message_from, say
-from teambus.cli.tables import AnyTeam, print_rows
+from teambus.cli.tables import AnyTeam, OfUser, print_rows
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import json_text
@@ -19,6 +19,7 @@ By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decides, for t
 @command
 async def approvals(
     team: AnyTeam = None,
+    user: OfUser = None,
     as_json: AsJson = False,
     nats: Nats = None,
 ) -> None:
@@ -26,7 +27,7 @@ async def approvals(
     async with Client(nats) as client:
         if team is not None:
             await client.team(team)
-        rows = await client.approvals(team)
+        rows = await client.approvals(team, user_id=user)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.tool, json_text(row.arguments)) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, TOOL, ARGUMENTS", table, "Nothing waits for approval.")
     _warn_about(rows)
@@ -63,12 +64,12 @@ async def deny(
 
 
 @command
-async def questions(team: AnyTeam = None, as_json: AsJson = False, nats: Nats = None) -> None:
+async def questions(team: AnyTeam = None, user: OfUser = None, as_json: AsJson = False, nats: Nats = None) -> None:
     """List the questions that wait for an answer. --json shows long ones whole."""
     async with Client(nats) as client:
         if team is not None:
             await client.team(team)
-        rows = await client.questions(team)
+        rows = await client.questions(team, user_id=user)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.text) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, QUESTION", table, "No question waits for an answer.")
     _warn_about(rows)

@@ -13,6 +13,7 @@ from teambus.cli.console import Nats, check_address, command, say
 from teambus.local.signals import stop_on_signals
 from teambus.web.openai_api import GRACE_SECONDS
 from teambus.web.server import serve
+from teambus.web.tokens import VARIABLES, Role, Tokens
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.folders import cache_folder
 
@@ -30,8 +31,8 @@ async def web(
     nats: Nats = None,
 ) -> None:
     """Serve the web page, the OpenAI-compatible API, A2A, MCP, /healthz and /metrics."""
-    given = _given_token(no_token)
-    made = None if given or no_token else _lasting_token()
+    given = _given_tokens(no_token)
+    made = None if "web" in given or no_token else _lasting_token()
 
     def ready(address: str) -> None:
         sign_in = f"\nSign in at {address}/#token={made}\nIts token, for API clients: {made}" if made else ""
@@ -40,7 +41,7 @@ async def web(
     await serve(
         host=host,
         port=port,
-        token=given or made,
+        tokens=Tokens({"web": made, **given} if made else given),
         allowed_hosts=allow_host or [],
         a2a_approvals=a2a_approvals,
         grace=grace,
@@ -50,18 +51,20 @@ async def web(
     )
 
 
-def _given_token(no_token: bool) -> str | None:
-    """Whoever set it to nothing, or under a name that is nearly right, meant to choose a token."""
-    token = os.environ.get("TEAMBUS_WEB_TOKEN")
-    if token == "":
-        raise InvalidInput("TEAMBUS_WEB_TOKEN is empty. Set it to a secret, or unset it to have one made.")
-    if token and no_token:
+def _given_tokens(no_token: bool) -> dict[Role, str]:
+    """Whoever set one to nothing, or under a name that is nearly right, meant to choose a token."""
+    given = {role: os.environ[name] for role, name in VARIABLES.items() if name in os.environ}
+    for role, token in given.items():
+        if not token:
+            without = "have one made" if role == "web" else "go without it"
+            raise InvalidInput(f"{VARIABLES[role]} is empty. Set it to a secret, or unset it to {without}.")
+    if "web" in given and no_token:
         raise InvalidInput("TEAMBUS_WEB_TOKEN is set, and --no-token is given. Leave one of them out.")
-    if token is None:
-        for name in os.environ:
-            if re.fullmatch(r"TEAM_?BUS\w*(TOKEN\w*|WEB_?(SECRET|KEY|PASSWORD))", name, re.IGNORECASE):
-                raise InvalidInput(f"{name} is not a setting. The web server's token is TEAMBUS_WEB_TOKEN.")
-    return token
+    for name in () if "web" in given else os.environ.keys() - VARIABLES.values():
+        if re.fullmatch(r"TEAM_?BUS\w*(TOKEN\w*|WEB_?(SECRET|KEY|PASSWORD))", name, re.IGNORECASE):
+            others = f"{VARIABLES['caller']} and {VARIABLES['metrics']} are narrower"
+            raise InvalidInput(f"{name} is not a setting. The web server's token is TEAMBUS_WEB_TOKEN; {others}.")
+    return given
 
 
 def _lasting_token() -> str:

@@ -1,6 +1,7 @@
 """`Client`: a running team, from any process."""
 
 import contextlib
+import copy
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from typing import Any, Literal, Self, Unpack
 
@@ -8,6 +9,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from teambus.client import listing, task_listing, waits
+from teambus.client.access import check_access
 from teambus.client.events import log_events
 from teambus.client.handle import TaskHandle, raising, result_of
 from teambus.client.link import Link
@@ -17,17 +19,20 @@ from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission, SubmitOptions
 from teambus.client.task_listing import TaskFilter, TaskSummary
 from teambus.client.teams import TeamView, add_service, remove_member, survey
+from teambus.client.usage import UsageRow, When, usage
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.ids import team_keys
-from teambus_protocol.schema.limits import check_id, check_labels
+from teambus_protocol.schema.ids import session_key, team_keys
+from teambus_protocol.schema.limits import check_id, check_labels, check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
 from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.schema.usage import By
+from teambus_protocol.schema.users import NO_USER
 from teambus_protocol.storage.registry import Registry
 
 
@@ -46,6 +51,15 @@ class Client:
 
     async def close(self) -> None:
         await self._link.aclose()
+
+    def as_user(self, user_id: str | None) -> Self:
+        """Returns a client that submits as this user, and finds no other's sessions, tasks, waits, events or usage.
+
+        With None it finds only those that have no user. It shares this client's connection, and need not be closed.
+        """
+        client = copy.copy(self)
+        client._link = self._link.for_user(check_user(user_id) or NO_USER)
+        return client
 
     async def submit(self, team_name: str, msg: Any, **options: Unpack[SubmitOptions]) -> TaskHandle:
         """Returns once the task is stored. From then on it gets exactly one result, whatever dies."""
@@ -71,9 +85,9 @@ class Client:
         """Returns a session. An id that no task has used is an error, unless `create` makes it a new, empty one."""
         return Session(SessionBackend(self._link), team_name, session_id, create=create)
 
-    async def approvals(self, team_name: str | None = None) -> list[Approval]:
+    async def approvals(self, team_name: str | None = None, *, user_id: str | None = None) -> list[Approval]:
         """Returns the tool calls that wait for a decision, oldest first."""
-        return await listing.approvals(await self._link.store(), team_name)
+        return await listing.approvals(await self._link.store(), team_name, self._user(user_id))
 
     async def approve(
         self, approval_id: str, *, by: str | None = None, arguments: Json | None = None, key: str | None = None
@@ -88,19 +102,20 @@ class Client:
         """Refuses a call. The model is shown the reason."""
         await waits.end_wait(self._link, approval_id, waits.denial(reason, by, key))
 
-    async def questions(self, team_name: str | None = None) -> list[Question]:
+    async def questions(self, team_name: str | None = None, *, user_id: str | None = None) -> list[Question]:
         """Returns the questions that wait for an answer, oldest first."""
-        return await listing.questions(await self._link.store(), team_name)
+        return await listing.questions(await self._link.store(), team_name, self._user(user_id))
 
     async def answer(self, question_id: str, text: str, *, key: str | None = None) -> None:
         await waits.end_wait(self._link, question_id, waits.answer(text, key))
 
     async def verdict(self, wait_id: str) -> Verdict | None:
         """Returns the decision or the answer that ended a wait, or None if it is open or has ended with its task."""
-        return await waits.verdict_of(await self._link.store(), wait_id)
+        return await waits.verdict_of(self._link, wait_id)
 
     async def wait_context(self, wait: Approval | Question) -> waits.WaitContext | None:
         """Returns what led up to a wait, or None if it has ended."""
+        await check_access(self._link, session_key(wait.team, wait.session_id), f"wait {wait.id!r}")
         return await waits.context_of(await self._link.store(), wait)
 
     async def team(self, team_name: str) -> TeamSpec:
@@ -131,6 +146,12 @@ class Client:
         """Returns how each team stands: who is alive, and what waits in its queues."""
         return await survey(await self._link.store())
 
+    async def usage(
+        self, team: str | None = None, *, by: By = "day", since: When | None = None, until: When | None = None
+    ) -> list[UsageRow]:
+        """Returns the tasks, tokens and cost of each day, user, agent or model. Only whole UTC days are counted."""
+        return await usage(self._link, team, by, since, until)
+
     async def agents(self) -> list[presence.WorkerInfo]:
         """Returns a row for each live worker process."""
         return await with_backlogs(await self._link.store())
@@ -144,10 +165,11 @@ class Client:
         status: TaskStatus | None = None,
         warning: WarningCode | Literal["any"] | None = None,
         labels: Mapping[str, str] | None = None,
+        user_id: str | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[TaskSummary, None]:
         """Yields tasks, newest first. `search` looks in the ids and the message. `waiting` matches approvals too."""
-        wanted = TaskFilter(team_name, session_id, Search(search), status, warning, labels or {})
+        wanted = TaskFilter(team_name, session_id, Search(search), status, warning, labels or {}, self._user(user_id))
         return listing.rows_of(task_listing.tasks(self._link, wanted, before))
 
     def sessions(
@@ -156,11 +178,14 @@ class Client:
         *,
         search: str = "",
         labels: Mapping[str, str] | None = None,
+        user_id: str | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[SessionSummary, None]:
         """Yields sessions, most recently used first. `search` looks in the id and the first message's start."""
         return listing.rows_of(
-            listing.sessions(self._link, team_name, Search(search), before, check_labels(labels or {}))
+            listing.sessions(
+                self._link, team_name, Search(search), before, check_labels(labels or {}), self._user(user_id)
+            )
         )
 
     async def task_page(
@@ -172,10 +197,13 @@ class Client:
         status: str | None = None,
         warning: str | None = None,
         labels: Mapping[str, str] | None = None,
+        user_id: str | None = None,
         before: int | None = None,
     ) -> Page[TaskSummary]:
         """Returns as much of `tasks` as a person can be shown at once, and in bounded time."""
-        wanted = TaskFilter(team_name, session_id, Search.typed(search), status, warning, labels or {})
+        wanted = TaskFilter(
+            team_name, session_id, Search.typed(search), status, warning, labels or {}, self._user(user_id)
+        )
         return await task_listing.task_page(self._link, wanted, before)
 
     async def session_page(
@@ -184,11 +212,12 @@ class Client:
         *,
         search: str = "",
         labels: Mapping[str, str] | None = None,
+        user_id: str | None = None,
         before: int | None = None,
     ) -> Page[SessionSummary]:
         """Returns as much of `sessions` as a person can be shown at once, and in bounded time."""
         return await listing.session_page(
-            self._link, team_name, Search.typed(search), before, check_labels(labels or {})
+            self._link, team_name, Search.typed(search), before, check_labels(labels or {}), self._user(user_id)
         )
 
     async def events(
@@ -203,7 +232,8 @@ class Client:
         store = await self._link.store(patient=follow)
         async with contextlib.aclosing(log_events(store, team_keys(team_name), cursor, live=follow)) as events:
             async for event in events:
-                yield event
+                if self._link.may_see(event):
+                    yield event
 
     @contextlib.asynccontextmanager
     async def listening(
@@ -218,7 +248,8 @@ class Client:
                 event = decoder.decode(message.data)
             except (ValueError, RecursionError):
                 return  # Anyone on the bus may publish here.
-            on_event(event)
+            if self._link.may_see(event):
+                on_event(event)
 
         async with bus.subscribed(bus.names.event(f"{ALL}.{ALL}", ALL), heard):
             bus.on_reconnect.add(on_reconnect)
@@ -239,3 +270,6 @@ class Client:
     async def fail_when_closed(self) -> None:
         """Waits until the server ends the connection for good, and then raises `BusUnavailable`."""
         await (await self._link.store()).bus.fail_when_closed()
+
+    def _user(self, named: str | None) -> str | None:
+        return self._link.acting_for(check_user(named))

@@ -16,7 +16,6 @@ from teambus_protocol.schema.text import one_line
 BEHIND_OTHERS = "an earlier task of its session"
 _LATEST_TIME = 253_370_764_800
 """In the year 9999."""
-_NO_DEADLINE_YET = "Its deadline has not begun to run"
 
 Delay = tuple[str | None, str]
 """The agent concerned, if any, and words that follow "Waiting for"."""
@@ -49,9 +48,10 @@ class Delays:
         if held and await self._room.get() <= 0:
             return None, f"room in the bus's store, which is nearly full. {MAKE_ROOM}"
         if held:
-            overload = f"room in {team}, which is overloaded and holds this task back until others have finished"
+            where = f"at {held.agent_name}" if held.agent_name else f"in {team}"
+            overload = f"room {where}, which is overloaded and holds this task back until others have finished"
             cause = _model_trouble([worker for worker in workers if team in worker.teams]) or overload
-            return None, f"{cause}. {_NO_DEADLINE_YET}"
+            return None, f"{cause}. Its deadline does not run meanwhile"
         return (None, BEHIND_OTHERS) if queued else None
 
 

@@ -103,7 +103,7 @@ class EventMaker:
                     self._is_guarded.pop(result.task_id, None)
                 case c.TurnOpened(task_id, turn=turn) if task_id in self._is_guarded:
                     where, guarded = (entry.team, entry.session_id, task_id), self._is_guarded[task_id]
-                    events = TurnEvents(*where, turn.number, turn.agent_name, change.teams, guarded)
+                    events = TurnEvents(*where, turn.number, turn.agent_name, change.teams, guarded, entry.user_id)
                     self._open[entry.session_id, turn.number] = events
                     if seq <= self._resumed_at:
                         self._may_be_on_show.add(turn.number)
@@ -165,5 +165,5 @@ class EventMaker:
 
 
 def _event_in(turn: TurnEvents, progress: Progress, type: str, **fields: Any) -> Event:
-    fields |= {"agent_name": progress.agent_name, "turn": turn.number, "path": [*turn.teams]}
+    fields |= {"agent_name": progress.agent_name, "turn": turn.number, "path": [*turn.teams], "user_id": turn.user_id}
     return live_event(type, turn.team, turn.session_id, progress.task_id, **fields)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import anyio
 
+from teambus.client.access import check_access
 from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
 from teambus.client.events import EventMaker, check_cursor, live_event
 from teambus.client.follow import QUIET_SECONDS, Feed, News, Quiet, follow
@@ -192,11 +193,16 @@ class TaskHandle:
 
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:
-            store = await self._link.store()
-            if (stored := await store.last(store.names.sessions, store.names.task(self.task_id))) is None:
-                raise NotFound(f"There is no task {self.task_id!r}. `teambus tasks` lists the latest.")
-            self._found = stored.seq, codec.decode(stored.data, TaskRecord)
+            seq, record = await self._stored_record()
+            await check_access(self._link, record.key, f"task {self.task_id!r}")
+            self._found = seq, record
         return self._found
+
+    async def _stored_record(self) -> tuple[int, TaskRecord]:
+        store = await self._link.store()
+        if (stored := await store.last(store.names.sessions, store.names.task(self.task_id))) is None:
+            raise NotFound(f"There is no task {self.task_id!r}. `teambus tasks` lists the latest.")
+        return stored.seq, codec.decode(stored.data, TaskRecord)
 
     async def _task_joined(self) -> "TaskHandle":
         """Returns the task that this id leads to: the one that its message has joined, or else its own."""
@@ -358,7 +364,8 @@ class TaskFollower:
         return is_abandoned or not await store.get(store.names.sessions, self._seq)
 
     def _event(self, type: str, **fields: Any) -> Event:
-        return live_event(type, self.view.team, self.view.session_id, self.view.task_id, **fields)
+        view = self.view
+        return live_event(type, view.team, view.session_id, view.task_id, user_id=view.user_id, **fields)
 
 
 async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:

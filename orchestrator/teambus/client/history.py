@@ -14,6 +14,7 @@ from teambus_protocol.schema.commands import Begin, Interaction, Past
 from teambus_protocol.schema.earlier import USERS_PAST
 from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage
+from teambus_protocol.schema.users import USER_LABEL
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -51,7 +52,7 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     found, count, conversation, state = None, 0, list[Message](), State()
     labels, delegations = set[tuple[str, str]](), list[Interaction]()
     async for change, state, conversation in _replay(log):
-        labels.update(c.labels_in(change))
+        labels.update(label for label in c.labels_in(change) if label[0] != USER_LABEL)
         delegations += _lasting_delegations_in(change)
         if isinstance(change, c.SessionDeleted):
             found, labels, delegations = None, set(), []
@@ -69,7 +70,7 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     excerpts = [*(excerpt for task in archived for excerpt in task.excerpts), *excerpts_of(found.history)]
     history = tuple(await reader.read(log.key, excerpts))
     is_banned = found.memory.banned or state.memory.banned  # A fork is no way round a ban.
-    memory = replace(found.memory, banned=is_banned, interactions=tuple(delegations[:delegated]))
+    memory = replace(found.memory, banned=is_banned, user_id=found.owner, interactions=tuple(delegations[:delegated]))
     past = Past(**msgspec.structs.asdict(memory), history=history, archived=len(archived))
     return Begin(past, None if shown == history else shown, forked=True, former_labels=former_labels)
 

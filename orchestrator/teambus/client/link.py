@@ -1,6 +1,7 @@
 """A client's connection, and the few exchanges that its tasks and sessions share."""
 
 import asyncio
+import copy
 import functools
 import math
 import time
@@ -21,8 +22,10 @@ from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
 from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit, WithWords
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TeamUnavailable
+from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.users import NO_USER, may_use
 from teambus_protocol.storage.attachments import store_attachment
 from teambus_protocol.storage.content import fits, pack, pack_sealed, put
 from teambus_protocol.storage.registry import Registry, Roster
@@ -64,6 +67,23 @@ class Link:
         self._connections: dict[asyncio.AbstractEventLoop, _Connection] = {}
         self._rosters: dict[str, tuple[Roster, float]] = {}
         self._room = self._room_known_until = -math.inf
+        self.user_id: str | None = None
+        """If set, it reaches only the sessions of this owner."""
+
+    def for_user(self, user_id: str) -> "Link":
+        """Returns a link that shares this one's connections."""
+        link = copy.copy(self)
+        link.user_id = self.acting_for(user_id)
+        return link
+
+    def acting_for(self, named: str | None) -> str | None:
+        """Returns the user that a call is for, given the one that it names."""
+        if not may_use(self.user_id, named):
+            raise InvalidInput("This client acts for one user, and cannot name another. Leave user_id out.")
+        return self.user_id if named is None else named
+
+    def may_see(self, event: Event) -> bool:
+        return may_use(event.user_id or NO_USER, self.user_id)
 
     @property
     def _here(self) -> _Connection:

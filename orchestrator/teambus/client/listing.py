@@ -17,6 +17,7 @@ from teambus_protocol.schema.calls import Approval, Question
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.users import NO_USER, may_use, with_user
 from teambus_protocol.storage.index import Index, SessionRow
 
 PAGE_ROWS = 25
@@ -58,6 +59,7 @@ class SessionSummary(Struct, frozen=True):
     labels: dict[str, str] = {}
     title: str = ""
     """How its first message begins."""
+    user_id: str | None = None
 
 
 class Listed(Protocol):
@@ -107,26 +109,29 @@ async def require_index(store: Store) -> None:
 
 
 async def session_page(
-    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str]
+    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str], user_id: str | None
 ) -> Page[SessionSummary]:
     """Returns a page of sessions. Those that match only by their ids come last."""
-    page = await page_of(sessions(link, team, search, before, labels))
+    page = await page_of(sessions(link, team, search, before, labels, user_id))
     return replace(page, rows=sorted(page.rows, key=lambda row: not search.in_text(row.title)))
 
 
 async def sessions(
-    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str]
+    link: Link, team: str | None, search: Search, before: int | None, labels: Mapping[str, str], user_id: str | None
 ) -> Listing[SessionSummary]:
     store, teams = await link.store(), dict[str, TeamSpec]()
     await require_index(store)
+    labels = with_user(labels, user_id)
     found = _labelled(store, team, before, labels) if labels else _all_sessions(store, team, before)
     async for cursor, row in found:
         if row and (search.in_text(row.title) or search.in_ids(row.session_id)):
             row = await _checked(store, session_key(row.team, row.session_id), row)
-            if row.status != "absent":
+            if row.status != "absent" and may_use(row.user_id or NO_USER, user_id):
                 spec = teams[row.team] = teams.get(row.team) or await link.team(row.team)
                 where, active = (row.session_id, row.team), (spec.member(row.agent_id) or spec.default).name
-                yield SessionSummary(*where, active, row.status, row.banned, row.at, cursor, row.labels, row.title)
+                yield SessionSummary(
+                    *where, active, row.status, row.banned, row.at, cursor, row.labels, row.title, row.user_id or None
+                )
                 continue
         yield cursor
 
@@ -160,20 +165,22 @@ async def _labelled(
             yield seq, row if row.deletions == deletions else None
 
 
-async def approvals(store: Store, team: str | None) -> list[Approval]:
-    found = [approval async for row in _waiting(store, team) for approval in row.approvals]
+async def approvals(store: Store, team: str | None, user_id: str | None = None) -> list[Approval]:
+    found = [approval async for row in _waiting(store, team, user_id) for approval in row.approvals]
     return sorted(found, key=lambda approval: approval.requested_at)
 
 
-async def questions(store: Store, team: str | None) -> list[Question]:
-    found = [question async for row in _waiting(store, team) for question in row.questions]
+async def questions(store: Store, team: str | None, user_id: str | None = None) -> list[Question]:
+    found = [question async for row in _waiting(store, team, user_id) for question in row.questions]
     return sorted(found, key=lambda question: question.asked_at)
 
 
-async def _waiting(store: Store, team: str | None) -> AsyncGenerator[SessionRow, None]:
+async def _waiting(store: Store, team: str | None, user_id: str | None) -> AsyncGenerator[SessionRow, None]:
     for name, session_id in await Index(store).waiting_sessions():
         if team in (None, name):
-            yield await current_row(store, session_key(name, session_id))
+            row = await current_row(store, session_key(name, session_id))
+            if may_use(row.user_id or NO_USER, user_id):
+                yield row
 
 
 async def current_row(store: Store, key: str) -> SessionRow:

@@ -63,9 +63,8 @@ async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[in
         raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
     store = await link.store()
     names = store.names
-    record = TaskRecord(
-        task.task_id, failed.team, failed.session_id, f"retry {failed.task_id}", time.time(), new_sealing_key()
-    )
+    known_by = f"retry {failed.task_id}"
+    record = replace(failed, task_id=task.task_id, digest=known_by, at=time.time(), sealing_key=new_sealing_key())
     try:
         seq = await store.append_after(names.sessions, names.task(task.task_id), codec.encode(record), 0)
     except Conflict:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import anyio
 
 from teambus.client import history, waits
+from teambus.client.access import check_access
 from teambus.client.events import log_events
 from teambus.client.link import Link
 from teambus.client.outputs import Outputs
@@ -49,6 +50,9 @@ class SessionBackend:
     async def link(self) -> Link:
         return self._link
 
+    async def check_access(self, key: str, session_id: str) -> None:
+        await check_access(self._link, key, f"session {session_id!r}")
+
     async def run(self, call: Coroutine[Any, Any, T]) -> T:
         return await call
 
@@ -71,7 +75,11 @@ def through_backend(
 ) -> Callable[Concatenate["Session", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(session: "Session", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await session._backend.run(method(session, *args, **kwargs))
+        async def if_allowed() -> T:
+            await session._check_access()
+            return await method(session, *args, **kwargs)
+
+        return await session._backend.run(if_allowed())
 
     return call
 
@@ -121,6 +129,10 @@ class Session:
     @through_backend
     async def get_labels(self) -> dict[str, str]:
         return (await self._load())[1].memory.labels
+
+    @through_backend
+    async def get_user_id(self) -> str | None:
+        return (await self._load())[1].owner or None
 
     @through_backend
     async def is_banned(self) -> bool:
@@ -286,6 +298,9 @@ class Session:
             f"No coordinator of {self.team!r} has finished the deletion. It is stored, and the next one will."
         )
 
+    async def _check_access(self) -> None:
+        await self._backend.check_access(self._key, self.id)
+
     async def _exists(self) -> bool:
         try:
             await self._load(must_exist=True)
@@ -316,6 +331,7 @@ class Session:
     async def _events(self, follow: bool, cursor: Cursor) -> AsyncGenerator[Event, None]:
         disposals = self._disposals
         link = await self._backend.link()
+        await self._check_access()
         if follow:
             await link.check_team(self.team)
         else:
@@ -327,7 +343,8 @@ class Session:
                     event = await anext(events, None)
                 if event is None:
                     return
-                yield event
+                if link.may_see(event):
+                    yield event
 
     @contextlib.contextmanager
     def _until_disposed(self) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import Any, TypedDict, get_args
 
 import anyio
 
+from teambus.client.access import owner_of
 from teambus.client.follow import follow
 from teambus.client.handle import TaskFollower, TaskHandle
 from teambus.client.link import Link
@@ -17,11 +18,12 @@ from teambus_protocol.schema.attachments import Attachable, check_attachments, m
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict, TeambusError
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.ids import digest, new_id
-from teambus_protocol.schema.limits import check_id, check_json, check_labels
+from teambus_protocol.schema.ids import digest, new_id, session_key
+from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions, WhenBusy
+from teambus_protocol.schema.users import may_use, not_their_session, user_hash
 from teambus_protocol.schema.values import message_text
 from teambus_protocol.storage.sealing import new_sealing_key, remember_sealing_key
 from teambus_protocol.telemetry.tracing import callers_trace
@@ -62,6 +64,8 @@ class SubmitOptions(ModelParams, total=False):
     """By default a new session."""
     task_id: str | None
     """Submitted twice under one id, it is one task."""
+    user_id: str | None
+    """Whose task it is. By default the session's owner's."""
     context: Json | None
     priority: Priority
     when_busy: WhenBusy
@@ -92,6 +96,7 @@ class Submission:
         self.session_id = None if session_id is None else check_id("session id", session_id)
         task_id = options.get("task_id")
         self.task_id = new_id() if task_id is None else check_id("task id", task_id)
+        self.user_id = check_user(options.get("user_id"))
         context = options.get("context")
         self.context = {} if context is None else check_json("context", context)
         self.priority = options.get("priority", "normal")
@@ -146,11 +151,17 @@ class Submission:
         if not await link.has_room_for(size) and not await self._was_accepted(link):
             raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
         names = (store := await link.store()).names
+        user_id = link.acting_for(self.user_id)
+        if self.session_id and user_id is not None:  # The coordinator decides, but a mistake is best told at once.
+            owner = await owner_of(store, session_key(self.team, self.session_id))
+            if not may_use(owner, user_id):
+                raise InvalidInput(not_their_session(self.session_id))
+        user = None if user_id is None else user_hash(user_id)
         files = (hashlib.sha256(attachment.data).hexdigest() for attachment in self.attachments)
         whole = digest(self.message, *files, length=16)
         known_by = whole[:PRIVATE_DIGEST_CHARS] if is_private else whole
         record = TaskRecord(
-            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key()
+            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key(), user
         )
         try:
             seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
@@ -159,8 +170,9 @@ class Submission:
         else:
             remember_sealing_key(store, seq, record.sealing_key)
             return TaskHandle(link, self.task_id, (seq, record)), True
-        _, first = await handle._record()
+        _, first = await handle._stored_record()
         for what, same in (
+            ("user", user in (None, first.user)),
             ("message", whole.startswith(first.digest)),
             ("team", first.team == self.team),
             ("session", self.session_id in (None, first.session_id)),
@@ -184,6 +196,7 @@ class Submission:
         if new or not (await handle._view()).accepted:
             seq, record = await handle._record()
             options = TaskOptions(
+                user_id=link.acting_for(self.user_id),
                 context=self.context,
                 labels=self.labels,
                 params=self.params,

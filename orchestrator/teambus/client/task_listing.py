@@ -8,6 +8,7 @@ from typing import get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from teambus.client.access import owner_of
 from teambus.client.link import Link
 from teambus.client.listing import Listing, Page, Search, current_row, page_of, require_index
 from teambus.client.pending import commands_in_inbox
@@ -21,7 +22,9 @@ from teambus_protocol.schema.commands import PREVIEW_CHARS, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import session_key, token
 from teambus_protocol.schema.limits import check_labels
+from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.results import TaskStatus, WarningCode
+from teambus_protocol.schema.users import NO_USER, user_hash, with_user
 from teambus_protocol.storage.index import WARNED, Index, TaskRow
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.sealing import remember_sealing_key
@@ -45,6 +48,7 @@ class TaskSummary(Struct, frozen=True):
     """Pass this as `before` to go on from here."""
     warnings: tuple[WarningCode, ...] = ()
     cost: float | None = None
+    user_id: str | None = None
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ class TaskFilter:
     status: str | None = None
     warning: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
+    user_id: str | None = None
 
     def __post_init__(self) -> None:
         check_labels(self.labels)
@@ -110,12 +115,13 @@ class _TaskSearch:
     store: Store
     wanted: TaskFilter
     labelled: set[tuple[str, int]]
-    """The sessions with the wanted labels, as the index names them."""
+    """The sessions with the wanted labels and user, as the index names them."""
 
     @classmethod
     async def begin(cls, link: Link, wanted: TaskFilter) -> "_TaskSearch":
         await require_index(store := await link.store())
-        labelled = await Index(store).labelled_sessions(wanted.labels, wanted.team) if wanted.labels else set()
+        labels = with_user(wanted.labels, wanted.user_id)
+        labelled = await Index(store).labelled_sessions(labels, wanted.team) if labels else set()
         return cls(store, wanted, labelled)
 
     @functools.cached_property
@@ -133,6 +139,8 @@ class _TaskSearch:
             return None
         if wanted.labels and not await self._has_labels(record.key):
             return None
+        if wanted.user_id is not None and not await self._is_of_user(record, wanted.user_id):
+            return None
         remember_sealing_key(store, seq, record.sealing_key)
         row = await Index(store).task(record.key, seq)
         text = (row and row.preview) or await self._message(seq, record)
@@ -145,8 +153,17 @@ class _TaskSearch:
             (ended, (), None) if isinstance(ended, str) else (ended.status, ended.warnings, ended.cost)
         )
         where = record.task_id, record.team, record.session_id
-        task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost)
+        user_id = row.user_id if row else await owner_of(store, record.key) or None
+        if record.user not in (None, user_hash(user_id or NO_USER)):  # It was refused, as another user's.
+            user_id = None
+        task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost, user_id)
         return task if wanted.takes(task) else None
+
+    async def _is_of_user(self, record: TaskRecord, user_id: str) -> bool:
+        if record.user is not None:
+            return record.user == user_hash(user_id)
+        is_possible = user_id == NO_USER or record.key in self._labelled_keys
+        return is_possible and await owner_of(self.store, record.key) == user_id
 
     async def _has_labels(self, key: str) -> bool:
         return key in self._labelled_keys and (key, (await current_row(self.store, key)).deletions) in self.labelled
@@ -165,7 +182,7 @@ class _TaskSearch:
         """Returns the records of the only tasks that can be wanted, or None if the index cannot tell."""
         store, wanted = self.store, self.wanted
         index, keys = Index(store), wanted.keys()
-        if wanted.labels and len(self.labelled) <= FEW_SESSIONS:
+        if (wanted.labels or wanted.user_id) and len(self.labelled) <= FEW_SESSIONS:
             return {record for key in self._labelled_keys for record in await index.tasks_of(key)}
         if tags := wanted.tags():
             return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
@@ -192,7 +209,7 @@ async def _busy_sessions(store: Store, keys: str, *, with_waits: bool) -> set[st
     names = store.names
     turns = await store.subjects(names.turns, names.turns_of(key=keys))
     busy = {key for key, _ in map(names.turn_in, turns)}
-    for pattern in (names.inbox(keys), names.ticket(keys, ALL)) if with_waits else (names.inbox(keys),):
+    for pattern in (names.inbox(keys), *(names.ticket(keys, each) for each in ((ALL,) if with_waits else PRIORITIES))):
         busy |= {names.key_in(subject) for subject in await store.subjects(names.inboxes, pattern)}
     waiting = await Index(store).waiting_sessions() if with_waits else ()
     return busy | {session_key(team, session_id) for team, session_id in waiting}

@@ -73,6 +73,8 @@ class TaskView:
         self.session_id = record.session_id
         self.submitted_at = record.at
         self.updated_at = record.at
+        self.user_id: str | None = None
+        """None too until a coordinator has accepted it."""
         self.result: Result | None = None
         self.guarded = False
         """An output policy withholds all of its text but the result."""
@@ -146,7 +148,6 @@ class TaskView:
         match change:
             case c.TurnOpened():
                 self.started = True
-                self.held = None
                 self.turns[change.turn.number] = change.turn
             case c.TurnEnded():
                 self.turns.pop(change.number, None)
@@ -155,10 +156,11 @@ class TaskView:
                         self.results_with_files.append(step.message)
             case c.TaskAccepted():
                 self.accepted = change.task
+                self.user_id = None if change.is_strangers else change.task.options.user_id
             case c.TaskJoined():
                 self.joined = change.task_id
             case c.TaskStarted():
-                self.guarded = change.guarded
+                self.guarded, self.held = change.guarded, None
             case c.TaskFinished():
                 self.result = change.result
             case c.SignalAccepted():
@@ -167,6 +169,8 @@ class TaskView:
                 self.signal_keys.update(change.signal_keys)
             case c.TaskHeld():
                 self.held = change
+            case c.HoldEnded():
+                self.held = None
             case c.CallOpened():
                 self._waits[change.call.id] = change.call
             case c.CallEnded():

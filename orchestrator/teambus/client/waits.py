@@ -5,6 +5,7 @@ import time
 import anyio
 from msgspec import Struct
 
+from teambus.client.access import check_access
 from teambus.client.link import Link
 from teambus.client.pending import state_and_commands
 from teambus.client.view import WaitView, verdicts_in, wait_view
@@ -53,7 +54,7 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
     """Stores the verdict, unless one with its key has ended the wait. Raises `InvalidInput` if it cannot be taken."""
     store = await link.store()
     kind = "approval" if verdict.answer is None else "question"
-    ref = await _find(store, kind, check_id(f"{kind} id", wait_id))
+    ref = await _find(link, kind, check_id(f"{kind} id", wait_id))
     try:
         await _check_verdict(store, ref, kind, wait_id, verdict)
         await link.command(ref.team, ref.session_id, Decide(wait_id, verdict, time.time()), can_wait=True)
@@ -63,9 +64,9 @@ async def end_wait(link: Link, wait_id: str, verdict: Verdict) -> None:
             raise
 
 
-async def verdict_of(store: Store, wait_id: str) -> Verdict | None:
+async def verdict_of(link: Link, wait_id: str) -> Verdict | None:
     """Returns the verdict that ended a wait, or None if it is open or has ended with its task."""
-    return await _stored_verdict(store, await _find(store, "wait", wait_id), wait_id)
+    return await _stored_verdict(await link.store(), await _find(link, "wait", wait_id), wait_id)
 
 
 async def context_of(store: Store, wait: Approval | Question) -> WaitContext | None:
@@ -165,11 +166,14 @@ def _check_arguments(wait: WaitView, arguments: Json) -> None:
         )
 
 
-async def _find(store: Store, what: str, wait_id: str) -> SessionRef:
+async def _find(link: Link, what: str, wait_id: str) -> SessionRef:
+    store = await link.store()
     # A quick client sees the request's event a moment before the coordinator has stored the pointer.
     for pause in (0.02, 0.1, 0.4, 1, 0):
         if stored := await store.last(store.names.sessions, store.names.approval(wait_id)):
-            return codec.decode(stored.data, SessionRef)
+            ref = codec.decode(stored.data, SessionRef)
+            await check_access(link, session_key(ref.team, ref.session_id), f"{what} {wait_id!r}")
+            return ref
         await anyio.sleep(pause)
     raise NotFound(f"There is no {what} {wait_id!r}. `teambus {what}s` lists those that wait.")
 

@@ -10,24 +10,24 @@ import anyio
 from anyio.abc import TaskStatus
 from nats.aio.msg import Msg
 
-from teambus.coordinator.admission import Admission
+from teambus.coordinator.admission.news import News
+from teambus.coordinator.admission.pressure import excuse_idle_tasks, forget_ended_tasks, watch_store
+from teambus.coordinator.admission.tickets import Admission
 from teambus.coordinator.cache import SessionCache
-from teambus.coordinator.pressure import watch_silent_tasks, watch_store
 from teambus.coordinator.reconcile import Surveyor
+from teambus.coordinator.tally import Tally
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
-from teambus.core.state import State
-from teambus_protocol.bus.backlog import held_back
+from teambus.core.decision import Room
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import Ticket, WakeUp
+from teambus_protocol.schema.commands import WakeUp
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.events import StoredEvent
 from teambus_protocol.schema.ids import session_key, team_keys, token
-from teambus_protocol.schema.options import PRIORITIES, Priority
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Report, Stopped, Turn
 from teambus_protocol.storage.content import unpack
@@ -36,7 +36,7 @@ from teambus_protocol.storage.registry import Registry
 from teambus_protocol.telemetry.logs import log
 
 SESSIONS_AT_ONCE = 256
-TICKETS_IN_HAND = 32
+SECONDS_FOR_LAST_COUNT = 2
 LONGEST_SLEEP = 3600
 
 
@@ -48,23 +48,16 @@ class Coordinator:
         self._look_at_turns = anyio.Event()
         self._keys = keys = team_keys(team.name)
         self._history = HistoryReader(store)
-        self._admission = Admission(team.limits.deadline)
+        self._admission = Admission(store, team.name, team.limits.deadline)
+        self._tally = Tally(store)
         self._surveyor = Surveyor(store, team.name)
         self._sessions = SessionCache(
-            functools.partial(SessionWriter, store, code, self._history, self._admission, self._surveyor)
+            functools.partial(SessionWriter, store, code, self._history, self._admission, self._surveyor, self._tally)
         )
         slots = anyio.CapacityLimiter(SESSIONS_AT_ONCE)
         queue = functools.partial(Queue, store, names.inboxes, slots=slots, private=team.private)
         self._inbox = queue(names.consumer(token(team.name)), names.inbox(keys))
         self._wake_ups = queue(names.wake_up_consumer(team.name), names.wake_up(keys))
-        self._tickets = {
-            priority: queue(
-                names.ticket_consumer(team.name, priority),
-                names.ticket(keys, priority),
-                slots=anyio.CapacityLimiter(TICKETS_IN_HAND),
-            )
-            for priority in PRIORITIES
-        }
 
     def stop(self) -> None:
         self._inbox.stop()
@@ -72,8 +65,6 @@ class Coordinator:
     async def run(self, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
         bus, names = self._bus, self._names
         log().info("coordinating", team=self._team.name)
-        if any((await held_back(self._store, self._team.name)).values()):
-            self._admission.start_slowly()
         bus.on_reconnect |= {self._team_changed, self._history.clear}
         async with anyio.create_task_group() as chores:
 
@@ -94,16 +85,21 @@ class Coordinator:
                 bus.subscribed(names.journal_news(bus.instance), self._take_news),
                 bus.subscribed(names.coordinators(self._team.name), introduce),
             ):
+                chores.start_soon(watch_store, self._store, self._admission.lanes)
+                await chores.start(self._admission.run, self._let_in)
                 await chores.start(self._wake_ups.run, self._take_wake_up)
-                chores.start_soon(watch_store, self._store, self._admission)
-                chores.start_soon(watch_silent_tasks, self._store, self._admission, lambda: self._team)
-                for priority, tickets in self._tickets.items():
-                    await chores.start(tickets.run, functools.partial(self._take_ticket, priority))
+                for chore in (excuse_idle_tasks, forget_ended_tasks):
+                    chores.start_soon(chore, self._store, self._admission.lanes, self._team.name)
+                if not self._team.private:
+                    chores.start_soon(self._count_usage)
                 chores.start_soon(self._watch_deadlines)
                 chores.start_soon(self._reconcile_after_each_connection)
                 chores.start_soon(self._doubt_team)
                 chores.start_soon(keep_up, self._store, self._team)
                 await self._inbox.run(self._take_commands, task_status=task_status)
+            if not self._team.private:
+                with anyio.move_on_after(SECONDS_FOR_LAST_COUNT):
+                    await self._tally.try_to_catch_up()
             chores.cancel()
 
     @contextlib.asynccontextmanager
@@ -132,15 +128,22 @@ class Coordinator:
             await session.take(team, None)
         await delivery.ack()
 
-    async def _take_ticket(self, priority: Priority, delivery: Delivery) -> None:
-        """A ticket can outlive its task, which was cancelled or has started. Then it changes nothing."""
-        key, ticket = self._names.key_in(delivery.message.subject), codec.decode(delivery.message.data, Ticket)
-        await self._admission.wait_for_room(key, priority)
-        delivery.free_slot()
+    async def _let_in(self, key: str) -> int:
+        """If the session's task was cancelled, or has gone on, this changes nothing."""
         async with self._session(key) as (session, team):
-            await session.take(team, ticket)
-        if session.replay.seq >= ticket.seq or delivery.predates_connection:
-            await delivery.ack()
+            await session.take(team, None, room=Room())
+        await self._admission.tell_peers(News.of_state(key, session.replay.state))
+        return session.replay.seq
+
+    async def _count_usage(self) -> None:
+        """Keeps the totals of usage up to date, and brings them there at once for a client that asks."""
+
+        async def count_and_reply(ask: Msg) -> None:
+            await self._tally.try_to_catch_up()
+            await self._reply(ask, b"ok")
+
+        async with self._bus.subscribed(self._names.count_usage(), count_and_reply, group="coordinators"):
+            await self._tally.run()
 
     async def _take_report(self, message: Msg) -> None:
         """Its worker sends it again until we reply, so one that we cannot read may yet find a replica that can."""
@@ -177,11 +180,8 @@ class Coordinator:
     async def _reconcile(self, key: str) -> None:
         try:
             async with self._sessions.borrow(key) as session:
-                was_counted = self._admission.counts(key)
                 await session.reconcile(team := await self._current_team(), even_if_new=True)
                 await session.send(team)
-                if not was_counted:  # Another replica runs it. Here it would seem idle, and make room for one more.
-                    self._admission.note(key, State())
         except Exception:
             log().exception("a session could not be checked against the other streams", key=key)
 

@@ -38,12 +38,16 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
         """An agent that a script added is gone when that script is."""
         return all(agent.service_id or agent.queue in served for agent in member.agents())
 
+    def may_stay(added: Member) -> bool:
+        replaced = team.member(added.id)
+        return replaced is None or not (replaced is team.default or team.would_lose_hooks(replaced, added))
+
     def redefine(before: Roster | None) -> Roster:
         roster = Roster(team, started=time.time(), longest_deadline=before.deadline_of_any_turn() if before else 0)
         if before is None or reset:
             return roster
         defined = {member.queue or member.id for member in team.members[1:]}
-        added = tuple(member for member in before.added if is_there(member) and member.id != team.default.id)
+        added = tuple(member for member in before.added if is_there(member) and may_stay(member))
         removed = tuple(member for member in before.removed if (member.queue or member.id) in defined)
         return replace(roster, added=added, removed=removed, guests=tuple(filter(served.__contains__, before.guests)))
 
@@ -109,7 +113,7 @@ def check_prices(team: TeamSpec, queues: set[str], agent_name: str, unpriced: Ca
 
 
 def _queues_with_cost_limit(team: TeamSpec) -> Iterator[str]:
-    if team.limits.cost:
+    if team.limits.needs_prices:
         yield from (agent.queue for agent in team.agents())
     for member in team.members:
         yield from _queues_with_cost_limit(member.team) if member.team else ()

@@ -7,22 +7,24 @@ words in the open is wiped from the server's files. The rest is sealed (see `sto
 import contextlib
 
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.tally import Tally
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
 from teambus_protocol.schema.attachments import attachments_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Action, Begin, Command, Submit, WakeUp, WithWords
-from teambus_protocol.schema.ids import session_key, team_keys
+from teambus_protocol.schema.ids import is_unnamed, session_key, team_keys
 from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, label_tags
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.storage.usage import UsageStore
 
 
-async def erase_deleted(log: SessionLog, count: int) -> None:
+async def erase_deleted(log: SessionLog, count: int, tally: Tally) -> None:
     """Removes all before the last of the session's `count` deletions, whose entry stays to fence stale writers."""
     store, names, key = log.store, log.store.names, log.key
     # Nothing of the session's next life is sent until its log is erased, so these bounds are read before the log is.
@@ -37,11 +39,16 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         return
     last, deletion = deletions[-1]
     oldest.take(last, deletion)
+    if not is_unnamed(deletion.team):
+        await tally.catch_up()  # Totals outlive the entries that they come from.
     incarnations = range(oldest.state.deletions - len(deletions), oldest.state.deletions)
-    incarnation = incarnations.start
+    incarnation, users = incarnations.start, set[str]()
     async for _, entry in log.read(until=last - 1):
         incarnation += bool(c.deletion_in(entry.changes))
         await _erase_records(store, entry, incarnation)
+        users.update(filter(None, [entry.user_id]))
+    for user_id in users:
+        await _erase_name_with_last_session(store, deletion.team, user_id)
     for number in incarnations:
         # A tool may still be adding chunks to a file. It cannot once all the earlier ones are gone.
         while subjects := await store.subjects(names.sessions, names.tool_content(f"{key}.{number}", ALL)):
@@ -64,6 +71,14 @@ async def erase_deleted(log: SessionLog, count: int) -> None:
         await store.wipe(names.sessions, subject, last)
 
 
+async def _erase_name_with_last_session(store: Store, team: str, user_id: str) -> None:
+    index, usage = Index(store), UsageStore(store)
+    if not await index.has_session_of(team, user_id):
+        await usage.erase_name(team, user_id)
+        if await index.has_session_of(team, user_id):  # One has begun meanwhile, and found the name still there.
+            await usage.keep_name(team, user_id)
+
+
 async def erase_team(store: Store, roster: Roster) -> None:
     """Removes an unnamed team, which nothing can ever serve again, with all its sessions."""
     names, team = store.names, roster.current()
@@ -72,6 +87,7 @@ async def erase_team(store: Store, roster: Roster) -> None:
         await _erase_records(store, entry, 0)
     for subject in (names.session_row(keys), names.witness(keys, ALL), names.session_tag(ALL, f"{keys}.{ALL}")):
         await store.purge(names.index, subject)
+    await store.purge(names.index, names.quota(team.name, ALL))
     for subject in (names.tool_content(f"{keys}.{ALL}", ALL), names.content(names.sessions, keys), names.log(keys)):
         await store.purge(names.sessions, subject)
     for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups have that form too.

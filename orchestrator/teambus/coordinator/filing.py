@@ -9,18 +9,23 @@ from collections.abc import Iterator
 from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import SessionRef
+from teambus_protocol.schema.ids import is_unnamed
+from teambus_protocol.schema.users import USER_LABEL, with_user
 from teambus_protocol.storage.index import Index, TaskRow, label_tags
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.storage.usage import UsageStore
 
 
 async def file_before(log: SessionLog, state: State, entry: c.Entry) -> None:
     """`state` is the one before the entry."""
-    index = Index(log.store)
+    index, known = Index(log.store), with_user(state.memory.labels, state.owner).items()
     for change in entry.changes:
         if isinstance(change, c.TaskAccepted):
             await index.put_task(log.key, change.task.record, None)
-        new = (label for label in c.labels_in(change) if label not in state.memory.labels.items())
+        new = [label for label in c.labels_in(change) if label not in known]
         await index.tag_session(state.incarnation(log.key), label_tags(new))
+        if (user_id := dict(new).get(USER_LABEL)) and not is_unnamed(entry.team):
+            await UsageStore(log.store).keep_name(entry.team, user_id)
     for record, row in _endings(state, entry):
         await index.tag_task(record, row.tags())
 
@@ -45,4 +50,4 @@ def _endings(state: State, entry: c.Entry) -> Iterator[tuple[int, TaskRow]]:
         if running := state.task:
             tasks[running.id] = running.record, running.threads[ROOT].messages[0].content
         record, message = tasks[result.task_id]
-        yield record, TaskRow.of(result, message)
+        yield record, TaskRow.of(result, message, entry.user_id)

@@ -11,6 +11,7 @@ from teambus.core.state import State
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.commands import Command, Delete, SessionRef, Ticket, WakeUp
 from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.users import NO_USER, user_hash
 from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.index import Index
 
@@ -60,8 +61,9 @@ class Outbox:
             if thread.ending:
                 yield self._wake_up("ending", thread.ending.until)
         if state.held:
+            ticket = Ticket(self._replay.seq, state.held.queue, user_hash(state.owner or NO_USER), bool(state.task))
             subject = names.ticket(key, state.held.priority)
-            send = partial(store.append, subject, codec.encode(Ticket(self._replay.seq)))
+            send = partial(store.append, subject, codec.encode(ticket))
             yield Parcel(state.held, send, partial(store.last, names.inboxes, subject))
         if state.deletion and not state.task:
             command = Command(self._replay.session_id, Delete(after_clean_up=True))

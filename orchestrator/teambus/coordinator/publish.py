@@ -38,7 +38,7 @@ def trace(key: str, state: State, entry: Entry) -> None:
     if tracer := spans():
         for change in entry.changes:
             if task := state.task:
-                traced = Traced(state.incarnation(key), entry.session_id, task.id, task.options.trace)
+                traced = Traced(state.incarnation(key), entry.session_id, task.id, task.options.trace, state.owner)
                 if isinstance(change, TurnEnded) and (turn := task.threads[change.thread].turn):
                     tracer.turn(traced, turn.number, turn.agent_name, change.recoveries, turn.opened, entry.at)
                 elif isinstance(change, TaskFinished) and change.result.task_id == task.id:

@@ -163,7 +163,8 @@ async def _has_lost_its_message(store: Store, key: str, turn: OpenTurn) -> bool:
 async def _would_have_gone_on(replay: Replay, survey: Survey) -> bool:
     """Whether a session in a copy needed nobody's help to move on, and so has in the store that was copied."""
     store, waits = replay.log.store, replay.state.waits()
-    if replay.state.turns() or not waits or any(wait.until and wait.until <= time.time() for wait in waits):
+    is_due = any(wait.until and wait.until <= time.time() for wait in waits)
+    if replay.state.turns() or replay.state.held or not waits or is_due:
         return True
     oldest_command = await store.next(store.names.inboxes, store.names.inbox(replay.log.key), 0)
     return oldest_command is not None and oldest_command.seq <= survey.journals_begin.inboxes

@@ -13,7 +13,8 @@ WINDOW = 64
 
 
 async def build_index(store: Store) -> None:
-    await store.purge(store.names.index, store.names.whole_index())
+    for subjects in store.names.rebuilt_index():
+        await store.purge(store.names.index, subjects)
     if logs := await _entries_by_session(store):
         log().warning("building the index from the logs; work waits until that is done", sessions=len(logs))
     for key, seqs in logs.items():

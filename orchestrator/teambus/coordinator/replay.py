@@ -101,6 +101,7 @@ class Replay:
             approvals=tuple(state.approvals()),
             questions=tuple(state.questions()),
             labels=state.memory.labels,
+            user_id=state.owner,
             title=state.title,
             turns_opened=state.turns_opened,
             deletions=state.deletions,

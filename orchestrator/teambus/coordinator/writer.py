@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import anyio
 
-from teambus.coordinator.admission import Admission
+from teambus.coordinator.admission.news import News
+from teambus.coordinator.admission.tickets import Admission
 from teambus.coordinator.erase import erase_deleted, erase_raw_input
 from teambus.coordinator.filing import file_after, file_before, mark_new_waits
 from teambus.coordinator.outbox import Outbox
@@ -15,6 +16,7 @@ from teambus.coordinator.reconcile import Survey, Surveyor, checked_against_jour
 from teambus.coordinator.reindex import file_again
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.rewrite_files import rewritten_file
+from teambus.coordinator.tally import Tally
 from teambus.coordinator.team_code import TeamCode
 from teambus.core.decide import Input, decide
 from teambus.core.decision import (
@@ -30,6 +32,7 @@ from teambus.core.decision import (
     Reread,
     Rewrite,
     RewriteFile,
+    Room,
     Seen,
     Unanswered,
     Validate,
@@ -40,11 +43,10 @@ from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
 from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished
 from teambus_protocol.schema.codec import Damaged, TooNew
-from teambus_protocol.schema.commands import Command, Delete, Submit, Ticket
+from teambus_protocol.schema.commands import Command, Delete, Submit
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.events import StoredEvent
 from teambus_protocol.schema.messages import unanswered
-from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import set_aside, text_of, unpack
@@ -68,10 +70,17 @@ class SessionWriter:
     """All of this is a cache. Any coordinator may take any input, and the log's compare-and-set keeps them in line."""
 
     def __init__(
-        self, store: Store, code: TeamCode, history: HistoryReader, admission: Admission, surveyor: Surveyor, key: str
+        self,
+        store: Store,
+        code: TeamCode,
+        history: HistoryReader,
+        admission: Admission,
+        surveyor: Surveyor,
+        tally: Tally,
+        key: str,
     ) -> None:
         self._store, self._names, self._code, self._history, self._key = store, store.names, code, history, key
-        self._index, self._admission, self._surveyor = Index(store), admission, surveyor
+        self._index, self._admission, self._surveyor, self._tally = Index(store), admission, surveyor, tally
         self.replay = Replay(SessionLog(store, key))
         self.lock = anyio.Lock(fast_acquire=True)
         self._outbox = Outbox(self.replay, code.kinds)
@@ -120,8 +129,13 @@ class SessionWriter:
             cause = Loss(tasks=(cause,))  # It was waiting when the store was copied, and has run since.
         await self.take(team, cause, Received(command.session_id, stored, connected_at))
 
-    async def take(self, team: TeamSpec, cause: Input, command: Received | None = None) -> None:
-        """Decides and stores. A command always leaves an entry, which its sender takes as the reply."""
+    async def take(
+        self, team: TeamSpec, cause: Input, command: Received | None = None, room: Room | None = None
+    ) -> None:
+        """Decides and stores. A command always leaves an entry, which its sender takes as the reply.
+
+        `room` stands in for what admission would say.
+        """
         answers_by_connection = defaultdict[float, dict[Question[Any], Any]](dict)
         while True:
             await self.reconcile(team)
@@ -129,18 +143,23 @@ class SessionWriter:
                 return
             if isinstance(cause, Report):
                 cause = await checked_against_journal(cause, self.replay, await self._surveyor.current())
-            if await self._try_to_take(team, cause, command, answers_by_connection[self._connected_at]):
+            if await self._try_to_take(team, cause, command, answers_by_connection[self._connected_at], room):
                 return
 
     async def _try_to_take(
-        self, team: TeamSpec, cause: Input, command: Received | None, answers: dict[Question[Any], Any]
+        self,
+        team: TeamSpec,
+        cause: Input,
+        command: Received | None,
+        answers: dict[Question[Any], Any],
+        room: Room | None = None,
     ) -> bool:
         """Returns False if the log had moved on, and the decision must be made again."""
         replay = self.replay
         session_id = command.session_id if command else replay.session_id
         used_since_idle = isinstance(cause, Delete) and cause.idle_since not in (None, replay.seq)
+        room = room or self._admission.lanes.room_for(self._key)
         while True:
-            room = PRIORITIES if isinstance(cause, Ticket) else self._admission.room_for(self._key)
             decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers, room)
             try:
                 decide(decision, None if used_since_idle else cause)
@@ -163,6 +182,7 @@ class SessionWriter:
             session_id=session_id,
             at=decision.now,
             writer=self._store.bus.instance,
+            user_id=decision.state.owner or None,
             previous=replay.seq,
             admitted=command.message.seq if command else 0,
             admitted_at=command.message.stored_at if command else 0,
@@ -171,8 +191,7 @@ class SessionWriter:
             base=replay.base,
         )
         # Before it is stored, or every session that is deciding at this moment would be given the same room.
-        self._admission.learn(self._key, replay.state, entry)
-        self._admission.note(self._key, decision.state)
+        self._admission.note(news := News.of_entry(self._key, replay.state, entry, decision.state))
         await file_before(replay.log, replay.state, entry)
         await mark_new_waits(replay.log, replay.state, decision.state, entry)
         try:
@@ -182,6 +201,8 @@ class SessionWriter:
             return False
         self._unpublished.append((replay.state, seq, entry))
         replay.take(seq, entry)
+        self._tally.note(seq, entry)
+        await self._admission.tell_peers(news)
         return True
 
     async def send(self, team: TeamSpec) -> None:
@@ -189,9 +210,10 @@ class SessionWriter:
         replay = self.replay
         if not self._unpublished and self._outbox.has_unsent_turns():
             await self.take(team, None)  # Another process opened it, and its agent may have left the team since.
-        self._admission.note(self._key, replay.state)
+        if not self._unpublished:
+            self._admission.note(News.of_state(self._key, replay.state))
         if replay.state.deletions > self._deletions_erased:
-            await erase_deleted(replay.log, replay.state.deletions)
+            await erase_deleted(replay.log, replay.state.deletions, self._tally)
             self._deletions_erased, self._row, self._row_place = replay.state.deletions, None, 0
         if team.policy.rewrites_input and replay.admitted != self._input_erased:
             await erase_raw_input(replay)

@@ -2,12 +2,13 @@
 
 Invariants:
 - A session's state is a fold of its log, and of nothing else.
+- A session takes tasks only from its owner, who is the user of its first.
 - At most one task runs. Its thread 0 is the conversation with the user, and every other thread has a parent.
 - With no task running, the next one starts, unless the team has no room. It is then held, and has no deadline yet.
 - A thread has an open turn, or has calls that are pending, or is ready for a turn. Never two of these, unless it is a
   workflow's, whose branches go on apart. A thread that is stopped gets turns only to clean up.
-- After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left, or
-  while its task is halted for a message.
+- After a decision, a ready thread is left without a turn only while its siblings hold all the model calls left,
+  while its task is halted for a message, or while its agent has no room.
 - A message leaves the queue in the change that starts its task, ends it, or has it join the running one.
 - A turn's number is never used twice, and a report of a turn that is not open changes nothing.
 - A call ends once. A wait does so by a command, by its time, or with its task.
@@ -21,6 +22,7 @@ Read in this order:
     decide      the entry point: a state and an input give changes
     outcomes    what follows each way in which a turn can end
     schedule    starting tasks, and giving threads their turns
+    holding     waiting for an agent to have room
     intake      checking a message before it starts or joins a task
     steering    letting a message join the running task
     turns       how a turn ends, or is stopped

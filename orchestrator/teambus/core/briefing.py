@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator, Mapping
 
+from msgspec.structs import replace
+
 from teambus.core.archive import earlier_tasks
-from teambus.core.budget import caps, least, own_limits
+from teambus.core.budget import caps, least, own_limits, quotas
 from teambus.core.conversations import brief_path
 from teambus.core.history import excerpts_of
 from teambus.core.kinds.base import Kind
 from teambus.core.kinds.describe import colleagues, roster
 from teambus.core.state import ROOT, State, Task, Thread, lineage, teams_around
 from teambus_protocol.schema import wording
-from teambus_protocol.schema.ids import session_key
+from teambus_protocol.schema.ids import is_member_queue, session_key
 from teambus_protocol.schema.messages import AssistantMessage, Excerpt, Message, UserMessage
 from teambus_protocol.schema.teams import LEADER, Member, TeamSpec
 from teambus_protocol.schema.text import cut
@@ -69,7 +71,7 @@ def turn_for(
         origin=task.origin,
         place=_place(task, thread_id),
         context={key: value for key, value in state.memory.context.items() if keys is None or key in keys},
-        options=task.options,
+        options=task.options if keys is None else replace(task.options, labels={}),
         routes=routes,
         routing_hints={member.id: _routing_hints(member) for member in team.members[1:]} if routes else {},
         must_route=routes and team.strict_routing and not thread.turns_taken,
@@ -82,6 +84,8 @@ def turn_for(
         repeats=least(top, task, thread_id, "repeats"),
         allowance=thread.turn.allowance,
         caps=caps(top, task, thread_id),
+        quotas=quotas(top, task, thread_id),
+        hooks=top.hooks_at(work.path) if is_member_queue(thread.turn.queue) else (),
         known_texts=state.known_texts,
         attempts=least(top, task, thread_id, "attempts") or top.limits.attempts,
         deadline=thread.turn.deadline,

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from teambus.core.state import ROOT, Task, lineage
+from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.results import NO_USAGE
-from teambus_protocol.schema.spending import Cap
+from teambus_protocol.schema.spending import Cap, UserCap
 from teambus_protocol.schema.teams import TeamSpec
 
 _DEFAULTS = Limits()
@@ -56,6 +57,18 @@ def caps(top: TeamSpec, task: Task, thread_id: int) -> tuple[Cap, ...]:
         if thread.assignment.part == "team" and (limits.tokens or limits.cost):
             spent = sum(task.usage.values(), NO_USAGE) if above == ROOT else thread.usage
             found.append(Cap(above, whose(task, above), limits.tokens, limits.cost, spent))
+    return tuple(reversed(found))
+
+
+def quotas(top: TeamSpec, task: Task, thread_id: int) -> tuple[UserCap, ...]:
+    """The quotas of the task's user around that thread, outermost first."""
+    if not (user_id := task.options.user_id):
+        return ()
+    found = []
+    for above in lineage(task.threads, thread_id):
+        work = task.threads[above].assignment
+        if work.part == "team" and (team := top.at(work.path)) and (quota := team.limits.per_user):
+            found.append(UserCap(above, digest(user_id, quota.period, *work.path), quota))
     return tuple(reversed(found))
 
 

@@ -35,6 +35,7 @@ def begin_wait(d: Decision, thread_id: int, agent_name: str, wait: AnyWait) -> N
         session_id=d.session_id,
         task_id=d.task.id,
         agent_name=agent_name,
+        user_id=d.task.options.user_id,
         began=d.now,
         until=wait.until if wait.seconds is None else d.now + wait.seconds,
     )

@@ -18,12 +18,15 @@ from teambus.core.steering import answer_with
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
-from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.schema.options import TaskOptions
+from teambus_protocol.schema.results import Failure, Result
+from teambus_protocol.schema.steps import spent_in
+from teambus_protocol.schema.teams import Member, TeamSpec, remote_stand_in_refused
 from teambus_protocol.schema.turns import Report
+from teambus_protocol.schema.users import NO_USER, may_use, not_their_session, user_hash
 
-Input = do.Action | Report | Loss | do.Ticket | None
-"""None is the clock alone. So is a ticket, which comes with room for the task that was held."""
+Input = do.Action | Report | Loss | None
+"""None is the clock alone, or room for a task that was held."""
 
 
 def decide(d: Decision, cause: Input) -> None:
@@ -37,7 +40,7 @@ def decide(d: Decision, cause: Input) -> None:
         take_report(d, cause)
     elif isinstance(cause, Loss):
         _take_loss(d, cause)
-    elif not isinstance(cause, do.Ticket | None):
+    elif cause is not None:
         try:
             _obey(d, cause)
         except InvalidInput as error:
@@ -74,6 +77,8 @@ def _obey(d: Decision, action: do.Action) -> None:
             d.record(_changed(d, stack, team.named(stack[-1]) if stack else team.default, "back"))
         case do.Repoint(name, target):
             member = _agent_named(team, name)
+            if team.would_lose_hooks(member, target):
+                raise remote_stand_in_refused(team.name, member.name)
             d.record(c.AgentRepointed(member.id, member.name, target))
             # The old agent may be gone for good, so its open turns go to the new one.
             old = state.served_by(team, member).queue
@@ -105,13 +110,26 @@ def _was_accepted(d: Decision, task_id: str, record: int) -> bool:
 
 
 def _accept(d: Decision, task: do.Submit) -> None:
-    if not _was_accepted(d, task.task_id, task.record):
-        is_cancelled = task.record in d.state.cancelled_early
-        d.record(c.TaskAccepted(task := rewritten_task(d, task)))
-        if is_cancelled:
-            _cancel(d, do.Cancel(task.task_id))
-        else:
-            answer_with(d, task)
+    if _was_accepted(d, task.task_id, task.record):
+        return
+    if not may_use(d.state.owner, task.options.user_id):
+        _refuse_stranger(d, task)
+        return
+    is_cancelled = task.record in d.state.cancelled_early
+    task = replace(task, options=replace(task.options, user_id=task.options.user_id or d.state.owner or None))
+    d.record(c.TaskAccepted(task := rewritten_task(d, task)))
+    if is_cancelled:
+        _cancel(d, do.Cancel(task.task_id))
+    else:
+        answer_with(d, task)
+
+
+def _refuse_stranger(d: Decision, task: do.Submit) -> None:
+    """Its words stay out of the owner's log. The hash is kept as its user, so that a retry is refused too."""
+    options = TaskOptions(user_id=user_hash(task.options.user_id or NO_USER))
+    d.record(c.TaskAccepted(do.Submit(task.task_id, task.record, "", options, at=task.at), is_strangers=True))
+    error = Failure("policy", not_their_session(d.session_id))
+    d.record(c.TaskFinished(Result(status="failed", task_id=task.task_id, session_id=d.session_id, error=error)))
 
 
 def _cancel(d: Decision, cancel: do.Cancel) -> None:
@@ -137,8 +155,11 @@ def _delete(d: Decision, delete: do.Delete) -> None:
             end_task(d, "cancelled", None)
     elif delete.idle_since is None or state.status() == "idle":
         # Their steps are not recorded, since this entry is the one that stays.
-        d.ask(Close(tuple(turn.number for turn in state.turns().values())))
-        d.record(state.deletion or c.SessionDeleted())
+        turns = list(state.turns().values())
+        closed = zip(turns, d.ask(Close(tuple(turn.number for turn in turns))), strict=True)
+        spent = tuple(each for turn, work in closed for each in spent_in(turn.agent_name, work.steps))
+        user = user_hash(state.owner or NO_USER) if spent else ""
+        d.record(replace(state.deletion or c.SessionDeleted(), spent=spent, user=user))
         if delete.idle_since is not None and state.memory.banned:  # Waiting is no way round a ban.
             d.record(c.BanSet(True))
 

@@ -19,7 +19,7 @@ from teambus.core.state import ROOT, UNSTORED, State, Task, Thread, teams_around
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import CodeCall
 from teambus_protocol.schema.messages import Attachment, Excerpt, Message, UserMessage
-from teambus_protocol.schema.options import PRIORITIES, Priority
+from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.steps import Step
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 
@@ -121,6 +121,17 @@ class Unanswered(Exception):
         self.question = question
 
 
+class Room:
+    """Where a session's task has room. This one has it everywhere."""
+
+    def to_start(self, queue: str, priority: Priority) -> bool:
+        return True
+
+    def full_queues(self, priority: Priority) -> Collection[str]:
+        """Those of the agents for which even a running task must wait."""
+        return ()
+
+
 @dataclass
 class Decision:
     team: TeamSpec
@@ -129,8 +140,7 @@ class Decision:
     state: State
     now: float
     answers: Mapping[Question[Any], Any]
-    room: Collection[Priority] = PRIORITIES
-    """The priorities for which the team has room to start a task."""
+    room: Room = field(default_factory=Room)
     changes: list[c.Change] = field(default_factory=list)
 
     def record(self, change: c.Change) -> None:

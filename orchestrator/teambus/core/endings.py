@@ -18,7 +18,7 @@ from teambus_protocol.schema import changes as c, step_results, wording
 from teambus_protocol.schema.calls import MemberCall
 from teambus_protocol.schema.commands import Interaction
 from teambus_protocol.schema.messages import AssistantMessage, Message, ToolMessage, unanswered
-from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, Usage
+from teambus_protocol.schema.results import ErrorCode, Failure, MemberResponse, Result, Status, Usage
 from teambus_protocol.schema.text import cut
 
 _DONE = re.compile(r"\W*\bDONE\b\W*$")
@@ -174,7 +174,7 @@ def _finish_task(d: Decision, ending: c.Ending) -> None:
         error=error,
         warnings=list(added(task.warnings, doubts)),
     )
-    d.record(c.TaskFinished(result))
+    d.record(c.TaskFinished(result, task.agents, task.models))
 
 
 def fail_overdue_turn(d: Decision, thread_id: int, turn: c.OpenTurn, waited_for: str) -> None:
@@ -201,9 +201,9 @@ def fail_on_limit(d: Decision, thread_id: int, agent_name: str, name: str, budge
     )
 
 
-def fail_team(d: Decision, thread_id: int, agent_name: str, owner: int, cause: str) -> None:
+def fail_team(d: Decision, thread_id: int, agent_name: str, owner: int, cause: str, code: ErrorCode = "limit") -> None:
     """Fails the team that has passed a limit: the whole task, or a nested team's threads one by one."""
     if owner == ROOT and not ending_around(d.task.threads, thread_id):
-        end_task(d, "failed", Failure("limit", cause))
+        end_task(d, "failed", Failure(code, cause))
     else:
-        end_thread(d, thread_id, agent_name, error=Failure("limit", cause))
+        end_thread(d, thread_id, agent_name, error=Failure(code, cause))

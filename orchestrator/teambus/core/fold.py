@@ -15,6 +15,7 @@ from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Past, Signal
 from teambus_protocol.schema.earlier import USERS_PAST, Archive, ArchivedTask, Place
 from teambus_protocol.schema.messages import Excerpt
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.users import NO_USER
 
 
 def apply(state: State, change: c.Change, seq: int, position: int) -> State:
@@ -27,6 +28,8 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
         state = replace(state, title=next((m.content for m in messages if m.role == "user"), "")[:PREVIEW_CHARS])
     match change:
         case c.TaskAccepted(task):
+            if state.owner is None:
+                state = state.remembering(user_id=task.options.user_id or NO_USER)
             if labels := task.options.labels:
                 state = state.remembering(labels=state.memory.labels | labels)
             return replace(
@@ -42,6 +45,8 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return replace(state, turns_opened=up_to)
         case c.TaskHeld():
             return replace(state, held=change)
+        case c.HoldEnded():
+            return replace(state, held=None)
         case c.TaskStarted():
             return _start_task(state, change)
         case c.TaskResumed():
@@ -102,7 +107,8 @@ def _start_task(state: State, change: c.TaskStarted) -> State:
         id=submit.task_id,
         record=submit.record,
         origin=submit.retry.origin if submit.retry else "",
-        options=submit.options.once_started(),
+        options=submit.options.once_started(state.memory.labels),
+        first_queue=change.queue,
         started=change.at,
         deadline=change.deadline,
         guarded=change.guarded,
@@ -144,9 +150,10 @@ def _without_signals(state: State, task_id: str) -> State:
 
 
 def _finish_task(state: State, result: Result) -> State:
+    if state.held and state.held.task_id == result.task_id:
+        state = replace(state, held=None)
     if state.task is None or state.task.id != result.task_id:  # It never started.
-        queue = tuple(each for each in state.queue if each[0].task_id != result.task_id)
-        return replace(state, queue=queue, held=state.held if queue[:1] == state.queue[:1] else None)
+        return replace(state, queue=tuple(each for each in state.queue if each[0].task_id != result.task_id))
     root = state.task.threads[ROOT]
     request, *rest = root.excerpts
     if result.status != "done":

@@ -28,6 +28,7 @@ from teambus_protocol.schema.steps import (
     ToolStep,
     WorkflowStep,
     context_after,
+    spent_in,
     usage_of,
 )
 from teambus_protocol.schema.teams import LEADER
@@ -118,7 +119,8 @@ class _ThreadFold:
         for submit, _ in self.state.queue:
             if submit.task_id == message_id:
                 self.state = self.state.remembering(context=self.state.memory.context | submit.options.context)
-                options = replace(self.task.options, params=self.task.options.params | submit.options.params)
+                old, new = self.task.options, submit.options
+                options = replace(old, params=old.params | new.params, labels=old.labels | new.labels)
                 self.task = replace(self.task, options=options)
         self.state = replace(
             self.state, queue=tuple(each for each in self.state.queue if each[0].task_id != message_id)
@@ -198,6 +200,9 @@ class _ThreadFold:
         tools_run = tuple(_tools_run_in(change))
         model_calls, has_run_code = self.task.model_calls + len(replies), self.task.has_run_code or bool(tools_run)
         self.task = replace(self.task, model_calls=model_calls, usage=usage, has_run_code=has_run_code)
+        agents = dict.fromkeys([*self.task.agents, change.agent_name])
+        models = dict.fromkeys([*self.task.models, *(each.model for each in spent_in(change.agent_name, steps))])
+        self.task = replace(self.task, agents=tuple(agents), models=tuple(models))
         if self.thread_id != ROOT:
             self._count(self.thread_id, model_calls=len(replies), usage=spent, tools_run=tools_run)
         memory = self.state.memory

@@ -81,8 +81,8 @@ def _take(d: Decision, thread_id: int, turn: c.OpenTurn, report: t.Report) -> No
         case t.Failed(error):
             error = checked_failure(d, turn.agent_name, error)
             end_thread(d, thread_id, turn.agent_name, error=error, code_has_ended=not outcome.was_given_up)
-        case t.Exhausted(owner, cause):
-            fail_team(d, thread_id, turn.agent_name, owner, cause)
+        case t.Exhausted(owner, cause, code):
+            fail_team(d, thread_id, turn.agent_name, owner, cause, code)
         case t.Stopped():
             close_calls(d, thread_id, "the turn was stopped")
             if (budget := tightest(d.team, d.task, thread_id, "model_calls", open_turns=False)).left <= 0:

@@ -11,6 +11,7 @@ from teambus.core.conversations import said_in_task
 from teambus.core.decision import Close, Decision
 from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up_calls
 from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
+from teambus.core.holding import hold_next_task, hold_threads
 from teambus.core.intake import turn_away
 from teambus.core.retry import resume
 from teambus.core.signals import deliver_signal
@@ -19,7 +20,6 @@ from teambus.core.steering import advance_steering, is_halted
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import ANSWER
-from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.teams import Member
 
@@ -52,8 +52,8 @@ def _step(d: Decision) -> bool:
     ready = [
         thread_id for thread_id, thread in task.threads.items() if thread.is_ready() and not is_halted(d, thread_id)
     ]
-    turns = d.state.turns()
-    # The clock stands still while waits are all that holds the task up.
+    ready, turns = hold_threads(d, ready), d.state.turns()
+    # The clock stands still while waits, or a lack of room, are all that holds the task up.
     if task.paused_at is None and not ready and not turns:
         d.record(c.ClockSet(task.id, task.deadline, d.now))
         return False
@@ -120,30 +120,17 @@ def _start_next(d: Decision) -> bool:
     if not d.state.queue or d.state.deletion:
         return False
     team, (submit, _), banned = d.team, d.state.queue[0], d.state.memory.banned
-    if not banned and (priority := _priority_to_queue_at(d)):
-        if (held := c.TaskHeld(submit.task_id, priority)) != d.state.held:
-            d.record(held)
+    first_agent = d.state.served_by(team, d.state.active(team))
+    if not banned and hold_next_task(d, first_agent):
         return False
     if not turn_away(d, submit):
         assignment = c.Assignment(final=True, typed_by=() if team.output_schema else None)
         deadline = d.now + team.limits.deadline
         keep, guarded = team.limits.history, team.policy.checks_output or team.policy.rewrites_output
-        d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded))
+        d.record(c.TaskStarted(submit.task_id, assignment, d.now, deadline, keep, guarded, first_agent.queue))
         if submit.retry:
             resume(d, submit.retry)
     return True
-
-
-def _priority_to_queue_at(d: Decision) -> Priority | None:
-    """Returns the priority to queue the next task at, or None if it can start now.
-
-    It is that of the most urgent task in the session, since the next one holds them all up.
-    """
-    normal = [submit.options for submit, _ in d.state.queue if submit.options.priority == "normal"]
-    if any(options.nested for options in normal):  # A task that has started may be waiting for it.
-        return None
-    priority: Priority = "normal" if normal else "low"
-    return None if priority in d.room else priority
 
 
 def _give_turn(d: Decision, thread_id: int, allowance: int) -> None:

@@ -25,6 +25,7 @@ from teambus_protocol.schema.messages import Attachment, Excerpt, Message, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import NO_USAGE, TaskWarning, TransferRecord, Usage
 from teambus_protocol.schema.teams import Member, TeamSpec
+from teambus_protocol.schema.users import NO_USER
 
 ROOT = 0
 STACK_DEPTH = 64
@@ -98,6 +99,7 @@ class Task(Wire, frozen=True, kw_only=True):
     origin: str = ""
     """For a retry, the first task of its line."""
     options: TaskOptions = NO_OPTIONS
+    first_queue: str = ""
     started: float = 0
     deadline: float
     paused_at: float | None = None
@@ -111,6 +113,9 @@ class Task(Wire, frozen=True, kw_only=True):
     transfers: tuple[TransferRecord, ...] = ()
     responses: tuple[Returned, ...] = ()
     usage: dict[str, Usage] = {}
+    agents: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    """Those that have worked on it."""
     warnings: tuple[TaskWarning, ...] = ()
     attachments: dict[str, tuple[Attachment, ...]] = {}
     """The latest that the user or a tool gave to any thread, for each conversation."""
@@ -140,7 +145,7 @@ class State(Wire, frozen=True):
     cancelled_early: tuple[int, ...] = ()
     """The records of tasks that were cancelled before they came."""
     held: c.TaskHeld | None = None
-    """Set while the first of the queue waits for room."""
+    """Set while the running task, or else the first of the queue, waits for room."""
     task: Task | None = None
     signals: tuple[Signal, ...] = ()
     """Those that wait for an unfinished task to take them, oldest first."""
@@ -154,6 +159,11 @@ class State(Wire, frozen=True):
     known_texts: tuple[str, ...] = ()
     """The digests of the latest prompts that the log holds."""
 
+    @property
+    def owner(self) -> str | None:
+        """A snapshot of an earlier format names none, though its session has had tasks."""
+        return NO_USER if self.memory.user_id is None and self.highest_record else self.memory.user_id
+
     def remembering(self, **fields: Any) -> "State":
         """The state with these fields of its memory replaced."""
         return replace(self, memory=replace(self.memory, **fields))
@@ -164,6 +174,8 @@ class State(Wire, frozen=True):
     def served_by(self, team: TeamSpec, member: Member) -> Member:
         """Who does a top-level member's work in this session. A guest goes when its script does."""
         ref = self.refs.get(member.id)
+        if ref and team.would_lose_hooks(member, ref):  # A deploy has brought them since.
+            return member
         return ref if ref and (ref.service_id or ref.queue in team.guests) else member
 
     def incarnation(self, key: str) -> str:

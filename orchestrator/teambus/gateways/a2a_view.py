@@ -2,7 +2,7 @@
 
 from importlib import metadata
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 from a2a import types as a2a
 from a2a.helpers import new_data_part
@@ -122,7 +122,7 @@ class A2ATask:
         artifact = a2a.Artifact(artifact_id=result.call_id, name=result.name)
         for index, file in enumerate(result.attachments):
             query = urlencode({"id": self.view.task_id, "call": result.call_id, "index": index})
-            url = f"{self._origin}/api/task/attachment?{query}"
+            url = f"{self._origin}/a2a/{quote(self.view.team, safe='')}/attachment?{query}"
             artifact.parts.add(url=url, filename=file.name, media_type=file.media_type)
         return artifact
 

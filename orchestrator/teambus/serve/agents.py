@@ -60,6 +60,7 @@ class Agent(ModelAgent, _Serves):
         examples: Requests that it should get, for whoever routes to it.
         model: A model, an id, or a list of those to fall back through. By default `TEAMBUS_MODEL`.
         tools: Functions and toolsets. They run in the agent's process, on copies of what they capture.
+        hooks: Functions `async def fn(call, ctx, run)` that surround each call of its tools.
         ask_user: It can ask the user a question, for which the task waits.
         output_type: A dataclass, msgspec or pydantic type that its answers must have.
         knowledge: Documents that it can search.

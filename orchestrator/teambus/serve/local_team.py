@@ -55,6 +55,9 @@ class LocalTeam(SessionBackend):
             return await successor.link()
         return (self.launch if self.launch and not self._replaced else await self.start(Options())).link
 
+    async def check_access(self, key: str, session_id: str) -> None:
+        """A team's own script may use all its sessions."""
+
     async def start(self, options: Options) -> Launch:
         """Takes the place of a team of the same name in this process, as when a notebook's cell is run again."""
         async with self.changing, _starting.setdefault(self._team.name, anyio.Lock()):
@@ -95,7 +98,7 @@ class LocalTeam(SessionBackend):
         launch = await self.start(Options())
         async with self.changing:
             if agent not in self._guests:
-                served = Plan(self._team).queue("", new_id())
+                served = Plan(self._team).queue(("",), new_id())
                 await launch.serve_guest(WorkerJob(agent, (served._replace(private=True),)))
                 self._guests[agent] = Member(
                     agent.name, agent_id(agent.name), served.name, steerable=agent.info().steerable

@@ -20,6 +20,7 @@ from teambus_worker.agent.model_agent import ModelAgent
 from teambus_worker.agent.output import OutputType
 from teambus_worker.models.choice import ModelChoice, is_scripted
 from teambus_worker.runtime.worker import AgentQueue
+from teambus_worker.tools.hooks import Hook, name_of
 
 
 class Plan:
@@ -30,6 +31,7 @@ class Plan:
         self._places: dict[str, tuple[LocalAgent, AgentQueue]] = {}
         self._summary_models: dict[Path, ModelChoice] = {}
         """Of each team that has one, by its path."""
+        self._hooks: dict[Path, tuple[Hook, ...]] = {}
         self._remote: list[RemoteDefinition] = []
         policy = team.policy
         self._code = TeamCode(
@@ -56,7 +58,7 @@ class Plan:
             queue = service_queue(member.service_id)
             return Member(label, id, queue, service_id=member.service_id, context_keys=member.context_keys)
         if isinstance(member, LocalAgent):
-            info, served = member.info(), self.queue(*path, id)
+            info, served = member.info(), self.queue(path, id)
             if isinstance(member, ModelAgent):
                 served = served._replace(summary_model=self._summary_model_at(path))
             self._places["/".join((*path, id))] = member, served
@@ -71,8 +73,10 @@ class Plan:
         around = (path[:depth] for depth in range(len(path), -1, -1))
         return next((self._summary_models[each] for each in around if each in self._summary_models), None)
 
-    def queue(self, *path: str) -> AgentQueue:
-        return AgentQueue(member_queue(self._name, *path), self._name, self._private)
+    def queue(self, path: Path, id: str) -> AgentQueue:
+        """Returns the queue of a local agent of the team at `path`."""
+        hooks = tuple(hook for depth in range(len(path) + 1) for hook in self._hooks.get(path[:depth], ()))
+        return AgentQueue(member_queue(self._name, *path, id), self._name, self._private, hooks=hooks)
 
     def name_remote_agents(self, names: dict[str, str]) -> None:
         for agent in self._remote:
@@ -82,9 +86,10 @@ class Plan:
         team._check(team._members)  # A member may have been given a policy since the team was made.
         if team.summary_model is not None:
             self._summary_models[path] = team.summary_model
+        self._hooks[path] = hooks = tuple(team.hooks)
         self._code.kinds[team._kind.name] = team._kind
         spec = replace(team._describe(self.member, path), has_leader=team._kind.has_leader)
-        spec = replace(spec, role=team.role or "", examples=team.examples)
+        spec = replace(spec, role=team.role or "", examples=team.examples, hooks=tuple(map(name_of, hooks)))
         if team.output_type is None:
             return spec
         self._code.output_types[path] = team.output_type

@@ -24,8 +24,10 @@ from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, new_id
+from teambus_protocol.schema.limits import check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.teams import Member, remote_stand_in_refused
 from teambus_protocol.schema.text import json_text
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
@@ -64,9 +66,9 @@ class RunnableTeam(TeamDefinition):
         """As with `run`, an id that is not yet in use is a new, empty session."""
         return Session(self._local, self.name, id, create=True)
 
-    async def approvals(self) -> list[Approval]:
+    async def approvals(self, *, user_id: str | None = None) -> list[Approval]:
         """The team's tool calls that wait for a decision, oldest first."""
-        return await self._local.run(self._approvals())
+        return await self._local.run(self._approvals(check_user(user_id)))
 
     async def approve(self, approval_id: str, *, by: str | None = None, arguments: Json | None = None) -> None:
         """`arguments` replace the model's. `by` is recorded, and the tool sees it."""
@@ -76,9 +78,9 @@ class RunnableTeam(TeamDefinition):
         """The model is shown the reason."""
         await self._local.run(self._end_wait(approval_id, waits.denial(reason, by)))
 
-    async def questions(self) -> list[Question]:
+    async def questions(self, *, user_id: str | None = None) -> list[Question]:
         """The team's questions that wait for an answer, oldest first."""
-        return await self._local.run(self._questions())
+        return await self._local.run(self._questions(check_user(user_id)))
 
     async def answer(self, question_id: str, text: str) -> None:
         await self._local.run(self._end_wait(question_id, waits.answer(text)))
@@ -107,7 +109,7 @@ class RunnableTeam(TeamDefinition):
 
     def __setattr__(self, name: str, value: object) -> None:
         """A guard that would have no effect is an error."""
-        if name in ("limits", "policy") and self._local.launch:
+        if name in ("limits", "policy", "hooks") and self._local.launch:
             raise InvalidInput(f"The team is running, and would not use its new {name}. Close it first.")
         super().__setattr__(name, value)
 
@@ -155,11 +157,11 @@ class RunnableTeam(TeamDefinition):
                 found.insert(1, getattr(member, "output_type", None))
         return [output_type for output_type in found if output_type is not None]
 
-    async def _approvals(self) -> list[Approval]:
-        return await listing.approvals(await (await self._local.link()).store(), self.name)
+    async def _approvals(self, user_id: str | None) -> list[Approval]:
+        return await listing.approvals(await (await self._local.link()).store(), self.name, user_id)
 
-    async def _questions(self) -> list[Question]:
-        return await listing.questions(await (await self._local.link()).store(), self.name)
+    async def _questions(self, user_id: str | None) -> list[Question]:
+        return await listing.questions(await (await self._local.link()).store(), self.name, user_id)
 
     async def _end_wait(self, wait_id: str, verdict: Verdict) -> None:
         await waits.end_wait(await self._local.link(), wait_id, verdict)
@@ -172,6 +174,9 @@ class RunnableTeam(TeamDefinition):
             before, id = self._members, agent_id(label_of(agent))
             members = list(({agent_id(label_of(member)): member for member in before} | {id: agent}).values())
             self._check(members)
+            spec = Plan(self).spec if isinstance(agent, RemoteDefinition) else None
+            if spec and (old := spec.member(id)) and spec.would_lose_hooks(old, Member("", id, service_id=id)):
+                raise remote_stand_in_refused(self.name, old.name)
             self._members = members
             try:
                 if self._local.launch:

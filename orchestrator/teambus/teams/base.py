@@ -13,6 +13,7 @@ from teambus_protocol.schema.limits import Limits, check_examples, check_id
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_worker.agent.output import OutputType
 from teambus_worker.models.choice import ModelChoice
+from teambus_worker.tools.hooks import Hook, check_hooks
 
 Joinable: TypeAlias = "AnyAgent | TeamDefinition"
 Describe = Callable[[Joinable, Path], Member]
@@ -29,6 +30,8 @@ class TeamOptions(TypedDict, total=False):
     """A dataclass, msgspec or pydantic type that the team's answers must have."""
     limits: Limits | None
     policy: Policy | None
+    hooks: Iterable[Hook] | None
+    """Functions `async def fn(call, ctx, run)` that surround each tool call and step of its local members."""
     summary_model: ModelChoice
     """Writes the summaries of earlier tasks. By default each agent's own model writes those that it reads."""
     on_agent_changed: Callable[[Event], Any] | None
@@ -52,6 +55,7 @@ class TeamDefinition:
         output_type: Any = None,
         limits: Limits | None = None,
         policy: Policy | None = None,
+        hooks: Iterable[Hook] | None = None,
         summary_model: ModelChoice = None,
         on_agent_changed: Callable[[Event], Any] | None = None,
         processes: bool = True,
@@ -64,6 +68,7 @@ class TeamDefinition:
         self.summary_model = summary_model
         self.limits: Limits = getattr(self, "limits", Limits()) if limits is None else limits
         self.policy: Policy = getattr(self, "policy", Policy()) if policy is None else policy
+        self.hooks: Iterable[Hook] = getattr(self, "hooks", ()) if hooks is None else hooks
         if output_type is not None:
             OutputType(output_type)
         self._members = as_list(members)
@@ -72,7 +77,7 @@ class TeamDefinition:
     def __setattr__(self, name: str, value: object) -> None:
         if (kind := {"limits": Limits, "policy": Policy}.get(name)) and not isinstance(value, kind):
             raise InvalidInput(f"{name}= takes a {kind.__name__}(...), not {type(value).__name__}.")
-        super().__setattr__(name, value)
+        super().__setattr__(name, check_hooks(self.name, value) if name == "hooks" else value)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name!r})"

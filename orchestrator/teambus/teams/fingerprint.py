@@ -20,7 +20,7 @@ def fingerprint(agent: LocalAgent) -> str:
         *(str(each and getattr(each, "id", each if isinstance(each, str) else type(each).__name__)) for each in models),
     ]
     parts += filter(None, [getattr(agent, "url", "")])
-    for source in (*getattr(agent, "tools", ()), getattr(agent, "fn", None)):
+    for source in (*getattr(agent, "tools", ()), getattr(agent, "fn", None), *agent.hooks):
         if callable(source):
             parts.append(str(options := options_of(source)))
             for fn in (source, *(rule.fn for rule in options.rules)):

@@ -40,8 +40,8 @@ class LeaderDefinition(TeamDefinition):
         strict_routing: When the leader answers a new request in prose, make it choose a member.
         member_timeout: Seconds that a member's turn may take before the leader is told that it failed.
 
-    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `summary_model`, `on_agent_changed` and
-    `processes`.
+    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`
+    and `processes`.
     """
 
     def __init__(

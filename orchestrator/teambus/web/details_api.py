@@ -27,7 +27,7 @@ class DetailsApi:
         return [
             web.post("/api/markdown", self._markdown),
             web.get("/api/task/call", self._model_call, allow_head=False),
-            web.get("/api/task/attachment", self._attachment, allow_head=False),
+            web.get("/api/task/attachment", self.attachment, allow_head=False),
         ]
 
     async def _markdown(self, request: web.Request) -> web.Response:
@@ -48,7 +48,7 @@ class DetailsApi:
                 call["arguments"] = exact_text(call["arguments"])
         return as_json(row)
 
-    async def _attachment(self, request: web.Request) -> web.Response:
+    async def attachment(self, request: web.Request) -> web.Response:
         """Serves a file, but never under its own type, so a browser cannot be made to run it."""
         handle, call_id = self._client.task(request.query.get("id", "")), request.query.get("call")
         if call_id:

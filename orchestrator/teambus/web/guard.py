@@ -1,7 +1,5 @@
 """Who may talk to the server: where it listens, the token, and the Host and Origin checks."""
 
-import hashlib
-import hmac
 import re
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -10,6 +8,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from teambus.web.bodies import Problem
+from teambus.web.tokens import OPENS, VARIABLES, Role, Tokens, opens
 from teambus_protocol.schema.errors import InvalidInput
 
 HEADERS = {
@@ -24,22 +23,23 @@ HEADERS = {
     "Cache-Control": "no-store",
 }
 
+ROLE = web.RequestKey("role", str)
+"""Of the token that a request came with."""
+
 _AUTHORITY = re.compile(r"(?:\[([0-9a-f:.]+)\]|([a-z0-9_.-]+))(?::\d{1,5})?")
 
 
 class Guard:
     """Making one refuses settings that would leave the server open."""
 
-    def __init__(self, host: str, token: str | None, allowed_hosts: Iterable[str]) -> None:
+    def __init__(self, host: str, tokens: Tokens, allowed_hosts: Iterable[str]) -> None:
         address = _address(host)
-        if token is None and not (host == "localhost" or (address and address.is_loopback)):
+        if not tokens.by_role and not (host == "localhost" or (address and address.is_loopback)):
             raise InvalidInput(
                 f"Other machines can reach {host!r}, so it needs a token. Leave --no-token out, to have one "
                 "made or to give it as TEAMBUS_WEB_TOKEN, or leave --host out to stay on loopback."
             )
-        if token is not None and not re.fullmatch(r"[!-~]+", token):
-            raise InvalidInput("TEAMBUS_WEB_TOKEN goes in an HTTP header. Use printable ASCII with no spaces.")
-        self._token = None if token is None else _hashed(token)
+        self._tokens = tokens
         self._allowed = set[str]()
         for given in allowed_hosts:
             if not (name := _name_in(given)):
@@ -59,12 +59,19 @@ class Guard:
         public = request.path in ("/", "/healthz") or request.path.startswith("/static/")
         if not self._from_our_page(request, host, public):
             raise Problem(403, "origin_not_allowed", "Pages of other sites may not call this server. Call it directly.")
-        if self._token and not public:
-            scheme, _, given = request.headers.get("Authorization", "").partition(" ")
-            if not (hmac.compare_digest(_hashed(given.strip()), self._token) and scheme.lower() == "bearer"):
-                remedy = "`teambus web` printed it, or has it as TEAMBUS_WEB_TOKEN. Send `Authorization: Bearer TOKEN`."
-                raise Problem(401, "invalid_api_key", f"The token is missing or wrong. {remedy}")
+        if not public:
+            request[ROLE] = self._role_of(request) if self._tokens.by_role else "web"
         return await handler(request)
+
+    def _role_of(self, request: web.Request) -> Role:
+        scheme, _, given = request.headers.get("Authorization", "").partition(" ")
+        if (role := self._tokens.role_of(given.strip())) is None or scheme.lower() != "bearer":
+            remedy = "`teambus web` printed it, or has it as TEAMBUS_WEB_TOKEN. Send `Authorization: Bearer TOKEN`."
+            raise Problem(401, "invalid_api_key", f"The token is missing or wrong. {remedy}")
+        if not opens(role, request.path):
+            cause = f"{VARIABLES[role]} opens only {OPENS[role]}. This needs the server's own token."
+            raise Problem(403, "token_not_allowed", cause)
+        return role
 
     def _from_our_page(self, request: web.Request, host: str, public: bool) -> bool:
         if (origin := request.headers.get("Origin")) is None:
@@ -86,8 +93,3 @@ def _address(text: str) -> IPv4Address | IPv6Address | None:
         return ip_address(text)
     except ValueError:
         return None
-
-
-def _hashed(token: str) -> bytes:
-    """Hashes have one length, so comparing them does not give away the token's."""
-    return hashlib.sha256(token.encode(errors="surrogatepass")).digest()

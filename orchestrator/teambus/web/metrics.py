@@ -1,6 +1,5 @@
 """Prometheus metrics: counts of the events heard, and gauges read at each scrape."""
 
-import re
 from collections import OrderedDict
 from typing import get_args
 
@@ -8,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from teambus import TeamView
 from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.ids import is_unnamed
 from teambus_protocol.schema.model_state import ModelStatus
 
 MAX_TEAMS = 100
@@ -15,10 +15,8 @@ MAX_AGENTS = 500
 MAX_TIMED_TASKS = 50_000
 OTHER = "(other)"
 UNNAMED = "(unnamed)"
-BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
-
-_MADE_UP = re.compile("team-[0-9a-f]{20}")
 """An unnamed team has a new name at each run of its script, and those would soon use up the labels."""
+BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 900, 3600)
 
 
 class Labels:
@@ -50,6 +48,7 @@ class Metrics:
         self._finished = counter("tasks_finished", "Tasks that have their result.", "status")
         self._failures = counter("task_failures", "Failed tasks, by the code of their error.", "code")
         self._tokens = counter("tokens", "Tokens of model calls.", "agent", "direction")
+        self._cost = counter("cost_dollars", "What calls with a known price have cost.", "agent")
         self._tool_calls = counter("tool_calls", "Calls of agents' own tools.", "agent", "outcome")
         self._moves = counter("moves", "Transfers and delegations.", "kind")
         self._recoveries = counter("recoveries", "Times that a turn was taken over after a crash.", "agent")
@@ -57,9 +56,11 @@ class Metrics:
         self._model_seconds = histogram("model_call_duration_seconds", "The time of one model call.", "agent")
 
     def note(self, event: Event) -> None:
-        name = UNNAMED if _MADE_UP.fullmatch(event.team) else event.team
+        name = UNNAMED if is_unnamed(event.team) else event.team
         team = self._team(name)
         agent = self._agent(name, event.agent_name) if event.agent_name else (*team, OTHER)
+        if event.usage and event.usage.cost:
+            self._cost.labels(*agent).inc(max(event.usage.cost, 0))
         match event.type:
             case "task_accepted":
                 self._accepted.labels(*team).inc()

@@ -15,12 +15,13 @@ from teambus.cached_read import CachedRead
 from teambus.local.loop import first_error
 from teambus.web import assets
 from teambus.web.bodies import MAX_REQUEST_BYTES, Problem, as_json, explaining
+from teambus.web.gateways import Gateways
 from teambus.web.guard import HEADERS, Guard
 from teambus.web.metrics import Metrics
-from teambus.web.openai_api import OpenAiApi
 from teambus.web.page_api import PageApi
-from teambus.web.protocols import CARD_CACHING, A2ARoutes, McpRoutes
+from teambus.web.protocols import CARD_CACHING
 from teambus.web.tap import Tap
+from teambus.web.tokens import Tokens
 from teambus_protocol.schema.errors import InvalidInput, Unavailable
 
 DRAIN_SECONDS = 5.0
@@ -33,7 +34,7 @@ async def serve(
     *,
     host: str,
     port: int,
-    token: str | None,
+    tokens: Tokens,
     allowed_hosts: Sequence[str],
     a2a_approvals: bool,
     grace: float,
@@ -42,7 +43,7 @@ async def serve(
     ready: Callable[[str], object],
 ) -> None:
     """Serves until `stop` is set. `ready` is given the server's address once it answers there."""
-    guard = Guard(host, token, allowed_hosts)
+    guard = Guard(host, tokens, allowed_hosts)
     async with contextlib.AsyncExitStack() as stack:
         listener = stack.enter_context(_listen(host, port))
         client = await stack.enter_async_context(Client(url))
@@ -50,10 +51,9 @@ async def serve(
         teams = CachedRead(client.overview)
         page = PageApi(client, tap, teams)
         await stack.enter_async_context(client.listening(tap.hear, on_reconnect=page.end_streams))
-        openai = OpenAiApi(client, token, grace)
-        a2a = A2ARoutes(client, approvals=a2a_approvals, has_token=bool(token))
+        gateways = Gateways(client, tokens, grace=grace, a2a_approvals=a2a_approvals)
         runner = web.AppRunner(
-            _application(guard, client, tap, teams, page, openai, a2a),
+            _application(guard, client, tap, teams, page, gateways),
             access_log=None,
             handler_cancellation=True,
             shutdown_timeout=DRAIN_SECONDS / 2,  # aiohttp waits this long twice.
@@ -76,11 +76,9 @@ def _application(
     tap: Tap,
     teams: CachedRead[list[TeamView]],
     page: PageApi,
-    openai: OpenAiApi,
-    a2a: A2ARoutes,
+    gateways: Gateways,
 ) -> web.Application:
     metrics = Metrics()
-    mcp = McpRoutes(client)
     tap.listeners.add(metrics.note)
 
     @web.middleware
@@ -118,10 +116,10 @@ def _application(
 
     app = web.Application(middlewares=[explaining, guard.check, needing_the_bus], client_max_size=MAX_REQUEST_BYTES)
     app.add_routes([web.get("/healthz", health), web.get("/metrics", scrape)])
-    app.add_routes([*assets.routes(), *page.routes(), *openai.routes(), *a2a.routes(), *mcp.routes()])
+    app.add_routes([*assets.routes(), *page.routes(), *gateways.routes()])
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_streams)
-    app.on_cleanup.extend([lambda _: openai.close(), lambda _: mcp.close()])
+    app.on_cleanup.append(lambda _: gateways.close())
     return app
 
 

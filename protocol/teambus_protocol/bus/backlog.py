@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.options import PRIORITIES
 
 
@@ -38,8 +39,7 @@ async def held_back(store: Store, team: str) -> dict[str, int]:
     """How many of the team's sessions have a task that waits for room, by priority."""
     names, counts = store.names, dict[str, int]()
     for priority in PRIORITIES:
-        info = await store.api(f"CONSUMER.INFO.{names.inboxes}.{names.ticket_consumer(team, priority)}")
-        counts[priority] = info.num_pending + info.num_ack_pending if info else 0
+        counts[priority] = len(await store.subjects(names.inboxes, names.ticket(team_keys(team), priority)))
     return counts
 
 

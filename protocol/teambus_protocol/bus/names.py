@@ -4,7 +4,6 @@ A *key* is the two tokens `<team>.<session>`, and a *queue* is the one token tha
 """
 
 from teambus_protocol.schema.ids import token
-from teambus_protocol.schema.options import PRIORITIES
 
 ALL = "*"
 
@@ -28,7 +27,7 @@ class Names:
 
     def subjects_of(self, stream: str) -> list[str]:
         kinds = {
-            self.sessions: ("log", "task", "approval", "part"),
+            self.sessions: ("log", "task", "approval", "part", "usage"),
             self.inboxes: ("inbox",),
             self.turns: ("turn",),
             self.journals: ("journal", "passing"),
@@ -58,6 +57,15 @@ class Names:
 
     def ledger(self, key: str, task: str) -> str:
         return f"{self.root}.passing.{key}.{task}"
+
+    def usage_page(self, team: str, day: int, page: str) -> str:
+        return f"{self.root}.usage.page.{token(team)}.{day}.{page}"
+
+    def usage_bookmark(self) -> str:
+        return f"{self.root}.usage.bookmark"
+
+    def user_name(self, team: str, user_hash: str) -> str:
+        return f"{self.root}.usage.name.{token(team)}.{user_hash}"
 
     def inbox(self, key: str) -> str:
         return f"{self.root}.inbox.{key}"
@@ -110,8 +118,14 @@ class Names:
         """The number goes up when an index must be built again."""
         return f"{self.root}.index.built.3"
 
-    def whole_index(self) -> str:
-        return f"{self.root}.index.>"
+    def rebuilt_index(self) -> list[str]:
+        """All of the index but the counters of quotas, which no log holds."""
+        return [
+            f"{self.root}.index.{part}" for part in ("built", "built.>", "session.>", "task.>", "tag.>", "witness.>")
+        ]
+
+    def quota(self, team: str, counter: str) -> str:
+        return f"{self.root}.index.quota.{token(team)}.{counter}"
 
     def model(self, model: str, fact: str) -> str:
         return f"{self.root}.model.{model}.{fact}"
@@ -146,6 +160,13 @@ class Names:
     def coordinators(self, team: str) -> str:
         return f"{self.root}.coordinators.{token(team)}"
 
+    def admission(self, team: str) -> str:
+        """Where a team's coordinators tell each other what they have started and ended."""
+        return f"{self.root}.admission.{token(team)}"
+
+    def count_usage(self) -> str:
+        return f"{self.root}.count_usage"
+
     def workers(self) -> str:
         return f"{self.root}.workers"
 
@@ -163,15 +184,10 @@ class Names:
     def wake_up_consumer(team: str) -> str:
         return f"wake_{token(team)}"
 
-    @staticmethod
-    def ticket_consumer(team: str, priority: str) -> str:
-        return f"{priority}_{token(team)}"
-
     @classmethod
     def consumers_of(cls, team: str) -> list[str]:
         """A team's own, all on the stream of inboxes."""
-        tickets = [cls.ticket_consumer(team, priority) for priority in PRIORITIES]
-        return [cls.consumer(token(team)), cls.wake_up_consumer(team), *tickets]
+        return [cls.consumer(token(team)), cls.wake_up_consumer(team)]
 
     @staticmethod
     def key_in(subject: str) -> str:

@@ -30,6 +30,8 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     """Out of `concurrency`. A turn that has ended, and waits for a coordinator, holds none."""
     model_calls: int = 0
     """Under way, or waiting for their model."""
+    in_long_calls: list[str] = []
+    """The sessions whose turns have been in a tool for a while. Only a coordinator that asks is told."""
     models: list[ModelState] = []
     backlog: int = 0
     """Turns in its queues that no worker has taken. Replicas share their queues, and so this figure."""
@@ -37,10 +39,10 @@ class WorkerInfo(Struct, frozen=True, kw_only=True):
     """Seconds for which the first of those has waited."""
 
 
-async def workers(bus: Bus, coordinator: str = "") -> list[WorkerInfo]:
-    """Without their backlogs. With `coordinator`, only the model calls of the turns that it sent are counted."""
+async def workers(bus: Bus, team: str = "") -> list[WorkerInfo]:
+    """Without their backlogs. With `team`, each names that team's sessions that are `in_long_calls`."""
     found = []
-    for reply in await bus.gather(bus.names.workers(), ROLL_CALL_SECONDS, coordinator.encode()):
+    for reply in await bus.gather(bus.names.workers(), ROLL_CALL_SECONDS, team.encode()):
         with contextlib.suppress(codec.Undecodable):
             found.append(codec.decode(reply, WorkerInfo))
     return sorted(found, key=lambda worker: (worker.name, worker.host, worker.pid))

@@ -115,6 +115,7 @@ async def _ensure(store: Store, name: str, config: Json, update: bool) -> None:
         max_age = config.get("max_age", 0)
         size = config["max_bytes"] if settings.storage else info.config["max_bytes"]
         wanted = info.config | {"num_replicas": copies, "max_age": max_age, "discard": config["discard"]}
+        wanted["subjects"] = subjects
         if not update or (wanted := wanted | {"max_bytes": size}) == info.config:
             return
         # The server would drop the oldest messages to fit. The margin is for what is stored meanwhile.

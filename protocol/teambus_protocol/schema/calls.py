@@ -33,6 +33,7 @@ class Approval(Struct, frozen=True, kw_only=True):
     expires_at: float | None = None
     warnings: tuple[TaskWarning, ...] = ()
     """Its task's `outcome_unknown` warnings. With one, the same thing may already have been done."""
+    user_id: str | None = None
 
 
 class Question(Struct, frozen=True, kw_only=True):
@@ -47,6 +48,7 @@ class Question(Struct, frozen=True, kw_only=True):
     asked_at: float
     warnings: tuple[TaskWarning, ...] = ()
     """Its task's `outcome_unknown` warnings."""
+    user_id: str | None = None
 
 
 class Verdict(Wire, frozen=True):
@@ -136,6 +138,7 @@ class Wait(Call, frozen=True, kw_only=True):
     session_id: str = ""
     task_id: str = ""
     agent_name: str = ""
+    user_id: str | None = None
     began: float = 0
     until: float | None = None
 
@@ -149,7 +152,7 @@ class Wait(Call, frozen=True, kw_only=True):
         return self.is_for_a_person or self.until is None
 
     def _whereabouts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("id", "team", "session_id", "task_id", "agent_name")}
+        return {name: getattr(self, name) for name in ("id", "team", "session_id", "task_id", "agent_name", "user_id")}
 
 
 class ApprovalWait(Wait, frozen=True, kw_only=True, tag="approval"):

@@ -11,8 +11,9 @@ from teambus_protocol.schema.earlier import Archive
 from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, UserMessage, Wire
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.results import Failure, MemberResponse, Result, Status, TaskWarning, TransferRecord
-from teambus_protocol.schema.steps import ModelStep, Step, messages_of
+from teambus_protocol.schema.steps import ModelStep, Spent, Step, messages_of
 from teambus_protocol.schema.teams import Member, Path
+from teambus_protocol.schema.users import with_user
 
 
 class Assignment(Wire, frozen=True, kw_only=True):
@@ -82,12 +83,22 @@ class ThreadChange(_InTeams, frozen=True):
 
 class TaskAccepted(Wire, frozen=True, tag="task_accepted"):
     task: Submit
+    is_strangers: bool = False
+    """It named a user whose session this is not. Nothing of it is kept but its id, and it fails at once."""
 
 
 class TaskHeld(TaskChange, frozen=True, tag="task_held"):
-    """It is the session's next task, and the team has no room to start it."""
+    """The agent that serves `queue` has no room for it. It is the session's next task, or its running one."""
 
     priority: Priority
+    queue: str = ""
+    agent_name: str = ""
+    at: float = 0
+    """Tells one hold from the next."""
+
+
+class HoldEnded(TaskChange, frozen=True, tag="hold_ended"):
+    """The running task is held no longer."""
 
 
 class TaskStarted(TaskChange, frozen=True, tag="task_started"):
@@ -98,10 +109,15 @@ class TaskStarted(TaskChange, frozen=True, tag="task_started"):
     """How many messages of history to carry into the next task."""
     guarded: bool = False
     """An output policy applies: clients see no text of this task but its result."""
+    queue: str = ""
+    """Its first agent's."""
 
 
 class TaskFinished(Wire, frozen=True, tag="task_finished"):
     result: Result
+    agents: tuple[str, ...] = ()
+    models: tuple[str, ...] = ()
+    """Those that worked on it, for the totals of usage."""
 
 
 class TaskHalted(TaskChange, frozen=True, tag="task_halted"):
@@ -318,6 +334,10 @@ class DeletionRequested(Wire, frozen=True, tag="deletion_requested"):
 
 class SessionDeleted(Wire, frozen=True, tag="session_deleted"):
     clean_up_failed: bool = False
+    spent: tuple[Spent, ...] = ()
+    """By the turns that it has stopped, whose steps no entry holds."""
+    user: str = ""
+    """The `user_hash` of whoever spent that."""
 
 
 class Refused(Wire, frozen=True, tag="refused"):
@@ -327,7 +347,7 @@ class Refused(Wire, frozen=True, tag="refused"):
     not_found: bool = False
 
 
-_OfQueues = TaskAccepted | CancelledEarly | TaskHeld
+_OfQueues = TaskAccepted | CancelledEarly | TaskHeld | HoldEnded
 _OfTasks = TaskStarted | TaskResumed | TaskHalted | TaskJoined | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
@@ -360,10 +380,10 @@ def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
 def labels_in(change: Change) -> list[tuple[str, str]]:
     """The labels that this change gives its session. Each stays a way to find it, even once it is replaced."""
     match change:
-        case TaskAccepted(task):
-            return [*task.options.labels.items()]
+        case TaskAccepted(task, is_strangers=False):
+            return [*with_user(task.options.labels, task.options.user_id).items()]
         case SessionBegun(past):
-            return [*past.memory.labels.items(), *past.former_labels]
+            return [*with_user(past.memory.labels, past.memory.user_id).items(), *past.former_labels]
     return []
 
 
@@ -380,6 +400,7 @@ class Entry(Wire, frozen=True, kw_only=True):
     session_id: str
     at: float
     writer: str
+    user_id: str | None = None
     previous: int = 0
     """The sequence of the entry before, by which a live reader knows that it missed none."""
     admitted: int = 0

@@ -28,6 +28,8 @@ class TaskRecord(Wire, frozen=True):
     at: float
     sealing_key: bytes = b""
     """Seals what is stored of the task outside the log; see `storage/sealing.py`. Formats 1 and 2 had none."""
+    user: str | None = None
+    """The `user_hash` of the user that its submitter named."""
 
     @property
     def key(self) -> str:
@@ -71,6 +73,8 @@ class Memory(Wire, frozen=True):
     calls_by_queue: dict[str, int] = {}
     banned: bool = False
     labels: dict[str, str] = {}
+    user_id: str | None = None
+    """Its owner; see `users.py`."""
     summaries: dict[str, dict[str, Summary]] = {}
     """By the key of a past, and then by the id of the agent that reads it."""
     prefaces: int = 0
@@ -191,7 +195,12 @@ class WakeUp(Wire, frozen=True):
 
 
 class Ticket(Wire, frozen=True):
-    """A session's place in line, while its next task is held back."""
+    """A session's place in line, while its task is held back."""
 
     seq: int
     """A position in the session's log at which the task was held."""
+    queue: str = ""
+    """That of the agent at which it waits for room."""
+    user: str = ""
+    """A `user_hash`."""
+    has_begun: bool = False

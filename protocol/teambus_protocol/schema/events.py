@@ -43,6 +43,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     at: float
     cursor: str | None = None
     """Of a stored event. Pass it as `after` to go on from here."""
+    user_id: str | None = None
     path: list[str] = []
     """The names of the nested teams that it happened in, outermost first."""
     turn: int | None = None
@@ -117,6 +118,7 @@ class TurnEvents(NamedTuple):
     agent_name: str
     teams: tuple[str, ...]
     guarded: bool
+    user_id: str | None
 
     def of_steps(self, steps: Sequence[Step], calls: Iterable[ToolCall] = ()) -> Iterator[StoredEvent]:
         """`calls` are those that were made before these steps."""
@@ -158,18 +160,21 @@ class TurnEvents(NamedTuple):
     def _event(self, type: str, which: object, fields: Json) -> Event:
         id = "j" + digest(self.team, self.session_id, str(self.number), type, str(which), length=20)
         where: Json = {"team": self.team, "session_id": self.session_id, "task_id": self.task_id, "path": [*self.teams]}
+        where["user_id"] = self.user_id
         return Event(v=1, type=type, id=id, turn=self.number, agent_name=self.agent_name, **where, **fields)
 
 
 def stored_events_of(seq: int, entry: c.Entry) -> list[StoredEvent]:
     """Returns the entry's events, without cursors. See `cursors.py`."""
     events: list[StoredEvent] = []
+    strangers = [each.task.task_id for each in entry.changes if isinstance(each, c.TaskAccepted) and each.is_strangers]
     for change in entry.changes:
         if isinstance(change, c.TurnEnded):
             events += _work_of(entry, change)
         for fields in _describe(change):
             fields |= {"id": f"{seq}.{len(events)}", "at": entry.at, "path": [*getattr(change, "teams", ())]}
             fields.setdefault("task_id", getattr(change, "task_id", None))
+            fields["user_id"] = None if fields["task_id"] in strangers else entry.user_id
             events.append(StoredEvent(Event(v=1, team=entry.team, session_id=entry.session_id, **fields)))
     if entry.is_format_1:
         return [StoredEvent(replace(each.event, id=f"{seq}.{index}")) for index, each in enumerate(events)]
@@ -178,7 +183,7 @@ def stored_events_of(seq: int, entry: c.Entry) -> list[StoredEvent]:
 
 def _work_of(entry: c.Entry, ended: c.TurnEnded) -> Iterator[StoredEvent]:
     where = entry.team, entry.session_id, ended.task_id
-    turn = TurnEvents(*where, ended.number, ended.agent_name, ended.teams, ended.guarded)
+    turn = TurnEvents(*where, ended.number, ended.agent_name, ended.teams, ended.guarded, entry.user_id)
     if ended.recoveries:
         yield turn.of_recovery(ended.recoveries, ended.recovered_at or entry.at)
     yield from turn.of_steps(ended.steps)
@@ -232,7 +237,9 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("emit", agent_name=change.agent_name, content=change.content)
         case c.BanSet(banned):
             yield _event("ban" if banned else "unban")
-        case c.TaskHeld() | c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
+        case c.TaskHeld():
+            yield _event("task_held", agent_name=change.agent_name or None)
+        case c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
             yield _event(str(change.__struct_config__.tag))
 
 

@@ -7,11 +7,17 @@ import unicodedata
 from functools import lru_cache
 
 _AGENT_ID = re.compile(r"[a-z0-9_-]{1,52}")  # "transfer_to_" and the id must fit a 64-character tool name.
+_MADE_UP = re.compile("team-[0-9a-f]{20}")
 _PLAIN = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 def new_id() -> str:
     return os.urandom(10).hex()
+
+
+def is_unnamed(team: str) -> bool:
+    """Whether the name was made up for a team that lasts only as long as its script."""
+    return bool(_MADE_UP.fullmatch(team))
 
 
 def new_call_id() -> str:
@@ -60,3 +66,7 @@ def service_queue(service_id: str) -> str:
 def member_queue(team: str, *path: str) -> str:
     """The queue of an agent that is private to its team. No service's queue holds `=`."""
     return f"{token(team)}={token('/'.join(path))}"
+
+
+def is_member_queue(queue: str) -> bool:
+    return "=" in queue

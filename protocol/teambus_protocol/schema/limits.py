@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, Literal, get_args
 
 import msgspec
 
@@ -16,6 +17,33 @@ MAX_LABELS = 20
 MAX_WAITING_SIGNALS = 1000
 CLEAN_UP_SECONDS = 60
 """How long a workflow may go on after it was cancelled."""
+
+Period = Literal["hour", "day", "month"]
+
+
+class Quota(msgspec.Struct, frozen=True):
+    """What one user may spend in a UTC hour, day or month, over all their sessions of a team."""
+
+    cost: float | None = None
+    """In US dollars."""
+    tokens: int | None = None
+    period: Period = "day"
+
+    def __post_init__(self) -> None:
+        if self.cost is None and self.tokens is None:
+            raise InvalidInput("A Quota with neither cost nor tokens would limit nothing. Give it one, or both.")
+        if self.tokens is not None:
+            check_count("Quota.tokens", self.tokens)
+        _check_cost("Quota.cost", self.cost)
+        if self.period not in get_args(Period):
+            raise InvalidInput(f'Quota.period must be "hour", "day" or "month", not {self.period!r}.')
+
+    def end_of_period(self, now: float) -> float:
+        if self.period == "month":
+            today = datetime.fromtimestamp(now, UTC)
+            return datetime(today.year + today.month // 12, today.month % 12 + 1, 1, tzinfo=UTC).timestamp()
+        length = 3600 if self.period == "hour" else 86400
+        return (now // length + 1) * length
 
 
 class Limits(msgspec.Struct, frozen=True):
@@ -38,6 +66,7 @@ class Limits(msgspec.Struct, frozen=True):
     """In US dollars."""
     history_tokens: int | None = 16_000
     """About what earlier tasks may take of a prompt. Beyond that they are shortened, and then summarised."""
+    per_user: Quota | None = None
 
     def __post_init__(self) -> None:
         for name, least in (("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0)):
@@ -46,8 +75,18 @@ class Limits(msgspec.Struct, frozen=True):
         for name in ("repeats", "tokens", "history_tokens"):
             if getattr(self, name) is not None:
                 check_count(f"Limits.{name}", getattr(self, name))
-        if self.cost is not None and not (is_amount(self.cost) and self.cost > 0):
-            raise InvalidInput(f"Limits.cost must be a positive number of US dollars, not {self.cost!r}.")
+        _check_cost("Limits.cost", self.cost)
+        if not isinstance(self.per_user, Quota | None):
+            raise InvalidInput(f"Limits.per_user takes a Quota(...), not {type(self.per_user).__name__}.")
+
+    @property
+    def needs_prices(self) -> bool:
+        return bool(self.cost or (self.per_user and self.per_user.cost))
+
+
+def _check_cost(what: str, cost: float | None) -> None:
+    if cost is not None and not (is_amount(cost) and cost > 0):
+        raise InvalidInput(f"{what} must be a positive number of US dollars, not {cost!r}.")
 
 
 def is_amount(value: object) -> bool:
@@ -75,6 +114,10 @@ def check_id(what: str, value: object) -> str:
         raise InvalidInput(f"The {what} must be text of 1 to {MAX_ID_CHARS} characters, not {found}.")
     _encoded(what, value)
     return value
+
+
+def check_user(user_id: object) -> str | None:
+    return None if user_id is None else check_id("user id", user_id)
 
 
 def check_examples(owner: str, examples: object) -> tuple[str, ...]:

@@ -12,6 +12,8 @@ WhenBusy = Literal["queue", "steer"]
 
 
 class TaskOptions(Wire, frozen=True, kw_only=True):
+    user_id: str | None = None
+    """None runs as the session's owner. `NO_USER` insists on a session that has no user."""
     context: Json = {}
     labels: dict[str, str] = {}
     params: Json = {}
@@ -22,9 +24,9 @@ class TaskOptions(Wire, frozen=True, kw_only=True):
     """A tool or a function of a running task submitted it, and may be waiting for it."""
     trace: str = ""
 
-    def once_started(self) -> "TaskOptions":
-        """Leaves out what has gone into the session's memory, of which a member may be shown only a part."""
-        return replace(self, context={}, labels={})
+    def once_started(self, session_labels: dict[str, str]) -> "TaskOptions":
+        """The context has gone into the session's memory, of which a member may be shown only a part."""
+        return replace(self, context={}, labels=session_labels | self.labels)
 
 
 NO_OPTIONS = TaskOptions()

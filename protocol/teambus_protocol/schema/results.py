@@ -7,7 +7,7 @@ from msgspec import Struct
 
 Status = Literal["done", "failed", "cancelled"]
 TaskStatus = Literal["queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
-ErrorCode = Literal["limit", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
+ErrorCode = Literal["limit", "quota", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
 WarningCode = Literal[
     "tool_failed",
     "outcome_unknown",
@@ -27,6 +27,10 @@ class Usage(Struct, frozen=True):
     """Those of `input_tokens` that the server had cached."""
     cost: float | None = None
     """In US dollars. None if any of the tokens had no known price."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
         costs = [part.cost for part in (self, other) if part != NO_USAGE]

@@ -1,7 +1,9 @@
-"""Limits on what a task spends. The worker and the coordinator both hold it to them."""
+"""Limits on what a task and a user spend."""
+
+import time
 
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.limits import is_amount
+from teambus_protocol.schema.limits import Quota, is_amount
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import NO_USAGE, Usage
 
@@ -20,7 +22,7 @@ class Cap(Wire, frozen=True):
 
     def problem(self, *, wants_more: bool) -> str | None:
         """Why the work must end, if it must. To have spent exactly the limit is fine, for work that is done."""
-        tokens, cost = self.spent.input_tokens + self.spent.output_tokens, self.spent.cost
+        tokens, cost = self.spent.tokens, self.spent.cost
         if self.tokens is not None and tokens + wants_more > self.tokens:
             return f"The {self.whose} has used {tokens:,} tokens, and its limit is {self.tokens:,}. {_raise('tokens')}"
         if self.cost is None or self.spent == NO_USAGE:
@@ -30,6 +32,28 @@ class Cap(Wire, frozen=True):
         if cost > self.cost or (wants_more and cost == self.cost):
             return f"The {self.whose} has cost ${cost:.6g}, and its limit is ${self.cost:g}. {_raise('cost')}"
         return None
+
+
+class UserCap(Wire, frozen=True):
+    """One team's `Limits(per_user)`, for the user of a task."""
+
+    thread: int
+    """The one that runs that team."""
+    counter: str
+    quota: Quota
+
+    def problem(self, tokens: int, cost: float, period_end: float) -> str | None:
+        """Why no model call may begin after that much was spent, if none may."""
+        quota = self.quota
+        if quota.tokens is not None and tokens >= quota.tokens:
+            spent = f"used {tokens:,} tokens this {quota.period}, and the quota is {quota.tokens:,}"
+        elif quota.cost is not None and cost >= quota.cost:
+            spent = f"spent ${cost:.6g} this {quota.period}, and the quota is ${quota.cost:g}"
+        else:
+            return None
+        return (
+            f"The user has {spent}. It begins again at {time.strftime('%Y-%m-%d %H:%M', time.gmtime(period_end))} UTC."
+        )
 
 
 def _raise(limit: str) -> str:

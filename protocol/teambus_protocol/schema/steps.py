@@ -1,6 +1,6 @@
 """The steps of a turn: each is a model's reply, or the ending of a call that ran code."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from msgspec.structs import replace
@@ -105,6 +105,23 @@ class FunctionStep(Wire, frozen=True, tag="function"):
 
 
 Step = ModelStep | SummaryStep | ToolStep | WorkflowStep | FunctionStep
+
+
+class Spent(Wire, frozen=True):
+    """What one model call used, or what a user's code said that it had."""
+
+    agent_name: str
+    model: str
+    usage: Usage
+    seconds: float
+
+
+def spent_in(agent_name: str, steps: Sequence[Step]) -> Iterator[Spent]:
+    for step in steps:
+        if isinstance(step, ModelStep):
+            yield Spent(agent_name, step.message.model, step.usage, step.seconds)
+        elif step.usage:
+            yield Spent(agent_name, "", step.usage, 0)
 
 
 def usage_of(steps: Sequence[Step]) -> Usage:

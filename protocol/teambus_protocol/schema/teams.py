@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from teambus_protocol.schema.errors import NotFound
+from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import Json, Wire
@@ -95,6 +95,13 @@ class Reasoning(Wire, frozen=True):
     max_steps: int
 
 
+def remote_stand_in_refused(team: str, member: str) -> InvalidInput:
+    return InvalidInput(
+        f"The hooks of {team!r} hold for {member!r}, and could not for a remote agent in its place. "
+        "Use a local agent, or add the remote one as a member with another name."
+    )
+
+
 class TeamSpec(Wire, frozen=True):
     name: str
     kind: str
@@ -119,6 +126,8 @@ class TeamSpec(Wire, frozen=True):
     examples: tuple[str, ...] = ()
     has_leader: bool = False
     """The first member is the team's own, and cannot do without the others."""
+    hooks: tuple[str, ...] = ()
+    """Their names. They hold for its local members at any depth."""
 
     @property
     def default(self) -> Member:
@@ -151,6 +160,20 @@ class TeamSpec(Wire, frozen=True):
             return self
         member = self.anyone(path[0])
         return member.team.at(path[1:]) if member and member.team else None
+
+    def hooks_at(self, path: Path) -> tuple[str, ...]:
+        """Those of this team, and of each nested one down to that at `path`."""
+        teams = (self.at(path[:depth]) for depth in range(len(path) + 1))
+        return tuple(name for team in teams if team for name in team.hooks)
+
+    def all_hooks(self) -> set[str]:
+        nested = (member.team.all_hooks() for member in self.members + self.former if member.team)
+        return set(self.hooks).union(*nested)
+
+    def would_lose_hooks(self, member: Member, stand_in: Member) -> bool:
+        """Whether work that the team's hooks hold for would go to a remote agent, where they cannot."""
+        has_hooks = bool(self.hooks or (member.team and member.team.all_hooks()))
+        return has_hooks and not member.service_id and bool(stand_in.service_id)
 
     def agents(self) -> list[Member]:
         """Every agent in the tree."""

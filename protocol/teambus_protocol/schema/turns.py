@@ -7,7 +7,7 @@ from teambus_protocol.schema.earlier import EarlierTasks
 from teambus_protocol.schema.messages import Excerpt, Json, Message, ToolSpec, Wire
 from teambus_protocol.schema.options import NO_OPTIONS, TaskOptions
 from teambus_protocol.schema.results import Failure
-from teambus_protocol.schema.spending import Cap
+from teambus_protocol.schema.spending import Cap, UserCap
 from teambus_protocol.schema.steps import ModelStep, Step
 from teambus_protocol.schema.teams import Colleague
 
@@ -89,12 +89,19 @@ class Turn(Wire, frozen=True, kw_only=True):
     allowance: int
     """How many model calls the turn may make."""
     caps: tuple[Cap, ...] = ()
+    quotas: tuple[UserCap, ...] = ()
+    hooks: tuple[str, ...] = ()
+    """The names of the teams' hooks that its worker must have."""
     known_texts: tuple[str, ...] = ()
     """The digests of prompts that the session's log already holds."""
     attempts: int
     deadline: float
     coordinator: str = ""
     """The replica that has the session in its cache."""
+
+    @property
+    def needs_prices(self) -> bool:
+        return any(cap.cost for cap in self.caps) or any(cap.quota.cost for cap in self.quotas)
 
 
 class Answered(Wire, frozen=True, tag="answered"):
@@ -136,6 +143,7 @@ class Exhausted(Wire, frozen=True, tag="exhausted"):
     thread: int
     """The one whose team has that limit."""
     cause: str
+    code: Literal["limit", "quota"] = "limit"
 
 
 class Stopped(Wire, frozen=True, tag="stopped"):

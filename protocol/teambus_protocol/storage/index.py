@@ -21,6 +21,7 @@ from teambus_protocol.schema.commands import PREVIEW_CHARS, SessionRef
 from teambus_protocol.schema.ids import digest, team_keys
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import Result, Status, WarningCode
+from teambus_protocol.schema.users import USER_LABEL
 from teambus_protocol.storage.content import pack_sealed, unpack
 
 WARNED = "any"
@@ -32,11 +33,12 @@ class TaskRow(Wire, frozen=True):
     cost: float | None = None
     preview: str = ""
     """How its message begins, as the log has it. Empty if that is stored in parts."""
+    user_id: str | None = None
 
     @classmethod
-    def of(cls, result: Result, message: str = "") -> "TaskRow":
+    def of(cls, result: Result, message: str = "", user_id: str | None = None) -> "TaskRow":
         codes = tuple(sorted({each.code for each in result.warnings}))
-        return cls(result.status, codes, result.usage.cost, message[:PREVIEW_CHARS])
+        return cls(result.status, codes, result.usage.cost, message[:PREVIEW_CHARS], user_id)
 
     def tags(self) -> list[str]:
         warned = [WARNED] if self.warnings else []
@@ -54,6 +56,8 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     approvals: tuple[Approval, ...] = ()
     questions: tuple[Question, ...] = ()
     labels: dict[str, str] = {}
+    user_id: str | None = None
+    """Its owner."""
     title: str = ""
     turns_opened: int = 0
     deletions: int = 0
@@ -103,7 +107,7 @@ class Index:
 
     async def put_session(self, key: str, row: SessionRow, place: int = 0) -> int:
         """Never replaces a later row. `place` is where we last saw it."""
-        if row.title or row.labels or row.highest_record:
+        if row.title or row.labels or row.user_id or row.highest_record:
             data = await pack_sealed(self._store, row, key, row.highest_record, lasting=True)
         else:
             data = codec.encode(row)
@@ -142,6 +146,11 @@ class Index:
                 set(map(self._names.key_and_number_in, await self._store.subjects(self._names.index, pattern)))
             )
         return set.intersection(*found)
+
+    async def has_session_of(self, team: str, user_id: str) -> bool:
+        [tag] = label_tags([(USER_LABEL, user_id)])
+        pattern = self._names.session_tag(tag, f"{team_keys(team)}.{ALL}")
+        return await self._store.next(self._names.index, pattern, 0) is not None
 
     async def put_wait(self, wait_id: str, session: SessionRef) -> None:
         """The pointer outlasts the wait, so that a second decision is told of the first."""

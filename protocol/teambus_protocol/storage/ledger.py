@@ -1,6 +1,7 @@
 """What a task with a limit on spending has spent so far, shared by the workers that take its turns at once.
 
-The log learns of a model call only when its turn ends. The ledger has it at once, and goes with the journals.
+The log learns of a model call only when its turn ends. The ledger has it at once, and goes with the journals. It also
+keeps the counters of the user's quotas up to date.
 """
 
 from msgspec.structs import replace
@@ -10,8 +11,9 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.ids import digest, new_id
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import NO_USAGE, Usage
-from teambus_protocol.schema.spending import Cap
-from teambus_protocol.schema.turns import Turn
+from teambus_protocol.schema.spending import GIVE_A_PRICE, Cap
+from teambus_protocol.schema.turns import Exhausted, Turn
+from teambus_protocol.storage.quota import QuotaCounter
 
 
 class Totals(Wire, frozen=True):
@@ -28,6 +30,21 @@ class Ledger:
         self._store, self._key, self._turn = store, key, turn
         self._seq, self._totals = 0, Totals()
         self._caps = turn.caps
+        self._quotas = [QuotaCounter(store, turn.team, cap) for cap in turn.quotas]
+        self._has_unpriced = False
+
+    async def exhausted(self, unrecorded: Usage) -> Exhausted | None:
+        """Returns the limit or the quota that lets no model call begin, if any does."""
+        for cap in await self.caps():
+            if cause := replace(cap, spent=cap.spent + unrecorded).problem(wants_more=True):
+                return Exhausted(cap.thread, cause)
+        for counter in self._quotas:
+            if self._has_unpriced and counter.cap.quota.cost:
+                cause = f"The user has a quota on cost, and used tokens whose price is unknown. {GIVE_A_PRICE}"
+                return Exhausted(counter.cap.thread, cause)
+            if cause := await counter.problem(unrecorded):
+                return Exhausted(counter.cap.thread, cause, "quota")
+        return None
 
     async def caps(self) -> tuple[Cap, ...]:
         """The turn's limits, with what has been spent by now."""
@@ -38,6 +55,9 @@ class Ledger:
         return self._caps
 
     async def add(self, usage: Usage) -> None:
+        for counter in self._quotas if usage != NO_USAGE else ():
+            self._has_unpriced |= usage.cost is None
+            await counter.add(usage)
         while self._caps and usage != NO_USAGE:
             totals = Totals(self._totals.spent | {cap.thread: cap.spent + usage for cap in self._caps}, new_id())
             stream, data = self._store.names.journals, codec.encode(totals)
@@ -63,4 +83,4 @@ class Ledger:
 
 
 def _amount(usage: Usage) -> tuple[int, float]:
-    return usage.input_tokens + usage.output_tokens, usage.cost or 0
+    return usage.tokens, usage.cost or 0

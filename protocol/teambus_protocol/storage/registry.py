@@ -14,7 +14,7 @@ from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput, TeamU
 from teambus_protocol.schema.ids import agent_id, service_queue
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.teams import AgentInfo, Member, TeamSpec
+from teambus_protocol.schema.teams import AgentInfo, Member, TeamSpec, remote_stand_in_refused
 from teambus_protocol.storage.content import pack, unpack
 
 FETCH_SECONDS = 3.0
@@ -44,6 +44,9 @@ class Roster(Wire, frozen=True):
     def adding(self, member: Member) -> "Roster":
         if member.id == self.defined.default.id and member.queue != self.defined.default.queue:
             raise InvalidInput(f"{member.name!r} is the name of the team's default agent. Give the newcomer another.")
+        for namesake in (self.defined.member(member.id), self.current().anyone(member.id)):
+            if namesake and self.defined.would_lose_hooks(namesake, member):
+                raise remote_stand_in_refused(self.defined.name, namesake.name)
         return replace(self, added=(*_without(self.added, member), member), removed=_without(self.removed, member))
 
     def restoring(self, member: Member) -> "Roster":

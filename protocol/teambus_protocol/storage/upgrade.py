@@ -8,7 +8,8 @@ from teambus_protocol.schema import codec
 from teambus_protocol.schema.errors import BusUnavailable
 from teambus_protocol.storage.registry import Registry
 
-FORMAT_1_CONSUMERS = "q_"
+OLD_CONSUMERS = ("q_", "normal_", "low_")
+"""How their names begin: those of format 1's queues, and of format 2's tickets."""
 
 
 async def take_over(store: Store, stream: str) -> None:
@@ -17,18 +18,18 @@ async def take_over(store: Store, stream: str) -> None:
     Every process stores its team or its agent when it starts, so with no old definition there is no one to ask.
     """
     # This comes first in any case, so that a login of the wrong role is refused before it has changed anything.
-    old_consumers = await format_1_consumers(store, stream)
+    to_delete = await old_consumers(store, stream)
     if await Registry(store).has_old_definitions():
         await _refuse_old_processes(store)
-        await store.delete_consumers(stream, old_consumers)
+        await store.delete_consumers(stream, to_delete)
 
 
-async def format_1_consumers(store: Store, stream: str) -> list[str]:
+async def old_consumers(store: Store, stream: str) -> list[str]:
     """The server lets a queue have one consumer, so these must go. Their messages stay."""
     names: list[str] = []
     while (page := await store.api(f"CONSUMER.NAMES.{stream}", {"offset": len(names)})) and page.consumers:
         names += page.consumers
-    return [name for name in names if name.startswith(FORMAT_1_CONSUMERS)]
+    return [name for name in names if name.startswith(OLD_CONSUMERS)]
 
 
 async def _refuse_old_processes(store: Store) -> None:

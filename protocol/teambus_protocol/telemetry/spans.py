@@ -125,6 +125,8 @@ class Spans:
         self._ids.trace_id, self._ids.span_id = task.trace_id(), task.span_id(part)
         attributes |= {"gen_ai.operation.name": operation, "gen_ai.conversation.id": task.session_id}
         attributes["teambus.task_id"] = task.task_id
+        if task.user_id:
+            attributes["user.id"] = task.user_id
         context = trace.set_span_in_context(self._stand_in(task, parent))
         kind = trace.SpanKind.CLIENT if operation == "chat" else trace.SpanKind.INTERNAL
         span = self._tracer.start_span(f"{operation} {subject}", context, kind, attributes, start_time=int(start * 1e9))

@@ -13,6 +13,7 @@ class Traced(NamedTuple):
     task_id: str
     caller: str
     """Empty, or the ids of its trace and its span, and then "00" if that is not sampled. Hyphens part them."""
+    user_id: str | None = None
 
     def callers_span_id(self) -> int:
         return int(self.caller.split("-")[1], 16) if self.caller else 0

@@ -1,18 +1,14 @@
 """The limit on tasks under way, against a simulated model server that queues what it cannot serve."""
 
-import asyncio
 import heapq
 import random
-import time
 from collections import Counter
 from statistics import fmean
 from typing import NamedTuple
 
 import pytest
 
-from teambus.coordinator.admission import Admission
-from teambus.coordinator.capacity import Capacity
-from tests.orchestrator.core.test_transcripts import Driver
+from teambus.coordinator.admission.capacity import Capacity
 
 CALLS = 4
 
@@ -91,23 +87,3 @@ def test_a_model_that_never_queues_soon_gets_the_whole_burst():
 def test_low_work_fills_the_model_and_keeps_its_queue_short(slots):
     outcome = simulate(3000, slots=slots, seconds=0.2, spread=0.2, priority="low")
     assert outcome.use_of_model > 0.8 and outcome.mean_load < 2 * slots
-
-
-@pytest.mark.parametrize(("started", "lets_more_in"), [(-1, False), (1, True)], ids=["inherited", "its own"])
-async def test_a_coordinator_that_starts_under_overload_learns_only_from_its_own_tasks(started, lets_more_in):
-    driver, admission = Driver(), Admission(3600)
-    admission.start_slowly()
-    driver.take("team", "hub", "triage", "a")
-    driver.now = time.time() + started
-    driver.take("submit", "t", "hello")
-    running = driver.state
-    driver.now += 5
-    driver.take("turn", "1", "answers", "hello")
-    for key in range(100):
-        admission.note(str(key), running)
-    held = asyncio.create_task(admission.wait_for_room("held", "normal"))
-    await asyncio.sleep(0)
-    for key in range(100):
-        admission.learn(str(key), running, driver.log[-1][1])
-    assert (admission.held is None) == lets_more_in
-    held.cancel()

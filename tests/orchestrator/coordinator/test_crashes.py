@@ -6,9 +6,10 @@ from unittest import mock
 
 import pytest
 
-from teambus.coordinator.admission import Admission
+from teambus.coordinator.admission.tickets import Admission
 from teambus.coordinator.reconcile import Survey
 from teambus.coordinator.replay import Replay
+from teambus.coordinator.tally import Tally
 from teambus.coordinator.team_code import TeamCode
 from teambus.coordinator.writer import SessionWriter
 from teambus.core.fold import apply
@@ -104,7 +105,8 @@ class World:
 
     def new_writer(self):
         surveyor = SimpleNamespace(current=mock.AsyncMock(return_value=Survey(0, 0, JournalsBegin(), {})))
-        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), Admission(3600), surveyor, KEY)
+        admission, tally = Admission(self.store, "team", 3600), Tally(self.store)
+        return SessionWriter(self.store, TeamCode(), HistoryReader(self.store), admission, surveyor, tally, KEY)
 
     async def state(self):
         replay = Replay(SessionLog(self.store, KEY))

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from teambus.client.retry import retry_of
 from teambus.core.decide import decide
-from teambus.core.decision import Close, Closed, Decision, Halt, IsServed, Reread, Seen, Unanswered, Validate
+from teambus.core.decision import Close, Closed, Decision, Halt, IsServed, Reread, Room, Seen, Unanswered, Validate
 from teambus.core.fold import apply
 from teambus.core.kinds import BUILT_IN
 from teambus.core.state import State
@@ -25,9 +25,21 @@ from teambus_protocol.schema.steps import FunctionStep, ModelStep, ToolStep
 from teambus_protocol.schema.teams import Colleague, Member, PolicySpec, TeamSpec
 
 
+class SomeRoom(Room):
+    def __init__(self, priorities, full):
+        self._priorities, self._full = priorities, full
+
+    def to_start(self, queue, priority):
+        return priority in self._priorities
+
+    def full_queues(self, priority):
+        return self._full
+
+
 class Driver:
     def __init__(self):
         self.state, self.now, self.log, self.submitted, self.accepted = State(), 0, [], {}, set()
+        self.full = ()
         self.room, self.records, self.journals, self.unserved = PRIORITIES, {}, {}, set()
 
     def take(self, verb, *words):
@@ -35,7 +47,7 @@ class Driver:
             self.now += int(words[0])
             return []
         cause, answers = self.read(verb, words), {}
-        room = PRIORITIES if verb == "ticket" else self.room
+        room = Room() if verb == "ticket" else SomeRoom(self.room, self.full)
         while True:
             try:
                 decide(decision := Decision(self.team, BUILT_IN, "s", self.state, self.now, answers, room), cause)
@@ -94,8 +106,10 @@ class Driver:
                 self.now += int(seconds)
             case "room", priorities:
                 self.room = priorities
+            case "full", queues:
+                self.full = queues
             case "ticket", ():
-                return do.Ticket(0)
+                pass
             case "submit" | "submit_low" | "submit_nested", (id, *text):
                 options = TaskOptions(priority="low" if "low" in verb else "normal", nested="nested" in verb)
                 self.submitted[id] = do.Submit(id, self.record_of(id), " ".join(text), options)

@@ -7,6 +7,7 @@ import pytest
 from teambus.web import server
 from teambus.web.bodies import MAX_REQUEST_BYTES
 from teambus.web.guard import Guard
+from teambus.web.tokens import Tokens
 from teambus_protocol.schema.errors import InvalidInput
 from tests.orchestrator.web.site import Site
 
@@ -21,7 +22,7 @@ async def test_any_address_but_loopback_is_refused_without_a_token(host, monkeyp
         await server.serve(
             host=host,
             port=0,
-            token=None,
+            tokens=Tokens({}),
             allowed_hosts=[],
             a2a_approvals=False,
             grace=1,
@@ -33,13 +34,13 @@ async def test_any_address_but_loopback_is_refused_without_a_token(host, monkeyp
 
 @pytest.mark.parametrize(("host", "token"), [("127.0.0.1", None), ("::1", None), ("localhost", None), ("::", TOKEN)])
 def test_loopback_needs_no_token_and_a_token_allows_any_address(host, token):
-    assert Guard(host, token, [])
+    assert Guard(host, Tokens({"web": token} if token else {}), [])
 
 
 @pytest.mark.parametrize(("token", "names"), [("two words", []), ("naïve", []), (None, ["https://a.test/"])])
 def test_settings_that_could_never_match_are_refused(token, names):
     with pytest.raises(InvalidInput):
-        Guard("127.0.0.1", token, names)
+        Guard("127.0.0.1", Tokens({"web": token} if token else {}), names)
 
 
 def test_a_port_in_use_is_wrong_input(bus, cli):

@@ -5,6 +5,7 @@ import contextlib
 import copy
 import functools
 import itertools
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 import anyio
@@ -46,10 +47,12 @@ from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.past import Past
 from teambus_worker.agent.progress import TurnProgress
 from teambus_worker.agent.session_link import SessionLink
+from teambus_worker.agent.team_parts import TeamParts
 from teambus_worker.agent.turn_context import TurnAccess, TurnContext
-from teambus_worker.models.base import Model
 from teambus_worker.tools.base import Approved
 from teambus_worker.tools.context import Tracked
+
+LONG_CALL_SECONDS = 0.2
 
 
 class HandOver(Exception):
@@ -74,9 +77,9 @@ class ActiveTurn:
         progress: TurnProgress,
         session: SessionLink,
         stopping: Callable[[], bool],
-        summary_model: Model | None = None,
+        parts: TeamParts,
     ) -> None:
-        self.summary_model = summary_model
+        self.summary_model, self.hooks = parts
         self.turn, self.progress, self.session = turn, progress, session
         self._journal, self.is_stopping = journal, stopping
         self._asking: anyio.CancelScope | None = None
@@ -84,10 +87,11 @@ class ActiveTurn:
         self._gave_up_for: Exception = HandOver()
         self._store, self._loop = journal.store, asyncio.get_running_loop()
         self._ledger = Ledger(journal.store, journal.key, turn)
+        user_id = turn.options.user_id
         self.events = TurnEvents(
-            turn.team, turn.session_id, turn.task_id, turn.number, turn.agent_name, turn.teams, turn.guarded
+            turn.team, turn.session_id, turn.task_id, turn.number, turn.agent_name, turn.teams, turn.guarded, user_id
         )
-        self.traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.options.trace)
+        self.traced = Traced(turn.session_key, turn.session_id, turn.task_id, turn.options.trace, user_id)
         self.history = history
         self.messages = list(history)
         self.steps: list[Step] = []
@@ -99,8 +103,8 @@ class ActiveTurn:
         """The steps since the last reply, in the order of its calls."""
         self._context = turn.context
         """As it was at the last reply."""
-        self._begun: set[str] = set()
-        """The ids of the calls that we have begun to run."""
+        self._begun: dict[str, float] = {}
+        """When we began to run each call, by its id."""
         self._presumed = {call.id for call in unanswered(history)} if turn.unanswered_calls_may_have_run else set()
         self._numbers = itertools.count(max((step.number for step in journal.steps), default=0) + 1)
         for step in journal.steps:
@@ -199,9 +203,8 @@ class ActiveTurn:
 
     async def check_spending(self, unrecorded: Usage = NO_USAGE) -> None:
         """Before a model call. Raises `OverLimit`."""
-        for cap in await self._ledger.caps():
-            if cause := replace(cap, spent=cap.spent + unrecorded).problem(wants_more=True):
-                raise OverLimit(Exhausted(cap.thread, cause))
+        if exhausted := await self._ledger.exhausted(unrecorded):
+            raise OverLimit(exhausted)
 
     @property
     def is_halted(self) -> bool:
@@ -216,12 +219,16 @@ class ActiveTurn:
         """Raises `TurnHalted` if it may not begin."""
         if call.call_id not in self._journal.starting:
             await self._journal.append(Starting((call,)))
-        self._begun.add(call.call_id)
+        self._begun[call.call_id] = time.monotonic()
 
     @property
     def begun(self) -> tuple[str, ...]:
         """The ids of the calls that we have begun to run, and have not ended."""
         return tuple(call_id for call_id in self._journal.starting if call_id in self._begun)
+
+    @property
+    def is_in_long_call(self) -> bool:
+        return any(time.monotonic() > self._begun[call_id] + LONG_CALL_SECONDS for call_id in self.begun)
 
     def cut_off_calls(self) -> dict[str, CodeCall]:
         """The calls that began under an earlier holder, turn or task, and never ended, by id."""
@@ -304,7 +311,17 @@ class ActiveTurn:
         at_start = self.context
         context = Tracked(at_start) if in_parallel else copy.deepcopy(at_start)
         approval = Approved(verdict.by) if (verdict := self.verdict(identity)) else None
-        made = TurnContext(key, turn.task_id, turn.session_id, context, turn.session_key, approval)
+        made = TurnContext(
+            idempotency_key=key,
+            task_id=turn.task_id,
+            session_id=turn.session_id,
+            context=context,
+            session_key=turn.session_key,
+            approval=approval,
+            user_id=turn.options.user_id,
+            agent_name=turn.agent_name,
+            labels=dict(turn.options.labels),
+        )
         made.context_at_start = at_start
         sent = self.replies[-1].sent if self.replies else None
         tasks_shown = sent.abridgement.shown if sent and sent.abridgement else 0

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import agent_id
@@ -11,6 +11,7 @@ from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.turns import Outcome
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.tools.base import Addressee
+from teambus_worker.tools.hooks import Hook
 
 DEFAULT_CONCURRENCY = 1000
 TakeTurn = Callable[[ActiveTurn], Awaitable[Outcome]]
@@ -21,6 +22,7 @@ class LocalAgent(Addressee, ABC):
 
     describes_itself = False
     """Its role and examples are known only once it is open."""
+    hooks: Sequence[Hook] = ()
 
     def __init__(
         self, name: str, role: str | None, examples: Iterable[str], service_id: str | None, concurrency: int

@@ -23,7 +23,7 @@ from teambus_protocol.schema.turns import Turn
 from teambus_protocol.storage.journal import TurnHalted
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.colleagues import named
-from teambus_worker.agent.run_once import CutOff, Finished, Raised, TimedOut, run_once
+from teambus_worker.agent.run_once import CutOff, Finished, Raised, ResultWithheld, TimedOut, run_once
 from teambus_worker.agent.turn_context import TurnContext
 from teambus_worker.tools.base import Addressee, Tool, ToolContext, Transfer, Unanswered
 from teambus_worker.tools.invoke import invoke, with_errors_explained
@@ -98,10 +98,14 @@ class _ToolRun:
             functools.partial(invoke, bound, users_own=call.name in self._toolbox.functions),
             idempotent=tool.options.idempotent,
             timeout=tool.options.timeout,
+            for_hooks=self._arguments,
         )
         match ending:
             case Finished():
                 return await self._finished(ending)
+            case ResultWithheld(context, cause):
+                step = self._ended(f"This call ran, and had whatever effect it has. Its result is not shown. {cause}")
+                return replace(step, context=context, not_stored=cause)
             case Raised(error):
                 return replace(self._failed(error), abandoned=isinstance(error, Unanswered))
             case TimedOut():

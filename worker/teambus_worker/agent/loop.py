@@ -30,7 +30,7 @@ TRIES_AT_UNKNOWN_TOOLS = 5
 
 async def take_turn(agent: ReadyAgent, active: ActiveTurn) -> Outcome:
     replies, name = active.replies, active.turn.agent_name
-    if agent.unpriced and any(cap.cost for cap in active.turn.caps):
+    if agent.unpriced and active.turn.needs_prices:
         cause = f"{name} works under a cost limit, and the price of {agent.unpriced[0]!r} is unknown."
         return Failed(Failure("limit", f"{cause} {GIVE_A_PRICE}"))
     try:
@@ -84,7 +84,7 @@ async def _ask_model(agent: ReadyAgent, active: ActiveTurn, prompt: Prompt) -> M
     if step.feedback:
         await active.count_failed_call(step.usage)
         return Failed(Failure("model", step.feedback), step)
-    if turn.caps and reply_usage == NO_USAGE and not request.record.as_stored:
+    if (turn.caps or turn.quotas) and reply_usage == NO_USAGE and not request.record.as_stored:
         cause = (
             f"The model of {turn.agent_name} did not say how many tokens it used, so the task's limit cannot be kept."
         )

@@ -22,6 +22,7 @@ from teambus_worker.models.base import Model
 from teambus_worker.models.choice import ModelChoice, is_scripted, resolve_model
 from teambus_worker.tools.base import ToolContext
 from teambus_worker.tools.deferred import signature_of
+from teambus_worker.tools.hooks import Hook, check_hooks
 from teambus_worker.tools.invoke import invoke
 from teambus_worker.tools.toolbox import Declared, Toolbox
 from teambus_worker.tools.toolset import ToolSet
@@ -42,6 +43,7 @@ class ModelAgent(LocalAgent):
         examples: Iterable[str] = (),
         model: ModelChoice = None,
         tools: Iterable[Callable[..., Any] | ToolSet] = (),
+        hooks: Iterable[Hook] | None = None,
         ask_user: bool = False,
         output_type: Any = None,
         knowledge: "Knowledge | None" = None,
@@ -54,6 +56,7 @@ class ModelAgent(LocalAgent):
             raise InvalidInput(f"The tools of {name!r} must be a list: tools=[...].")
         self.instructions = _checked(name, instructions)
         self.model = model
+        self.hooks = check_hooks(name, self.hooks if hooks is None else hooks)
         check_flag("ask_user", ask_user)
         self.tools = [*tools, *([AskUser()] if ask_user else [])]
         self.output_type = output_type
@@ -81,6 +84,7 @@ class ModelAgent(LocalAgent):
 
     def check(self) -> None:
         self._model()
+        check_hooks(self.name, self.hooks)
 
     def unpriced(self) -> list[str]:
         return self._model()._unpriced()

@@ -4,9 +4,10 @@ That a call begins is stored before it does. So whoever meets the call again, in
 turn or a retry, finds either its result or that it was cut off.
 """
 
+import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import anyio
 
@@ -15,9 +16,11 @@ from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.messages import ToolCall
 from teambus_protocol.schema.nesting import report_progress
 from teambus_protocol.schema.steps import ContextChange
+from teambus_protocol.schema.text import encodable
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.turn_context import TurnContext
 from teambus_worker.tools.context import storable_changes
+from teambus_worker.tools.hooks import HookedCall, Withheld, run_inside
 from teambus_worker.tools.running import running
 
 T = TypeVar("T")
@@ -34,13 +37,21 @@ class Finished(Generic[T]):
 
 
 @dataclass(frozen=True)
+class ResultWithheld:
+    """The code ran to its end, and then a hook raised."""
+
+    context: ContextChange | None
+    cause: str
+
+
+@dataclass(frozen=True)
 class Raised:
     error: ToolError
 
 
 @dataclass(frozen=True)
 class TimedOut:
-    """It may yet take effect."""
+    """Its time ran out, or it was stopped. It may yet take effect."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +67,13 @@ async def run_once(
     *,
     idempotent: bool,
     timeout: float | None = None,
-) -> Finished[T] | Raised | TimedOut | CutOff:
+    stop: anyio.CancelScope | None = None,
+    for_hooks: dict[str, Any] | None = None,
+) -> Finished[T] | ResultWithheld | Raised | TimedOut | CutOff:
     """Runs `fn`, unless the call has begun before and is not idempotent. `context` is the one that `fn` was given.
 
-    The caller ends the call by recording a step for it.
+    With `for_hooks`, the call's arguments, it runs inside the turn's hooks. `stop` can end it in place of
+    a `timeout`. The caller ends the call by recording a step for it.
     """
     if active.cut_off(call.call_id) and not idempotent:
         return CutOff()
@@ -67,11 +81,16 @@ async def run_once(
     tool_call = None if call.call_id == ANSWER else ToolCall(call.call_id, call.name, call.arguments or {})
     if tool_call:
         active.progress.tool_started(tool_call)
+    if active.hooks and for_hooks is not None:
+        fn = functools.partial(run_inside, active.hooks, HookedCall(call.name, for_hooks), context, fn)
     outer_reporter = report_progress.set(context.progress)
     try:
-        with anyio.move_on_after(timeout), active.in_span(tool_call), running(call.name, timeout):
+        with stop or anyio.move_on_after(timeout), active.in_span(tool_call), running(call.name, timeout):
             value = await fn()
             return Finished(value, *storable_changes(context.context_at_start, context.context))
+    except Withheld as cause:
+        change, _ = storable_changes(context.context_at_start, context.context)
+        return ResultWithheld(change, encodable(f"A hook withheld it. {cause}"))
     except ToolError as error:
         return Raised(error)
     finally:

@@ -30,8 +30,8 @@ from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.base import TakeTurn
 from teambus_worker.agent.progress import ProgressPublisher, TurnProgress
 from teambus_worker.agent.session_link import SessionLink
+from teambus_worker.agent.team_parts import TeamParts
 from teambus_worker.agent.team_tools import brief_in
-from teambus_worker.models.base import Model
 from teambus_worker.runtime.holder import still_holds
 from teambus_worker.runtime.suspects import Suspects
 
@@ -76,16 +76,16 @@ class TurnRunner:
         key: str,
         turn: Turn,
         history: list[Message],
-        summary_model: Model | None,
+        parts: TeamParts,
     ) -> None:
-        self._summary_model = summary_model
-        self._runtime, self._delivery, self._key, self._turn, self._history = runtime, delivery, key, turn, history
+        self._parts = parts
+        self._runtime, self._delivery, self.key, self._turn, self._history = runtime, delivery, key, turn, history
         self._bus = runtime.store.bus
         self._journal = Journal(runtime.store, key, turn.number, unanswered(history), sealed_by=turn.record)
         self._steps: list[Step] | None = None
         """Set while our own run of the turn is the one that counts."""
         self._running = anyio.CancelScope()
-        self.name, self.coordinator = f"{key}.{turn.number}", turn.coordinator
+        self.name = f"{key}.{turn.number}"
         self.claimed = False
         self.active: ActiveTurn | None = None
 
@@ -172,8 +172,8 @@ class TurnRunner:
         return self._delivery.connected_at != self._bus.reconnected_at
 
     async def _work(self, take_turn: TakeTurn) -> Outcome:
-        progress = TurnProgress(self._runtime.progress, self._key, self._turn, len(self._journal.claims))
-        session = SessionLink(self._runtime.store, self._key, self._turn, self._runtime.history, self._runtime.report)
+        progress = TurnProgress(self._runtime.progress, self.key, self._turn, len(self._journal.claims))
+        session = SessionLink(self._runtime.store, self.key, self._turn, self._runtime.history, self._runtime.report)
         active = ActiveTurn(
             self._turn,
             self._history,
@@ -181,7 +181,7 @@ class TurnRunner:
             progress,
             session,
             lambda: self._runtime.stopping,
-            self._summary_model,
+            self._parts,
         )
         self.active, self._steps = active, active.steps
         if self._journal.interrupted:
@@ -207,7 +207,7 @@ class TurnRunner:
         turn, runtime, journal = self._turn, self._runtime, self._journal
         steps = in_call_order(journal.steps, self._history) if self._steps is None else tuple(self._steps)
         report = Report(
-            key=self._key,
+            key=self.key,
             number=turn.number,
             seq=turn.seq,
             deadline=turn.deadline,

@@ -29,11 +29,13 @@ from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.upgrade import take_over
 from teambus_protocol.telemetry.logs import log, log_about
 from teambus_worker.agent.base import LocalAgent, TakeTurn
+from teambus_worker.agent.team_parts import TeamParts
 from teambus_worker.models.base import Model
 from teambus_worker.models.choice import ModelChoice, resolve_model
 from teambus_worker.models.sender import WorkersModels, workers_models
 from teambus_worker.runtime.old_turns import OldTurns
 from teambus_worker.runtime.runner import Runtime, TurnRunner
+from teambus_worker.tools.hooks import Hook, name_of
 
 
 class AgentQueue(NamedTuple):
@@ -44,6 +46,8 @@ class AgentQueue(NamedTuple):
     private: bool = False
     """It expires after its last worker has gone."""
     summary_model: ModelChoice = None
+    hooks: tuple[Hook, ...] = ()
+    """Those of the teams around the agent, outermost first."""
 
 
 class Worker:
@@ -58,6 +62,7 @@ class Worker:
         self._runners: set[TurnRunner] = set()
         self._summary_models: dict[str, Model] = {}
         """By queue."""
+        self._team_hooks = {each.name: each.hooks for each in queues}
         self._old_turns = OldTurns(store)
         self._models = WorkersModels(functools.partial(ModelFacts, store))
 
@@ -116,6 +121,10 @@ class Worker:
         log_about(session=turn.session_id, task=turn.task_id, agent=turn.agent_name)
         in_a_turn.set(True)
         log().debug("turn received", turn=number)
+        queue = self._names.queue_in(delivery.message.subject)
+        if missing := await self._hooks_missing(turn, queue):
+            log().warning("leaving a turn for a worker that has its team's hooks. Restart this one", hooks=missing)
+            return await delivery.give_back(delay=self._bus.settings.lease / 5)
         state = await self._old_turns.state_of(key, turn) if delivery.predates_connection else "open"
         if state == "ended":
             return await self._give_up(delivery, key, number, Stopped())
@@ -129,13 +138,20 @@ class Worker:
                 log().warning("the log lacks this turn's history, so it will be tried again")
                 return await delivery.give_back(delay=self._bus.settings.lease)
             return await self._give_up(delivery, key, number, Stopped())
-        summary_model = self._summary_models.get(self._names.queue_in(delivery.message.subject))
-        runner = TurnRunner(self._runtime, delivery, key, turn, history, summary_model)
+        parts = TeamParts(self._summary_models.get(queue), (*self._team_hooks.get(queue, ()), *self._agent.hooks))
+        runner = TurnRunner(self._runtime, delivery, key, turn, history, parts)
         self._runners.add(runner)
         try:
             await runner.run(take_turn, self._agent.abandon)
         finally:
             self._runners.remove(runner)
+
+    async def _hooks_missing(self, turn: Turn, queue: str) -> list[str]:
+        """Returns the names of the hooks that the turn's team has, and that this worker's older code lacks."""
+        missing = set(turn.hooks) - set(map(name_of, self._team_hooks.get(queue, ())))
+        if missing:  # A deploy may have removed them since the turn was sent.
+            missing &= (await Registry(self._store).team(turn.team)).all_hooks()
+        return sorted(missing)
 
     async def _give_up(self, delivery: Delivery, key: str, number: int, outcome: Failed | Stopped) -> None:
         """Ends a turn that cannot be run, and reports what other workers had done of it."""
@@ -168,7 +184,7 @@ class Worker:
             await self._bus.publish(ask.reply, b"yes" if any(runner.claimed for runner in runners) else b"no")
 
     async def _introduce(self, info: AgentInfo, ask: Msg) -> None:
-        asked_about = [runner for runner in self._runners if ask.data in (b"", runner.coordinator.encode())]
+        active = [(runner.key, runner.active) for runner in self._runners if runner.active]
         me = WorkerInfo(
             name=info.name,
             service_id=info.service_id,
@@ -181,7 +197,8 @@ class Worker:
             queues=[served.name for served in self._served],
             format=codec.VERSION,
             slots_in_use=self._runtime.slots.borrowed_tokens,
-            model_calls=sum(runner.active.is_asking for runner in asked_about if runner.active),
+            model_calls=sum(turn.is_asking for _, turn in active),
+            in_long_calls=[key for key, turn in active if turn.turn.team.encode() == ask.data and turn.is_in_long_call],
             models=[sender.state() for sender in self._models.senders],
         )
         if ask.reply:

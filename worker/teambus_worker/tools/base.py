@@ -30,6 +30,11 @@ class ToolContext:
     """Tells this session from all others, even one with its id in another team, or one since deleted."""
     approval: Approved | None = None
     """Set if a person approved this call."""
+    user_id: str | None = None
+    """The user whose session this is, if it has one."""
+    agent_name: str = ""
+    labels: dict[str, str] = field(default_factory=dict)
+    """The session's, as they were when the task started."""
 
     def progress(self, text: str) -> None:
         """Tells whoever is watching how the work goes, as a `tool_progress` event. It is not stored."""

@@ -28,9 +28,12 @@ _busy_threads: set[int] = set()
 class UsersError(ToolError):
     """Stands for any other exception of a user's function."""
 
-    def __init__(self, type_name: str, message: str) -> None:
-        super().__init__(f"{type_name}: {message}")
-        self.type_name = type_name
+    def __init__(self, original: BaseException) -> None:
+        self.original = error = original
+        while isinstance(error, BaseExceptionGroup):  # Its own text says only how many there are.
+            error = error.exceptions[0]
+        self.type_name = type(error).__name__
+        super().__init__(f"{self.type_name}: {encodable(str(error))}")
 
 
 async def invoke(call: Callable[[], Any], *, users_own: bool) -> Any:
@@ -97,6 +100,4 @@ def _explained(error: BaseException) -> ToolError:
         return error
     if not isinstance(error, asyncio.CancelledError):
         log().warning("a function raised", exc_info=error)
-    while isinstance(error, BaseExceptionGroup):  # Its own text says only how many there are.
-        error = error.exceptions[0]
-    return UsersError(type(error).__name__, encodable(str(error)))
+    return UsersError(error)

@@ -45,6 +45,9 @@ class WorkflowContext:
         self._output_types = output_types
         self.task_id = turn.task_id
         self.session_id = turn.session_id
+        self.user_id = turn.options.user_id
+        self.agent_name = turn.agent_name
+        self.labels = dict(turn.options.labels)
 
     @property
     def context(self) -> Json:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from teambus_protocol.schema import step_results
 from teambus_protocol.schema.calls import CodeCall
-from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed, ToolError
+from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Json, ToolCall, ToolMessage
 from teambus_protocol.schema.results import Failure
@@ -21,7 +21,8 @@ from teambus_protocol.schema.step_results import StepError
 from teambus_protocol.schema.steps import WorkflowStep
 from teambus_protocol.schema.values import as_json
 from teambus_worker.agent.active_turn import ActiveTurn
-from teambus_worker.agent.run_once import Finished, Raised, run_once
+from teambus_worker.agent.run_once import Finished, Raised, ResultWithheld, TimedOut, run_once
+from teambus_worker.tools.base import Unanswered
 from teambus_worker.tools.invoke import UsersError, invoke
 from teambus_worker.tools.layers import signature
 from teambus_worker.workflow.values import return_type_of, what_is_lost
@@ -47,10 +48,6 @@ class Code:
     is_last_attempt: bool
 
 
-class _Stopped(ToolError):
-    """The function had cancelled the step, and it did not end within its grace."""
-
-
 def call_id_of(name: str, kind: str, arguments: tuple[Any, ...]) -> str:
     """An argument that JSON cannot hold, such as a connection, counts only by its type."""
 
@@ -72,28 +69,41 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
     context = active.tool_context(f"{active.turn.place} {code.first_attempt_id}", ToolCall(call_id, name))
     running_step.set(RunningStep(name, context.context))
     bound = functools.partial(code.fn, *code.args, **dict.fromkeys(_context_parameter(code.fn), context))
-
-    async def unless_stopped() -> Any:
-        with scope:
-            return await invoke(bound, users_own=True)
-        raise _Stopped("The workflow cancelled it.")
-
     call = CodeCall(call_id=call_id, name=name, is_step=True)
     was_cut_off = active.cut_off(call_id) is not None
-    ending = await run_once(active, call, context, unless_stopped, idempotent=code.idempotent)
-    if isinstance(ending, Finished):
-        step = _finished(call, code, ending)
-    elif isinstance(ending, Raised) and not isinstance(ending.error, _Stopped):
-        source = ending.error.type_name if isinstance(ending.error, UsersError) else type(ending.error).__name__
-        error = StepError("raised" if code.is_last_attempt else "retrying", str(ending.error), source)
-        step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=was_cut_off)
-    else:
-        error = StepError("unknown", str(OutcomeUnknown(name)))
-        if isinstance(ending, Raised) and code.idempotent:  # A retry may run it again.
-            error = StepError("raised", str(ending.error), "CancelledError")
-        step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=True)
+    ending = await run_once(
+        active,
+        call,
+        context,
+        functools.partial(invoke, bound, users_own=True),
+        idempotent=code.idempotent,
+        stop=scope,
+        for_hooks=_arguments_by_name(code) if active.hooks else None,
+    )
+    match ending:
+        case Finished():
+            step = _finished(call, code, ending)
+        case ResultWithheld(change, cause):
+            lost = step_results.failed(call_id, name, StepError("not_stored", cause))
+            step = WorkflowStep(lost, change, not_stored=cause)
+        case Raised(raised) if code.idempotent or not isinstance(raised, Unanswered):
+            source = raised.type_name if isinstance(raised, UsersError) else type(raised).__name__
+            error = StepError("raised" if code.is_last_attempt else "retrying", str(raised), source)
+            step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=was_cut_off)
+        case _:
+            error = StepError("unknown", str(OutcomeUnknown(name)))
+            if isinstance(ending, TimedOut) and code.idempotent:  # A retry may run it again.
+                error = StepError("raised", "The workflow cancelled it.", "CancelledError")
+            step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=True)
     await active.record(replace(step, started=started, seconds=time.time() - started, usage=context.added_usage()))
-    return isinstance(ending, Finished)
+    return isinstance(ending, Finished | ResultWithheld)
+
+
+def _arguments_by_name(code: Code) -> dict[str, Any]:
+    try:
+        return dict(signature(code.fn).bind_partial(*code.args).arguments)
+    except (TypeError, ValueError):  # It has no signature, or they do not fit it.
+        return {"args": code.args}
 
 
 def _finished(call: CodeCall, code: Code, ending: Finished[Any]) -> WorkflowStep:

@@ -1,4 +1,4 @@
-"""How many tasks a team can have under way, judged from what its agents get done. There is no I/O or clock here.
+"""How many tasks a lane can have under way, judged from what its agents get done. There is no I/O or clock here.
 
 Each turn that ends tells how long a step took, and at what load: how many tasks were under way when it began. If steps
 at a load of 60 take three times as long as at a light load, the team is really working on 20 tasks, and the rest only
@@ -10,15 +10,16 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Hashable
 from statistics import fmean
 
-from teambus.coordinator.step_times import Reading, StepTimes
-from teambus_protocol.schema.options import Priority
+from teambus.coordinator.admission.step_times import Reading, StepTimes
+from teambus_protocol.schema.options import PRIORITIES, Priority
 
-HEADROOM: dict[Priority, float] = {"normal": 2, "low": 1.05}
-"""Low work keeps the queue at a model short, because a normal task will have to join it."""
+HEADROOM = 2.0
+SHORT_QUEUE = 1.05
+"""The headroom of work that someone else's task will have to queue behind."""
 STEP_SECONDS = 4
 """Normal work may also slow a step to this, so that a burst for a quick model soon starts whole."""
 FEW = 4
-LOW_GROWTH = 1.25
+CAREFUL_GROWTH = 1.25
 FASTEST_CHANGE = 4
 SHARE_KNOWN_TO_GROW = 0.75
 SHARE_OF_DEADLINE = 0.5
@@ -38,6 +39,8 @@ class Capacity:
         self._heaviest = self._ended = 0
         self._in_time = deque[float](maxlen=8)
         """For each of the last tasks, the load at which it would have used its share of the deadline."""
+        self.is_shared = False
+        """Tasks of named users have come. Normal work then keeps the queue short too, for the next user's sake."""
         self.rest()
 
     def rest(self) -> None:
@@ -87,11 +90,13 @@ class Capacity:
         heaviest, load, now, unloaded, error = reading
         slowdown = max(math.exp(now - error - unloaded), 1)
         self._has_slowed |= slowdown > 1
-        for priority, headroom in HEADROOM.items():
-            if priority == "normal":
-                headroom = max(headroom, self._step_seconds / math.exp(unloaded))
+        for priority in PRIORITIES:
+            if priority == "normal" and not self.is_shared:
+                headroom = max(HEADROOM, self._step_seconds / math.exp(unloaded))
             elif slowdown == 1:
-                headroom = LOW_GROWTH if self._has_slowed else 2
+                headroom = CAREFUL_GROWTH if self._has_slowed else HEADROOM
+            else:
+                headroom = SHORT_QUEUE
             gain = min(max(headroom / slowdown, 1 / FASTEST_CHANGE), FASTEST_CHANGE)
             limit, light = (load if slowdown > 1 else heaviest) * gain, max(int(load / slowdown / 2), 1)
             if priority == held and slowdown > 1 and not times.knows(light):
