@@ -30,6 +30,8 @@ SAID = {
     "serve-a-team-to-other-agents": ["It is "],
     "back-up-and-restore": ["Noted: first order", "this is a copy of a running store", "Noted: third order"],
     "run-a-large-batch": ["2 done."],
+    "serve-many-users": ["Order 1042 left the depot.", "Bob cannot read that.", "ann: 1 task", "(erased)"],
+    "audit-and-screen-calls": ["****1111"],
     "retry-a-failed-task": ["Shipped to Ghent"],
     "search-documents": ["handbook/shop.md (Refunds)"],
 }

@@ -47,7 +47,7 @@ def test_a_stream_of_newcomers_starves_nobody():
 
 
 def at(queue, seconds_ago=0):
-    return Running("triage", "normal", False, (TurnKind(queue, True),), time.time() - seconds_ago)
+    return Running("triage", "normal", "", (TurnKind(queue, True),), time.time() - seconds_ago)
 
 
 def passed_on(key, *, triage_seconds, at_desk_for, started=0):
@@ -83,6 +83,17 @@ def test_new_tasks_give_way_to_those_at_a_door_once_triage_is_as_slow():
     lanes.take(News("new", at("triage", seconds_ago=1)))
     assert lanes.next_in() == ("held", "normal")
     lanes.review_doors()
+    assert lanes.next_in() is None
+
+
+def test_one_place_is_kept_for_a_user_who_has_none():
+    lanes = Lanes(3600)
+    for key in map(str, range(ROOM)):
+        lanes.take(News(key, at("triage")))
+    for user in ("ann", "bob"):
+        lanes.add_ticket(user, "normal", Ticket(1, "triage", user))
+    assert lanes.next_in() == ("ann", "normal")
+    lanes.let_in("ann", "normal")
     assert lanes.next_in() is None
 
 

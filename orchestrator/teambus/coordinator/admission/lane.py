@@ -38,6 +38,7 @@ class Lane:
         self.step_seconds, self.steps_in_a_turn = 0.0, 1.0
         """Of the agent's latest turns."""
         self._counts = Counter[Priority]()
+        self._by_user = Counter[str]()
         self._last_ended = dict.fromkeys(PRIORITIES, -math.inf)
 
     @property
@@ -54,8 +55,10 @@ class Lane:
         ahead = (other for other in CLAIMS[: CLAIMS.index(claim) + 1] if other.priority == claim.priority)
         return not any(self.lines[other] for other in ahead) and self.has_room(claim, self.tasks.get(key))
 
-    def has_room(self, claim: Claim, replacing: Running | None = None) -> bool:
+    def has_room(self, claim: Claim, replacing: Running | None = None, for_user: str | None = None) -> bool:
         priority, limit = claim.priority, self.capacity.limits[claim.priority]
+        if for_user is not None and self.tasks and not self._by_user[for_user]:
+            limit += 1  # A place is kept, so that a user who has nothing here need not wait for another's task to end.
         alike = self._counts[priority] - (1 if replacing and replacing.priority == priority else 0)
         # Whatever must give way still gets one task in now and then, so that it never starves.
         is_starving = not alike and time.monotonic() > self._last_ended[priority] + self._a_few_turns()
@@ -68,10 +71,14 @@ class Lane:
     def add(self, key: str, task: Running) -> None:
         self.tasks[key] = task
         self._counts[task.priority] += 1
+        self._by_user[task.user] += 1
 
     def remove(self, key: str) -> None:
         if task := self.tasks.pop(key, None):
             self._counts[task.priority] -= 1
+            self._by_user[task.user] -= 1
+            if not self._by_user[task.user]:
+                del self._by_user[task.user]
             self._last_ended[task.priority] = time.monotonic()
 
     def note_pace(self, turn: EndedTurn) -> None:

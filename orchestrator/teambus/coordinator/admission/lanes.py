@@ -77,15 +77,17 @@ class Lanes:
         """Returns the session to let in next, if there is room for any."""
         for lane in self._lanes.values() if self._tickets else ():
             for claim, line in lane.lines.items():
-                if line and lane.has_room(claim) and (claim.has_begun or not self.store_is_full):
-                    return line.next(), claim.priority
+                if line and (claim.has_begun or not self.store_is_full):
+                    chosen = line.next(), claim.priority
+                    if lane.has_room(claim, for_user=self._tickets[chosen].user):
+                        return chosen
         return None
 
     def let_in(self, key: str, priority: Priority) -> None:
         """The session counts as running from now, until there is news of it."""
         if ticket := self._tickets.pop((key, priority), None):
             self._lane(ticket.queue).lines[Claim(priority, ticket.has_begun)].serve(key)
-            self._count(key, Running(ticket.queue, priority, bool(ticket.user), since=time.time()), ticket.queue)
+            self._count(key, Running(ticket.queue, priority, ticket.user, since=time.time()), ticket.queue)
 
     # What runs.
 
@@ -202,7 +204,7 @@ class Lanes:
         lane = self._lane(queue)
         lane.add(key, task)
         self._counted[key] = Counted(task, queue, len(lane.tasks))
-        if task.has_user:
+        if task.user:
             lane.capacity.is_shared = True
 
     def _lane(self, queue: str) -> Lane:

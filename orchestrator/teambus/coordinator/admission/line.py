@@ -13,9 +13,6 @@ class Line:
     def __len__(self) -> int:
         return len(self._user_of)
 
-    def __contains__(self, key: str) -> bool:
-        return key in self._user_of
-
     def add(self, key: str, user: str) -> None:
         if key not in self._user_of:
             self._user_of[key] = user
@@ -23,12 +20,14 @@ class Line:
 
     def next(self) -> str:
         """Returns the session whose turn it is."""
-        self._send_last_to_back()
-        return next(iter(next(iter(self._users.values()))))
+        user = next((user for user in self._users if user != self._served_last), next(iter(self._users)))
+        return next(iter(self._users[user]))
 
     def serve(self, key: str) -> None:
         """Removes the session, and counts that as its user's turn."""
-        self._send_last_to_back()
+        # The last user goes to the back only now, so that one who has come meanwhile is ahead.
+        if self._served_last is not None and self._served_last in self._users:
+            self._users.move_to_end(self._served_last)
         self._served_last = self._user_of[key]
         self.remove(key)
 
@@ -37,9 +36,3 @@ class Line:
         del self._users[user][key]
         if not self._users[user]:
             del self._users[user]
-
-    def _send_last_to_back(self) -> None:
-        """Not until the next turn, so that a user who has come meanwhile goes first."""
-        if self._served_last is not None and self._served_last in self._users:
-            self._users.move_to_end(self._served_last)
-        self._served_last = None

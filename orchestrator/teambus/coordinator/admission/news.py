@@ -7,6 +7,7 @@ from teambus_protocol.schema.changes import Entry, TaskFinished, TurnEnded
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.options import Priority
 from teambus_protocol.schema.steps import ModelStep, ToolStep
+from teambus_protocol.schema.users import NO_USER, user_hash
 
 
 class TurnKind(Wire, frozen=True):
@@ -21,7 +22,8 @@ class Running(Wire, frozen=True):
 
     first_queue: str
     priority: Priority
-    has_user: bool
+    user: str
+    """A `user_hash`."""
     turns: tuple[TurnKind, ...] = ()
     since: float = 0
     """When the oldest of those opened."""
@@ -62,7 +64,7 @@ def _running(state: State) -> Running | None:
     task = state.task
     kinds = tuple(_kind_of(task.threads[thread_id]) for thread_id in turns)
     since = min(turn.opened for turn in turns.values())
-    return Running(task.first_queue, task.options.priority, bool(task.options.user_id), kinds, since)
+    return Running(task.first_queue, task.options.priority, user_hash(task.options.user_id or NO_USER), kinds, since)
 
 
 def _ended_turns(before: State, entry: Entry) -> Iterator[EndedTurn]:
