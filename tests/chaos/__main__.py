@@ -10,7 +10,7 @@ from pathlib import Path
 
 from teambus.local.nats_binary import nats_server
 from teambus_protocol.bus.streams import OLDEST_TO_REPLICATE
-from tests.chaos import steering
+from tests.chaos import steering, usage
 from tests.chaos.plan import TASKS_PER_CROWD
 from tests.chaos.run import Scenario, run
 from tests.support.nats_versions import nats_2_10, nats_2_15, version_of
@@ -60,6 +60,9 @@ def judge(scenario):
     harmed = sum(steering.was_harmed(chat, found) for chat in found.chats)
     print(f"  summaries: {summaries}; messages that joined a task: {events['task_joined']}", end="")
     print(f", in {len(found.chats)} chats, of which lost writes harmed {harmed}")
+    counted, served, _ = usage.tokens_by_user(found)
+    print(f"  tokens: {counted.total():,} counted of {served.total():,} served", end="")
+    print(f"; users who must match exactly: {len(usage.users_with_no_call_abandoned(found))}")
     if crowds := [under_way for *_, under_way in found.crowds()]:
         print(f"  most of each crowd under way at once: {crowds}")
     if faults.total() < scenario.faults:

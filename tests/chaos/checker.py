@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos import steering
+from tests.chaos import steering, usage
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
 TOLD_OF_LOSS = re.compile("lost its latest writes|restored from a copy|'code': 'lost'|a retry might repeat a call")
@@ -16,8 +16,8 @@ LOSS_REACHES_BACK = 30
 
 
 class Run:
-    def __init__(self, sessions, chats, records, events, rejections, orphans):
-        self.chats = chats
+    def __init__(self, sessions, chats, records, events, rejections, orphans, counted_tokens):
+        self.chats, self.counted_tokens = chats, counted_tokens
         self.sessions, self.events, self.rejections, self.orphans = sessions, events, rejections, orphans
         self.tasks = {task.id: task for tasks in sessions for task in tasks}
         self.rows = defaultdict(list)
@@ -75,7 +75,8 @@ class Run:
             12: self._losses,
             14: lambda: steering.violations(self.chats, self),
         }
-        return [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
+        found = [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
+        return found + [f"usage: {problem}" for problem in usage.violations(self)]
 
     def _one_result(self):
         stored = Counter(event["task_id"] for event in self.events if event["type"] == "task_finished")

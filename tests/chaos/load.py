@@ -12,6 +12,7 @@ import msgspec
 from teambus import BusUnavailable, Client, InvalidInput, NotFound, Result, TaskCancelled, TaskFailed
 from teambus_protocol.schema.results import Failure
 from tests.chaos import plan, records, steering
+from tests.chaos.usage import user_of
 
 
 async def persistently(call):
@@ -57,7 +58,9 @@ async def submit(client, task, was_accepted):
             return client.task(task.id)
     records.note("submitting", task=task.id)
     handle = await persistently(
-        lambda: client.submit(task.team, task.message, session_id=task.session, task_id=task.id)
+        lambda: client.submit(
+            task.team, task.message, session_id=task.session, task_id=task.id, user_id=user_of(task.session)
+        )
     )
     records.note("accepted", task=task.id)
     return handle

@@ -6,7 +6,7 @@ import re
 import time
 import uuid
 
-from tests.chaos import steering
+from tests.chaos import steering, usage
 from tests.chaos.plan import crowd_of
 from tests.chaos.records import mended, note
 from tests.support.model_server import Calls, failure
@@ -32,15 +32,19 @@ class Model:
             if random.random() < share:
                 return refusal
         if request["messages"][0]["content"].startswith("You write the summary"):
+            usage.note_served(self._folder, request)
             await asyncio.sleep(random.uniform(0.02, 0.3))
             return _summary(request)
         if steering.MESSAGE.search(str(request["messages"])):
+            usage.note_served(self._folder, request)
             reply = steering.reply(self._folder, request)
             await asyncio.sleep(random.uniform(0.02, 0.3))
             return reply
         if "<" not in str(request["messages"]):
             return "OK"  # A worker asks whether the server is well.
         task, nonce, reply = _answer(self._folder, request)
+        if reply is not REFUSAL:
+            usage.note_served(self._folder, request)
         if (crowd := crowd_of(task)) and crowd not in self._crowds:
             self._crowds.add(crowd)
             self._slow_until = time.time() + OVERLOAD_SECONDS

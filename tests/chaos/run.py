@@ -61,13 +61,13 @@ async def run(scenario, folder):
         url = ",".join(node.url for node in nodes)
         async with await _connected(url) as client:
             store = await client._link.store(patient=True)
-            await _under_faults(scenario, folder, nodes, disk, environment, store, model)
+            counted = await _under_faults(scenario, folder, nodes, disk, environment, client, store, model)
             events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
         (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events))
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
     chats = steering.chats(str(scenario.seed), scenario.tasks)
-    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans)
+    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans, counted)
 
 
 async def _connected(url):
@@ -78,7 +78,8 @@ async def _connected(url):
                 return await Client(url).__aenter__()
 
 
-async def _under_faults(scenario, folder, nodes, disk, environment, store, model):
+async def _under_faults(scenario, folder, nodes, disk, environment, reader, store, model):
+    """Returns the input tokens that teambus has counted for each user."""
     storm = scenario.faults * SECONDS_PER_FAULT
     seconds = len(scenario.lone_kills + scenario.first_faults) * SECONDS_PER_LONE_KILL + storm
     members = [
@@ -105,8 +106,10 @@ async def _under_faults(scenario, folder, nodes, disk, environment, store, model
                     await asyncio.sleep(SECONDS_PER_FAULT)
                 await faults.inject(scenario.faults, storm - 3)
                 await client.done.wait()
+        counted = {row.key: row.input_tokens for row in await reader.usage(by="user")}
         for task in running:
             task.cancel()
+    return counted
 
 
 def _orphans_of_a_killed_launcher(folder, environment):

@@ -101,7 +101,7 @@ def test_doctor_says_what_an_account_lacks(cli, tmp_path, binary):
         found = findings(cli, APP, env=env | {"TEAMBUS_STORAGE": str(100 * MB)}, status=3)
     assert [found[check][0] for check in ("streams", "consumers", "storage")] == ["failed"] * 3
     assert "needs 8" in found["streams"][1] and "allows 5" in found["streams"][1]
-    assert "need 4 on one stream, and their agents 3 on another" in found["consumers"][1]
+    assert "need 2 on one stream, and their agents 3 on another" in found["consumers"][1]
 
 
 async def test_sized_streams_refuse_new_work_keep_the_old_and_can_be_emptied(cli, tmp_path, binary):

@@ -6,7 +6,7 @@ import shutil
 import anyio
 import pytest
 
-from teambus import Agent, Client, FunctionAgent, Limits, NotFound, RemoteAgent, SwarmTeam, TaskFailed
+from teambus import Agent, Client, FunctionAgent, Limits, NotFound, Quota, RemoteAgent, SwarmTeam, TaskFailed
 from teambus.client.teams import survey
 from teambus.coordinator.define import define
 from teambus.coordinator.erase import erase_team
@@ -111,6 +111,15 @@ async def test_every_feature_runs_under_the_three_users(server, cli, tmp_path):
             await client.session("desk", id).delete()
         assert [found.session_id async for found in client.sessions()] == [fork.id]
     assert "desk agent clerk: 1 up" in command("doctor").stdout
+    assert violations(server) == []
+
+
+async def test_quotas_usage_and_held_tasks_work_under_the_three_users(server):
+    clerk = Agent("clerk", model=ScriptedModel(["Hello."]))
+    team = SwarmTeam([clerk], name="shop", limits=Limits(per_user=Quota(tokens=1000)))
+    async with serving(team, server), client_of(server) as client:
+        await anyio.gather(*(client.run("shop", "hi", user_id="ann", priority="low") for _ in range(12)))
+        assert [(row.key, row.tasks) for row in await client.usage(by="user")] == [("ann", 12)]
     assert violations(server) == []
 
 

@@ -16,7 +16,7 @@ def step(number):
 
 
 def announced(turn, number):
-    [stored] = TurnEvents("team", "s", "t", turn, "a", (), False).of_steps([step(number)])
+    [stored] = TurnEvents("team", "s", "t", turn, "a", (), False, None).of_steps([step(number)])
     return stored
 
 

@@ -23,7 +23,7 @@ from teambus_protocol.schema.limits import check_id, check_json, check_labels, c
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions, WhenBusy
-from teambus_protocol.schema.users import may_use, not_their_session, user_hash
+from teambus_protocol.schema.users import may_use, not_their_session
 from teambus_protocol.schema.values import message_text
 from teambus_protocol.storage.sealing import new_sealing_key, remember_sealing_key
 from teambus_protocol.telemetry.tracing import callers_trace
@@ -156,12 +156,11 @@ class Submission:
             owner = await owner_of(store, session_key(self.team, self.session_id))
             if not may_use(owner, user_id):
                 raise InvalidInput(not_their_session(self.session_id))
-        user = None if user_id is None else user_hash(user_id)
         files = (hashlib.sha256(attachment.data).hexdigest() for attachment in self.attachments)
         whole = digest(self.message, *files, length=16)
         known_by = whole[:PRIVATE_DIGEST_CHARS] if is_private else whole
         record = TaskRecord(
-            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key(), user
+            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key(), user_id
         )
         try:
             seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
@@ -172,7 +171,7 @@ class Submission:
             return TaskHandle(link, self.task_id, (seq, record)), True
         _, first = await handle._stored_record()
         for what, same in (
-            ("user", user in (None, first.user)),
+            ("user", user_id in (None, first.user_id)),
             ("message", whole.startswith(first.digest)),
             ("team", first.team == self.team),
             ("session", self.session_id in (None, first.session_id)),

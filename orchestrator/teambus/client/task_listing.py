@@ -24,7 +24,7 @@ from teambus_protocol.schema.ids import session_key, token
 from teambus_protocol.schema.limits import check_labels
 from teambus_protocol.schema.options import PRIORITIES
 from teambus_protocol.schema.results import TaskStatus, WarningCode
-from teambus_protocol.schema.users import NO_USER, user_hash, with_user
+from teambus_protocol.schema.users import NO_USER, may_use, with_user
 from teambus_protocol.storage.index import WARNED, Index, TaskRow
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.sealing import remember_sealing_key
@@ -154,14 +154,14 @@ class _TaskSearch:
         )
         where = record.task_id, record.team, record.session_id
         user_id = row.user_id if row else await owner_of(store, record.key) or None
-        if record.user not in (None, user_hash(user_id or NO_USER)):  # It was refused, as another user's.
+        if not may_use(user_id or NO_USER, record.user_id):  # It was refused, as another user's.
             user_id = None
         task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost, user_id)
         return task if wanted.takes(task) else None
 
     async def _is_of_user(self, record: TaskRecord, user_id: str) -> bool:
-        if record.user is not None:
-            return record.user == user_hash(user_id)
+        if record.user_id is not None:
+            return record.user_id == user_id
         is_possible = user_id == NO_USER or record.key in self._labelled_keys
         return is_possible and await owner_of(self.store, record.key) == user_id
 

@@ -132,8 +132,8 @@ class Coordinator:
         """If the session's task was cancelled, or has gone on, this changes nothing."""
         async with self._session(key) as (session, team):
             await session.take(team, None, room=Room())
-        await self._admission.tell_peers(News.of_state(key, session.replay.state))
-        return session.replay.seq
+            await self._admission.tell_peers(News.of_state(key, session.replay.state))
+            return session.replay.seq
 
     async def _count_usage(self) -> None:
         """Keeps the totals of usage up to date, and brings them there at once for a client that asks."""

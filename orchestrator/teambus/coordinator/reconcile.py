@@ -30,6 +30,7 @@ from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.schema.options import TaskOptions
 from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.index import Index, SessionRow
@@ -181,4 +182,4 @@ async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
                 continue
             if record.key == key:
                 replay.session_id = record.session_id
-                yield Submit(record.task_id, seq, "(lost)", at=record.at)
+                yield Submit(record.task_id, seq, "(lost)", TaskOptions(user_id=record.user_id), at=record.at)

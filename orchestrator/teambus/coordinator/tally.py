@@ -43,7 +43,6 @@ class Tally:
         self._counting = anyio.Lock()
         self._own: dict[int, Counted] = {}
         """The entries that this process has stored, which it need not read again."""
-        self._connected_at = store.bus.reconnected_at
 
     def note(self, seq: int, entry: Entry) -> None:
         if not is_unnamed(entry.team):
@@ -68,18 +67,18 @@ class Tally:
 
     async def _count_some(self) -> bool:
         """Returns whether it has reached the end."""
-        store, bus = self._store, self._store.bus
-        if self._connected_at != bus.reconnected_at:  # The store may have lost entries, and used their sequences again.
-            self._connected_at, self._own = bus.reconnected_at, {}
+        store = self._store
+        if not self._usage.can_change:  # The store may have lost entries, and used their sequences again.
+            self._usage, self._own = UsageStore(store), {}
         after = (await self._usage.bookmark()).counted
         self._own = {seq: each for seq, each in self._own.items() if seq > after}
         end, entries = (await store.info(store.names.sessions)).state["last_seq"], list[Counted]()
         while after < end and len(entries) < ENTRIES_AT_ONCE and (entry := await self._entry_after(after)):
             entries.append(entry)
             after = entry.seq
-        if entries and self._connected_at == bus.reconnected_at:
+        if entries:
             await self._add(entries)
-        return len(entries) < ENTRIES_AT_ONCE and self._connected_at == bus.reconnected_at
+        return len(entries) < ENTRIES_AT_ONCE and self._usage.can_change
 
     async def _entry_after(self, seq: int) -> Counted | None:
         if own := self._own.get(seq + 1):

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
+from msgspec.structs import replace
 
 from teambus.client import locate
 from teambus.client.link import Link
@@ -100,9 +101,8 @@ class LocalTeam(SessionBackend):
             if agent not in self._guests:
                 served = Plan(self._team).queue(("",), new_id())
                 await launch.serve_guest(WorkerJob(agent, (served._replace(private=True),)))
-                self._guests[agent] = Member(
-                    agent.name, agent_id(agent.name), served.name, steerable=agent.info().steerable
-                )
+                member = Member(agent.name, agent_id(agent.name), served.name, steerable=agent.info().steerable)
+                self._guests[agent] = replace(member, describes_itself=agent.describes_itself)
             return self._guests[agent]
 
 

@@ -27,7 +27,7 @@ from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.limits import check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.results import Result
-from teambus_protocol.schema.teams import Member, remote_stand_in_refused
+from teambus_protocol.schema.teams import remote_stand_in_refused
 from teambus_protocol.schema.text import json_text
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
@@ -174,9 +174,7 @@ class RunnableTeam(TeamDefinition):
             before, id = self._members, agent_id(label_of(agent))
             members = list(({agent_id(label_of(member)): member for member in before} | {id: agent}).values())
             self._check(members)
-            spec = Plan(self).spec if isinstance(agent, RemoteDefinition) else None
-            if spec and (old := spec.member(id)) and spec.would_lose_hooks(old, Member("", id, service_id=id)):
-                raise remote_stand_in_refused(self.name, old.name)
+            self._check_stand_in(agent, id)
             self._members = members
             try:
                 if self._local.launch:
@@ -185,6 +183,13 @@ class RunnableTeam(TeamDefinition):
             except BaseException:
                 self._members = before
                 raise
+
+    def _check_stand_in(self, agent: Joinable, id: str) -> None:
+        """The stored team is checked too, but this one may not have started yet."""
+        if not isinstance(agent, TeamDefinition):
+            plan = Plan(self)
+            if (old := plan.spec.member(id)) and plan.spec.would_lose_hooks(old, plan.member(agent, ())):
+                raise remote_stand_in_refused(self.name, old.name)
 
     async def _remove(self, name: str) -> None:
         async with self._local.changing:

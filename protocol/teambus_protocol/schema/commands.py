@@ -28,8 +28,8 @@ class TaskRecord(Wire, frozen=True):
     at: float
     sealing_key: bytes = b""
     """Seals what is stored of the task outside the log; see `storage/sealing.py`. Formats 1 and 2 had none."""
-    user: str | None = None
-    """The `user_hash` of the user that its submitter named."""
+    user_id: str | None = None
+    """As in its options."""
 
     @property
     def key(self) -> str:

@@ -50,6 +50,11 @@ class Member(Wire, frozen=True):
     """Only its worker can tell its role and examples."""
     steerable: bool = False
 
+    @property
+    def is_remote(self) -> bool:
+        """Whether its tools run in code that is not the team's: it is a service, or an agent that speaks A2A."""
+        return bool(self.service_id) or self.describes_itself
+
     def all_examples(self) -> tuple[str, ...]:
         """A team that has none of its own stands for its members'."""
         inner = self.team.members if self.team else ()
@@ -173,7 +178,7 @@ class TeamSpec(Wire, frozen=True):
     def would_lose_hooks(self, member: Member, stand_in: Member) -> bool:
         """Whether work that the team's hooks hold for would go to a remote agent, where they cannot."""
         has_hooks = bool(self.hooks or (member.team and member.team.all_hooks()))
-        return has_hooks and not member.service_id and bool(stand_in.service_id)
+        return has_hooks and not member.is_remote and stand_in.is_remote
 
     def agents(self) -> list[Member]:
         """Every agent in the tree."""

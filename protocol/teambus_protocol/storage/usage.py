@@ -41,8 +41,15 @@ def page_for(by: By, key: str) -> str:
 
 
 class UsageStore:
+    """It changes pages only over the connection that it was made with. Behind a later one, entries may be lost."""
+
     def __init__(self, store: Store) -> None:
         self._store, self._names, self._stream = store, store.names, store.names.sessions
+        self._connected_at = store.bus.reconnected_at
+
+    @property
+    def can_change(self) -> bool:
+        return self._connected_at == self._store.bus.reconnected_at
 
     async def bookmark(self) -> Bookmark:
         return (await self._read([self._names.usage_bookmark()], Bookmark))[0]
@@ -81,14 +88,16 @@ class UsageStore:
     async def _change(self, subject: str, kind: type[T], change: Callable[[T], T]) -> None:
         """`change` must do no harm if it is applied twice."""
         store = self._store
-        while True:
+        while self.can_change:
             stored = await store.last(self._stream, subject)
             before = await unpack(store, stored.data, kind) if stored else kind()
             if (after := change(before)) == before:
                 return
             data = await pack(store, after, _CONTENT_KEY, lasting=True)
             try:
-                await store.append_after(self._stream, subject, data, stored.seq if stored else 0)
+                await store.append_after(
+                    self._stream, subject, data, stored.seq if stored else 0, connected_at=self._connected_at
+                )
             except Conflict:
                 continue
             if stored:
