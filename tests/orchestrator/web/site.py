@@ -62,6 +62,11 @@ class Site:
         task = {"team": team, "message": message, "task_id": task_id, "session_id": session_id or task_id}
         assert self.ask("/api/tasks", task).status == 200
 
+    def run(self, team, message, task_id, session_id):
+        """Waits for the task to end, since a message that the page sends to a busy session joins its task."""
+        self.submit(team, message, task_id, session_id)
+        return self.result(task_id)
+
     def events(self, task_id, **query):
         """All of a task's events, once it has ended."""
         lines = self.ask("/api/task/events", id=task_id, **query).text.splitlines()

@@ -144,7 +144,7 @@ def test_hostile_text_stays_text_in_every_view(page, site):
 
 def test_tasks_are_paged_and_searched(page, site):
     for number in range(27):
-        site.submit("echo", f"paged {number:02}", f"paged-{number}", "paged")
+        site.run("echo", f"paged {number:02}", f"paged-{number}", "paged")
     visit(page, site, "tasks", session="paged")
     rows = page.locator("td.main")
     expect(rows).to_have_count(25)

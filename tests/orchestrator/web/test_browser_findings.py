@@ -142,7 +142,7 @@ def test_search_finds_words_anywhere_in_a_message_and_before_ids(page, site):
 
 def test_back_returns_to_the_same_page_and_row(page, site):
     for number in range(52):
-        site.submit("bank", f"say back {number:02}", f"back-{number}", "back")
+        site.run("bank", f"say back {number:02}", f"back-{number}", "back")
     page.set_viewport_size({"width": 1280, "height": 500})
     visit(page, site, "tasks", session="back")
     page.get_by_role("button", name="Older").click()
