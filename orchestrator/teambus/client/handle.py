@@ -194,7 +194,8 @@ class TaskHandle:
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:
             seq, record = await self._stored_record()
-            await check_access(self._link, record.key, f"task {self.task_id!r}")
+            if record.user_id != self._link.user_id:  # Its submitter may read it, even if its session has refused it.
+                await check_access(self._link, record.key, f"task {self.task_id!r}")
             self._found = seq, record
         return self._found
 

@@ -150,7 +150,7 @@ class Link:
         if isinstance(action, Submit) and not await fits(store, text := action.message.encode()):
             action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
         action = await _with_attachments_stored(store, key, action)
-        command = Command(session_id, action)
+        command = Command(session_id, action, self.user_id)
         if isinstance(action, WithWords):
             record = action.record if isinstance(action, Submit) else 0
             data = await pack_sealed(store, command, key, record, lasting=True)

@@ -9,11 +9,15 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from teambus.client.access import owner_of
 from teambus.client.link import Link
+from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Approval, Question
+from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
@@ -125,7 +129,7 @@ async def sessions(
     found = _labelled(store, team, before, labels) if labels else _all_sessions(store, team, before)
     async for cursor, row in found:
         if row and (search.in_text(row.title) or search.in_ids(row.session_id)):
-            row = await _checked(store, session_key(row.team, row.session_id), row)
+            row = row if labels else await _checked(store, session_key(row.team, row.session_id), row)
             if row.status != "absent" and may_use(row.user_id or NO_USER, user_id):
                 spec = teams[row.team] = teams.get(row.team) or await link.team(row.team)
                 where, active = (row.session_id, row.team), (spec.member(row.agent_id) or spec.default).name
@@ -154,15 +158,36 @@ async def _labelled(
 ) -> AsyncIterator[tuple[int, SessionRow | None]]:
     """Yields the sessions that have all these labels, or once had.
 
-    It goes by the logs and not the rows, since an erasure must find a session whose row is still to be written.
+    It goes by the inboxes and the logs, since an erasure must find a session whose row is still to be written.
     """
+    coming = await _labelled_in_inboxes(store, team, labels)  # First, since a task moves from there to the log.
     found = [*await Index(store).labelled_sessions(labels, team)]
     lasts = await store.last_many(store.names.sessions, [store.names.log(key) for key, _ in found])
-    newest_first = sorted(((last.seq, each) for last, each in zip(lasts, found, strict=True) if last), reverse=True)
-    for seq, (key, deletions) in newest_first:
+    places = [(last.seq, *each) for last, each in zip(lasts, found, strict=True) if last and each[0] not in coming]
+    places += ((row.seq, key, row.deletions) for key, row in coming.items())
+    for seq, key, deletions in sorted(places, reverse=True):
         if not (before and seq >= before):
-            row = await current_row(store, key)
+            row = coming.get(key) or await current_row(store, key)
             yield seq, row if row.deletions == deletions else None
+
+
+async def _labelled_in_inboxes(store: Store, team: str | None, labels: Mapping[str, str]) -> dict[str, SessionRow]:
+    """Returns the sessions that will have these labels once their tasks are accepted, each as it will then be."""
+    rows: dict[str, SessionRow] = {}
+    async for stored, task in commands_in_inbox(store, f"{ALL}.{ALL}" if team is None else team_keys(team)):
+        given = with_user(task.options.labels, task.options.user_id) if isinstance(task, Submit) else {}
+        if not (isinstance(task, Submit) and labels.items() & given.items()):
+            continue
+        key = store.names.key_in(stored.subject)
+        row, owner = rows.get(key) or await current_row(store, key), await owner_of(store, key)
+        all_labels = row.labels | task.options.labels
+        is_wanted = may_use(owner, task.options.user_id) and labels.items() <= with_user(all_labels, owner).items()
+        if is_wanted and (claimed := await store.get(store.names.sessions, task.record)):
+            record = codec.decode(claimed.data, TaskRecord)
+            row = replace(row, team=record.team, session_id=record.session_id, labels=all_labels, user_id=owner)
+            status = "running" if row.status in ("absent", "idle") else row.status
+            rows[key] = replace(row, status=status, seq=max(row.seq, task.record), at=record.at)
+    return rows
 
 
 async def approvals(store: Store, team: str | None, user_id: str | None = None) -> list[Approval]:

@@ -9,6 +9,7 @@ from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.errors import TaskFailed
 from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.users import NO_USER, may_use
 
 
 class Outputs:
@@ -18,8 +19,8 @@ class Outputs:
         """None stands for a cancellation."""
         self.line = anyio.Lock()
 
-    async def next(self, store: Store, key: str) -> str:
-        """Waits for the next output, and returns it. Call this holding `line`."""
+    async def next(self, store: Store, key: str, user_id: str | None) -> str:
+        """Waits for the next output that this user may see, and returns it. Call this holding `line`."""
         last = await store.last(store.names.sessions, store.names.log(key))
         began = last.seq if last else 0
         self.cursor = began if self.cursor is None else self.cursor
@@ -35,7 +36,8 @@ class Outputs:
                 match await anext(feed):
                     case (seq, entry):
                         self.cursor = seq
-                        self._unread += ((seq, output) for output in _outputs_in(entry))
+                        may_see = may_use(entry.user_id or NO_USER, user_id)
+                        self._unread += ((seq, output) for output in _outputs_in(entry) if may_see or output is None)
 
 
 def _outputs_in(entry: c.Entry) -> list[str | Result | None]:

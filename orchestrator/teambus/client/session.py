@@ -213,7 +213,7 @@ class Session:
             async with self._outputs.line:
                 link = await self._backend.link()
                 await link.check_team(self.team)
-                return await self._outputs.next(await link.store(), self._key)
+                return await self._outputs.next(await link.store(), self._key, link.user_id)
         return ""
 
     @through_backend
@@ -239,6 +239,8 @@ class Session:
 
         A session that exists is left as it is.
         """
+        if strangers := [each for each in (*preface, *messages) if not isinstance(each, Message)]:
+            raise InvalidInput(f"A past takes messages as `history()` gives them, not {type(strangers[0]).__name__}.")
         link = await self._backend.link()
         if await self._exists():
             return

@@ -13,7 +13,7 @@ from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.limits import is_amount
+from teambus_protocol.schema.limits import LATEST_TIME, check_id, is_amount
 from teambus_protocol.schema.results import NO_USAGE, plain
 from teambus_protocol.schema.usage import DAY_SECONDS, By, Total, day_of
 from teambus_protocol.schema.users import user_hash
@@ -51,7 +51,7 @@ async def usage(link: Link, team: str | None, by: By, since: When | None, until:
     if first > last:
         raise InvalidInput(f"since ({since}) is not before until ({until}). Swap them.")
     if team is not None:
-        await link.check_team(team)
+        await link.check_team(check_id("team's name", team))
     store = await link.store()
     totals = defaultdict[str, Total](Total)
     for name, (its_first, its_last) in (await _latest_bookmark(store)).days.items():
@@ -127,6 +127,6 @@ def _day_or_time(what: str, given: When) -> date | float:
         if given.tzinfo is None:
             raise InvalidInput(wanted)
         return given.timestamp()
-    if not (isinstance(given, date) or is_amount(given)):
+    if not (isinstance(given, date) or (is_amount(given) and given < LATEST_TIME)):
         raise InvalidInput(wanted)
     return given

@@ -21,6 +21,7 @@ from teambus_protocol.schema.calls import (
     waits_to_show,
 )
 from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.messages import Json, ToolMessage
 from teambus_protocol.schema.results import Result, TaskStatus
 from teambus_protocol.schema.steps import ToolStep
@@ -83,7 +84,7 @@ class TaskView:
         """Those of its tools' results that have attachments, from turns that have ended. They hold no data."""
 
         # The rest is for the client's own use.
-        self.read_up_to = seq
+        self.read_up_to = self._record = seq
         self.accepted: Submit | None = None
         self.held: c.TaskHeld | None = None
         self.started = self.was_deleted = False
@@ -155,6 +156,8 @@ class TaskView:
                     if isinstance(step, ToolStep) and step.message.attachments:
                         self.results_with_files.append(step.message)
             case c.TaskAccepted():
+                if change.task.record > self._record:  # Another task has been given its id, perhaps by another user.
+                    raise NotFound(f"The task {self.task_id!r} was deleted with its session.")
                 self.accepted = change.task
                 self.user_id = None if change.is_strangers else change.task.options.user_id
             case c.TaskJoined():

@@ -108,7 +108,7 @@ def check_prices(team: TeamSpec, queues: set[str], agent_name: str, unpriced: Ca
     """Refuses a cost limit that could not be kept."""
     if queues.intersection(_queues_with_cost_limit(team)) and (models := unpriced()):
         raise InvalidInput(
-            f"{agent_name!r} works under Limits(cost=...), and the price of {models[0]!r} is unknown. {GIVE_A_PRICE}"
+            f"{agent_name!r} works under a limit on cost, and the price of {models[0]!r} is unknown. {GIVE_A_PRICE}"
         )
 
 

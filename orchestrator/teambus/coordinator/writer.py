@@ -61,6 +61,7 @@ class Received(NamedTuple):
     """Where a command came from."""
 
     session_id: str
+    user_id: str | None
     message: Stored
     connected_at: float
     """Behind a later connection the store may have gone back, so the command must then be read again."""
@@ -127,7 +128,7 @@ class SessionWriter:
         cause: Input = command.action
         if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin.log:
             cause = Loss(tasks=(cause,))  # It was waiting when the store was copied, and has run since.
-        await self.take(team, cause, Received(command.session_id, stored, connected_at))
+        await self.take(team, cause, Received(command.session_id, command.user_id, stored, connected_at))
 
     async def take(
         self, team: TeamSpec, cause: Input, command: Received | None = None, room: Room | None = None
@@ -161,6 +162,7 @@ class SessionWriter:
         room = room or self._admission.lanes.room_for(self._key)
         while True:
             decision = Decision(team, self._code.kinds, session_id, replay.state, time.time(), answers, room)
+            decision.caller = command.user_id if command else None
             try:
                 decide(decision, None if used_since_idle else cause)
                 break

@@ -42,7 +42,7 @@ def decide(d: Decision, cause: Input) -> None:
         _take_loss(d, cause)
     elif cause is not None:
         try:
-            _obey(d, cause)
+            _obey_caller(d, cause)
         except InvalidInput as error:
             d.record(c.Refused(str(error), isinstance(error, NotFound)))
     _let_time_pass(d, due_up_to)
@@ -52,6 +52,15 @@ def decide(d: Decision, cause: Input) -> None:
 def _let_time_pass(d: Decision, up_to: float) -> None:
     end_restored_task_that_times_out(d, up_to)
     expire_waits(d, up_to)
+
+
+def _obey_caller(d: Decision, action: do.Action) -> None:
+    """Its client has checked the owner too, but the session may have been given one since."""
+    if not isinstance(action, do.Submit) and not may_use(d.state.owner, d.caller):
+        raise NotFound(f"There is no session {d.session_id!r} for this caller.")
+    _obey(d, action)
+    if d.caller is not None and d.state.exists and d.state.owner is None:
+        d.record(c.SessionClaimed(d.caller))
 
 
 def _obey(d: Decision, action: do.Action) -> None:

@@ -142,6 +142,8 @@ class Decision:
     answers: Mapping[Question[Any], Any]
     room: Room = field(default_factory=Room)
     changes: list[c.Change] = field(default_factory=list)
+    caller: str | None = None
+    """The user for whom a command's sender acts, if it acts for one."""
 
     def record(self, change: c.Change) -> None:
         if isinstance(change, c.ThreadChange) and change.thread != ROOT:

@@ -79,6 +79,8 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return replace(state, exists=True)
         case c.SessionBegun(past):
             return _begin(state, past.memory, excerpt)
+        case c.SessionClaimed(user_id):
+            return state.remembering(user_id=user_id)
         case c.TasksArchived(archive):
             return replace(state, archive=Archive(state.archive.tasks[len(archive.tasks) :], Place(seq, position)))
         case c.SessionDeleted():

@@ -324,6 +324,12 @@ class TasksArchived(Wire, frozen=True, tag="tasks_archived"):
     archive: Archive
 
 
+class SessionClaimed(Wire, frozen=True, tag="session_claimed"):
+    """A caller who acts for one user has changed a session that had no owner yet, and so owns it."""
+
+    user_id: str
+
+
 class SessionBegun(Wire, frozen=True, tag="session_begun"):
     past: Begin
 
@@ -353,8 +359,9 @@ _OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
 _OfCalls = CallOpened | CallEnded
 _OfWorkflows = WorkflowSuspended | StepEnded | SignalAccepted | ThreadsStopped | CleanUpEnded | DeletionRequested
-_OfSessions = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | SessionBegun | SessionDeleted
-Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfWorkflows | _OfSessions | TasksArchived | Refused
+_OfCommands = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | Refused
+_OfSessions = SessionBegun | SessionClaimed | SessionDeleted | TasksArchived
+Change = _OfQueues | _OfTasks | _OfTurns | _OfThreads | _OfCalls | _OfWorkflows | _OfCommands | _OfSessions
 
 
 def messages_in(change: Change | ThreadChange) -> tuple[Message, ...]:
@@ -384,6 +391,8 @@ def labels_in(change: Change) -> list[tuple[str, str]]:
             return [*with_user(task.options.labels, task.options.user_id).items()]
         case SessionBegun(past):
             return [*with_user(past.memory.labels, past.memory.user_id).items(), *past.former_labels]
+        case SessionClaimed(user_id):
+            return [*with_user({}, user_id).items()]
     return []
 
 

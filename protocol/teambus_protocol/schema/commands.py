@@ -186,6 +186,8 @@ WithWords = Submit | Decide | Signal | Emit | Begin
 class Command(Wire, frozen=True):
     session_id: str
     action: Action
+    user_id: str | None = None
+    """Set if its sender acts for one user."""
 
 
 class WakeUp(Wire, frozen=True):

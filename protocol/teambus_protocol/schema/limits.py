@@ -15,6 +15,8 @@ MAX_ID_CHARS = 256
 MAX_NESTING = 100
 MAX_LABELS = 20
 MAX_WAITING_SIGNALS = 1000
+LATEST_TIME = 32_503_680_000
+"""The year 3000, in Unix seconds. A later time was meant as milliseconds."""
 CLEAN_UP_SECONDS = 60
 """How long a workflow may go on after it was cancelled."""
 

@@ -7,7 +7,7 @@ from teambus_protocol.schema.limits import Quota, is_amount
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import NO_USAGE, Usage
 
-GIVE_A_PRICE = "Give the model a price=Price(input, output), which may be 0, or limit tokens instead."
+GIVE_A_PRICE = "Give the model a price=Price(input, output), which may be 0, and add_usage a cost. Or limit tokens."
 
 
 class Cap(Wire, frozen=True):
@@ -45,10 +45,11 @@ class UserCap(Wire, frozen=True):
     def problem(self, tokens: int, cost: float, period_end: float) -> str | None:
         """Why no model call may begin after that much was spent, if none may."""
         quota = self.quota
+        when = "today" if quota.period == "day" else f"this {quota.period}"
         if quota.tokens is not None and tokens >= quota.tokens:
-            spent = f"used {tokens:,} tokens this {quota.period}, and the quota is {quota.tokens:,}"
+            spent = f"used {tokens:,} tokens {when}, and the quota is {quota.tokens:,}"
         elif quota.cost is not None and cost >= quota.cost:
-            spent = f"spent ${cost:.6g} this {quota.period}, and the quota is ${quota.cost:g}"
+            spent = f"spent ${cost:.6g} {when}, and the quota is ${quota.cost:g}"
         else:
             return None
         return (

@@ -1,6 +1,6 @@
 """Users, and the rule for whose a session is.
 
-An *owner* is a user's id, `NO_USER` for a session whose first task named none, or None until there has been a task.
+An *owner* is a user's id, `NO_USER` for a session whose first task named none, or None while anyone may become it.
 """
 
 from collections.abc import Mapping

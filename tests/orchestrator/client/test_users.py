@@ -146,3 +146,52 @@ async def test_the_command_line_lists_and_erases_by_user(team, client, cli):
     store = await client._link.store()
     for stream in (store.names.sessions, store.names.index, store.names.registry, store.names.inboxes):
         assert not [each.subject async for each in store.scan(stream, ">") if b"hara" in each.data]
+
+
+async def test_a_wait_that_began_before_the_session_did_gets_no_other_users_answer(team, client):
+    bobs = client.as_user("bob").session("shop", "s", create=True)
+    waiting = asyncio.create_task(bobs.wait_for_output())
+    await until(lambda: bobs._outputs.cursor is not None)
+    await team.run("hi", session_id="s", user_id="ann")
+    await team.session("s").delete()
+    assert await waiting == ""
+
+
+@pytest.mark.parametrize("change", ["begin", "emit", "ban"])
+async def test_a_session_that_a_user_makes_without_a_task_is_theirs(team, client, change):
+    await team.run("hi", session_id="old", user_id="ann")
+    arguments = {"begin": [await team.session("old").history()], "emit": ["secret"], "ban": []}[change]
+    await getattr(client.as_user("ann").session("shop", "new", create=True), change)(*arguments)
+    with pytest.raises(NotFound):
+        await client.as_user("bob").session("shop", "new").history()
+    assert await ids(client.sessions(user_id="ann"), "session_id") == ["new", "old"]
+
+
+async def test_a_command_that_loses_a_race_with_the_sessions_first_task_is_refused(team, client, monkeypatch):
+    async def no_owner_yet(*_):
+        return None
+
+    await team.run("hi", session_id="s", user_id="ann")
+    monkeypatch.setattr("teambus.client.access.owner_of", no_owner_yet)
+    with pytest.raises(NotFound):
+        await client.as_user("bob").session("shop", "s").delete()
+    assert await team.session("s").history()
+
+
+async def test_the_handle_of_a_deleted_task_does_not_read_the_next_with_its_id(team, client):
+    old = await client.as_user("bob").submit("shop", "hi", session_id="s", task_id="t")
+    await old.result()
+    await team.session("s").delete()
+    await team.run("hi", session_id="s", task_id="t", user_id="ann")
+    for read in (old.result, old.view, old.inspect, lambda: anext(old.events())):
+        with pytest.raises(NotFound):
+            await read()
+
+
+@pytest.mark.parametrize("by", [("--user", "gone"), ("--label", "of=gone")])
+async def test_erasure_finds_a_session_whose_task_no_coordinator_has_taken(team, client, cli, by):
+    await team.close()
+    await client.submit("shop", "hi", session_id="s", user_id="gone", labels={"of": "gone"})
+    await client.submit("shop", "hi", session_id="other", user_id="stays")
+    assert "1 more are left" in cli("session", "delete", *by, status=3).stderr
+    assert await ids(client.sessions(user_id="gone"), "session_id") == ["s"]

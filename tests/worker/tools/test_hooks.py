@@ -15,6 +15,7 @@ from teambus import (
     SwarmTeam,
     TaskFailed,
     Team,
+    ToolContext,
     ToolError,
     Workflow,
     tool,
@@ -223,3 +224,34 @@ def test_a_mistake_in_declaring_hooks_is_an_error(clerk, hooks):
     for declare in (clerk, functools.partial(SwarmTeam, [clerk()])):
         with pytest.raises(InvalidInput, match="hook"):
             declare(hooks=hooks)
+
+
+@pytest.mark.parametrize("sent", [{"account": "7"}, {"arguments": {"account": 7}}, {"account": None}, {}])
+async def test_a_hook_sees_the_values_that_the_tool_gets_and_no_secret_of_it(bus, sent):
+    def balance(ctx: ToolContext, key: str, account: int = 7) -> str:
+        return "It ran."
+
+    async def tell(call, ctx, run):
+        return repr(call.arguments)
+
+    def reply(request):
+        return request.messages[-1].content if request.messages[-1].role == "tool" else call("balance", **sent)
+
+    agent = Agent("clerk", model=ScriptedModel(reply), tools=[functools.partial(balance, key="secret")])
+    assert (await run_with(agent, tell))[0].content == "{'account': 7}"
+
+
+async def test_run_can_be_awaited_twice_at_once(bus, clerk, paid):
+    async def twice(call, ctx, run):
+        return " ".join(await asyncio.gather(run(), run()))
+
+    result, _ = await run_with(clerk(), twice)
+    assert (result.content, result.warnings, paid) == ("card 4111 card 4111", [], [5])
+
+
+async def test_a_hook_that_forgets_to_return_the_result_does_not_lose_it_in_silence(bus, clerk):
+    async def forget(call, ctx, run):
+        await run()
+
+    result, _ = await run_with(clerk(), forget)
+    assert "return await run()" in result.content and [each.code for each in result.warnings] == ["not_stored"]

@@ -28,6 +28,7 @@ from teambus_worker.agent.turn_context import TurnContext
 from teambus_worker.tools.base import Addressee, Tool, ToolContext, Transfer, Unanswered
 from teambus_worker.tools.invoke import invoke, with_errors_explained
 from teambus_worker.tools.results import as_text, attachments_of, mentioning
+from teambus_worker.tools.rules import values_in
 from teambus_worker.tools.toolbox import Toolbox
 
 _NO_CONTEXT = ToolContext("", "", "")
@@ -98,7 +99,7 @@ class _ToolRun:
             functools.partial(invoke, bound, users_own=call.name in self._toolbox.functions),
             idempotent=tool.options.idempotent,
             timeout=tool.options.timeout,
-            for_hooks=self._arguments,
+            for_hooks=self._as_the_tool_gets_them(tool) if self._active.hooks else None,
         )
         match ending:
             case Finished():
@@ -134,6 +135,14 @@ class _ToolRun:
         if tool.options.approval and will_run and not (verdict or has_passed):  # Its arguments seemed wrong just now.
             raise ToolError("This call needs a person's approval, so it was not run. Make it again.")
         return tool, bound
+
+    def _as_the_tool_gets_them(self, tool: Tool) -> Json:
+        """Returns a copy of the arguments, converted and with defaults, and without what the model cannot set."""
+        bound = tool.bind(copy.deepcopy(self._arguments), _NO_CONTEXT)
+        if not isinstance(bound, functools.partial) or (values := values_in(bound)) is None:
+            return self._arguments
+        names = {*tool.spec.parameters.get("properties", ()), *bound.keywords}
+        return {name: value for name, value in values.items() if name in names and value is not _NO_CONTEXT}
 
     async def _finished(self, ending: Finished[Any]) -> ToolStep:
         """The call has taken effect, so the model is told that it ran even if its value is of no use."""

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import anyio
+
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_worker.tools.base import ToolContext, Unanswered
 from teambus_worker.tools.deferred import signature_of
@@ -83,7 +85,8 @@ class _Once:
     def __init__(self, fn: Run) -> None:
         self._fn, self._loop = fn, asyncio.get_running_loop()
         self.has_begun = self.has_ended = self.is_closed = False
-        self._value: Any = None
+        self._running = anyio.Lock(fast_acquire=True)
+        self.value: Any = None
         self._error: ToolError | None = None
 
     @property
@@ -95,18 +98,19 @@ class _Once:
         return self.has_begun and (not self.has_ended or isinstance(self._error, Unanswered))
 
     async def result(self) -> Any:
-        if not self.has_ended:
-            if self.has_begun or self.is_closed:
-                raise ToolError("A hook can await run() only once, and only before it returns.")
-            self.has_begun = True
-            try:
-                self._value = await self._fn()
-            except ToolError as error:
-                self._error = error
-            self.has_ended = True
+        async with self._running:
+            if not self.has_ended:
+                if self.has_begun or self.is_closed:
+                    raise ToolError("A hook cannot await run() once it has given that up, or has returned.")
+                self.has_begun = True
+                try:
+                    self.value = await self._fn()
+                except ToolError as error:
+                    self._error = error
+                self.has_ended = True
         if self._error:
             raise self._error
-        return self._value
+        return self.value
 
     async def for_hook(self) -> Any:
         """A hook may be on the user's own event loop. It gets an exception as the function raised it."""
@@ -136,6 +140,8 @@ async def _call_hook(hook: Hook, call: HookedCall, context: ToolContext, inner: 
     value = await invoke(hooked, users_own=True)
     if value is None and not inner.has_begun:  # A model would take no result for success.
         raise ToolError(f"This call was not run: the hook {name_of(hook)} neither awaited run() nor gave a result.")
+    if value is None and inner.value is not None:
+        raise ToolError(f"The hook {name_of(hook)} returned nothing. To pass the result on: `return await run()`.")
     return value
 
 

@@ -44,7 +44,7 @@ class Rule:
 
     async def lets_pass(self, call: Callable[[], Any]) -> bool:
         """Only if it could be asked, and said False in time. `call` is the tool's, ready to be made."""
-        values = _values_in(call)
+        values = values_in(call)
         if values is None or not values.keys() >= set(self.names):
             return False
         given = values if self.takes_all else {name: values[name] for name in self.names}
@@ -56,7 +56,7 @@ class Rule:
         return False
 
 
-def _values_in(call: Callable[[], Any]) -> Json | None:
+def values_in(call: Callable[[], Any]) -> Json | None:
     """What each parameter will be, with defaults and with what partials have bound by name."""
     if not isinstance(call, functools.partial):
         return None

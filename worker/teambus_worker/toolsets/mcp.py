@@ -151,7 +151,7 @@ class MCPToolSet(ToolSet):
         schema = as_parameters(described.input_schema)
         required = schema.get("required") or []
 
-        async def call(arguments: Json) -> str | list[str | Attachment]:
+        async def call(**arguments: Any) -> str | list[str | Attachment]:
             result = await link.call(described.name, arguments, idempotent)
             blocks = [_block(block) for block in result.content]
             text = _with_data([block for block in blocks if isinstance(block, str)], result.structured_content)
@@ -167,7 +167,7 @@ class MCPToolSet(ToolSet):
             # Small models write null for "leave this out".
             nullable = {key for key, value in schema["properties"].items() if takes_null(value)}
             given = {k: v for k, v in arguments.items() if v is not None or k in nullable or k in required}
-            return functools.partial(call, given)
+            return functools.partial(call, **given)
 
         spec = ToolSpec(tool_name(self._prefix + described.name), described.description or "", schema)
         return Tool(spec, bind, ToolOptions(idempotent, described.name in self._approval, self._timeout))
