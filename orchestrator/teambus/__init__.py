@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from teambus.client.session import Session as Session
     from teambus.client.submit import SubmitOptions as SubmitOptions
     from teambus.client.teams import MemberView as MemberView, TeamView as TeamView
+    from teambus.client.triggers import TriggerView as TriggerView
     from teambus.client.usage import UsageRow as UsageRow
     from teambus.client.view import TaskView as TaskView, WaitView as WaitView
     from teambus.serve.agents import (
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         Workflow as Workflow,
     )
     from teambus.teams.policy import Policy as Policy
+    from teambus.teams.triggers import Schedule as Schedule, Subscription as Subscription
     from teambus_protocol.schema.calls import Approval as Approval, Question as Question
     from teambus_protocol.schema.errors import (
         AgentUnavailable as AgentUnavailable,
@@ -84,6 +86,8 @@ _HOMES = {
     "teambus.client.repeats": ("OpenRequest", "UnclearRepeat"),
     "teambus.client.submit": ("SubmitOptions",),
     "teambus.client.teams": ("MemberView", "TeamView"),
+    "teambus.client.triggers": ("TriggerView",),
+    "teambus.teams.triggers": ("Schedule", "Subscription"),
     "teambus.client.usage": ("UsageRow",),
     "teambus.client.view": ("TaskView", "WaitView"),
     "teambus.client.session": ("Session",),

@@ -2,11 +2,24 @@ import contextlib
 import dataclasses
 import json
 import shutil
+import time
 
 import anyio
+import nats
 import pytest
 
-from teambus import Agent, Client, FunctionAgent, Limits, NotFound, Quota, RemoteAgent, SwarmTeam, TaskFailed
+from teambus import (
+    Agent,
+    BusUnavailable,
+    Client,
+    FunctionAgent,
+    Limits,
+    NotFound,
+    Quota,
+    RemoteAgent,
+    SwarmTeam,
+    TaskFailed,
+)
 from teambus.client.teams import survey
 from teambus.coordinator.define import define
 from teambus.coordinator.erase import erase_team
@@ -121,6 +134,41 @@ async def test_quotas_usage_and_held_tasks_work_under_the_three_users(server):
         await anyio.gather(*(client.run("shop", "hi", user_id="ann", priority="low") for _ in range(12)))
         assert [(row.key, row.tasks) for row in await client.usage(by="user")] == [("ann", 12)]
     assert violations(server) == []
+
+
+async def test_triggers_run_under_the_three_users(tmp_path, cli, monkeypatch):
+    for name, value in roles.PASSWORDS.items():
+        monkeypatch.setenv(name, value)
+    users = (ROOT / "deploy/nats/users.conf").read_text()
+    with NatsServer(tmp_path / "nats", users.replace("users = [", "users = [\n{user: shop, password: shop}")) as server:
+        shop = await nats.connect(server.url, user="shop", password="shop")
+        await shop.jetstream().add_stream(name="ORDERS", subjects=["orders.>"])
+        heard = cli.folder / "heard"
+        coordinator = cli.start(
+            "coordinator", "tests.deploy.triggered", env=roles.environment("coordinator", server.url)
+        )
+        cli.start("worker", "tests.deploy.triggered:clerk", env=roles.environment("worker", server.url))
+        for body in b"\xff", b"order":
+            await shop.jetstream().publish("orders.delayed", body)
+        async with client_of(server) as client:
+            await client.submit("team", "later", start_at=time.time() + 0.5)
+            wanted = {"tick", "order", "later", "follow-up", "elsewhere"}
+            await until(lambda: heard.exists() and set(heard.read_text().split()) == wanted)
+            await client.session("team", "elsewhere").delete()
+        rows = cli.json("triggers", "team", env=roles.environment("client", server.url))
+        assert [row["set_aside"] for row in rows] == [0, 1, 0]
+        coordinator.kill()
+        async with serving(SwarmTeam([FunctionAgent("clerk", str)], name="team"), server):
+            assert await shop.jetstream().consumers_info("ORDERS") == []
+        await shop.close()
+        assert violations(server) == []
+
+
+async def test_a_coordinator_cannot_take_turns(server):
+    async with serving(echoing(), server), store_of("coordinator", server) as store:
+        for operation in "DURABLE.CREATE", "MSG.NEXT":
+            with pytest.raises(BusUnavailable, match="does not let this user"):
+                await store.api(f"CONSUMER.{operation}.{NAMES.turns}.mine")
 
 
 async def test_the_web_server_may_read_the_queues_as_a_client(server):

@@ -8,13 +8,14 @@ from pathlib import Path
 
 from tests.support.commands import ROOT, Background
 from tests.support.files import picture
+from tests.support.nats_server import free_port
 
 # `make` is kept from installing again, under the tests that are running, and its tests are only collected.
 PRELUDE = f"""
 make() {{ command make -C {shlex.quote(str(ROOT))} -o .venv/for-run -o .venv/for-dev ARGS=--collect-only "$@"; }}
 [ ! -f ../variables ] || . ../variables
 """
-STAYS_UP = re.compile(r"teambus (up|web)\b")
+STAYS_UP = re.compile(r"(teambus up|teambus web|nats-server)\b")
 
 
 def blocks_of(page):
@@ -24,11 +25,12 @@ def blocks_of(page):
 
 
 class Reader:
-    """The model's server and the web server's port are the test's own, in place of those that the page names."""
+    """The model's server and all ports are the test's own, in place of those that the page names."""
 
     def __init__(self, cli, model):
         (cli.folder / "teambus").symlink_to(ROOT)
         self._cli, self._url, self._folder = cli, model["OPENAI_BASE_URL"], cli.folder / "project"
+        self._bus_port = str(free_port())
         self._folder.mkdir()
         (self._folder / "dent.png").write_bytes(picture())
         self._env = cli.environment(model | {"PYTHONPATH": None})
@@ -48,6 +50,7 @@ class Reader:
             return ""
         assert language == "sh"
         code = code.replace("http://localhost:11434/v1", self._url).replace("teambus web", "teambus web --port 0")
+        code = code.replace("4222", self._bus_port)
         *lines, last = code.splitlines()
         if not STAYS_UP.match(last):
             return self._run(code)

@@ -20,7 +20,8 @@ pytestmark = pytest.mark.system
 DOCS = ROOT / "docs"
 GUIDES = [ROOT / "README.md", DOCS / "tutorial.md", *sorted(DOCS.glob("how-to/*.md"))]
 REFERENCE = [
-    DOCS / f"reference/{topic}.md" for topic in ("teams", "sessions", "long-conversations", "models", "toolsets")
+    DOCS / f"reference/{topic}.md"
+    for topic in ("teams", "sessions", "long-conversations", "models", "toolsets", "triggers")
 ]
 PAGES = GUIDES + REFERENCE
 SAID = {
@@ -32,6 +33,10 @@ SAID = {
     "run-a-large-batch": ["2 done."],
     "serve-many-users": ["Order 1042 left the depot.", "Bob cannot read that.", "ann: 1 task", "(erased)"],
     "audit-and-screen-calls": ["****1111"],
+    "run-a-nightly-report": ["30 2 * * * Europe/Berlin"],
+    "follow-up-later": ["I will check on you.", "Ask the customer about the tooth.", "Cancelled."],
+    "react-to-a-stream": ["order-1042 done Here you are."],
+    "triggers": ["Heard: HELLO"],
     "retry-a-failed-task": ["Shipped to Ghent"],
     "search-documents": ["handbook/shop.md (Refunds)"],
 }

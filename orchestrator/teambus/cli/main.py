@@ -19,6 +19,7 @@ _COMMANDS = {
     "chat": ("chat",),
     "waits": ("approvals", "approve", "deny", "questions", "answer"),
     "teams": ("agents",),
+    "triggers": ("triggers",),
     "usage": ("usage",),
     "doctor": ("doctor",),
     "web": ("web",),

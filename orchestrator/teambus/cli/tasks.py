@@ -1,7 +1,9 @@
 """Commands that publish tasks and read what became of them."""
 
+import contextlib
 import shlex
 from collections.abc import AsyncGenerator
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -28,7 +30,7 @@ from teambus.terminal import describe, dollars, print_answer, print_warnings, sh
 from teambus_protocol.schema.attachments import check_attachments
 from teambus_protocol.schema.errors import InvalidInput, TaskCancelled, TaskError, TaskFailed, WaitTimeout
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.limits import check_message, check_user
+from teambus_protocol.schema.limits import check_message, check_start_at, check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.options import Priority, WhenBusy
 from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
@@ -55,6 +57,9 @@ async def submit(
     retry_failed: Annotated[bool, typer.Option("--retry-failed", help="With --batch: retry its failed rows.")] = False,
     priority: Annotated[Priority | None, typer.Option(help="By default normal, and low for --file.")] = None,
     when_busy: Annotated[WhenBusy, typer.Option(help="With steer, it joins the session's running task.")] = "queue",
+    start_at: Annotated[
+        str | None, typer.Option(metavar="TIME", help="As 2026-12-31T09:00+01:00, or Unix seconds.")
+    ] = None,
     user: User = None,
     label: Labels = None,
     attach: Attach = None,
@@ -72,6 +77,7 @@ async def submit(
         raise InvalidInput("--when-busy steer sends one message to a running task. Give --session, and no --file.")
     options: Json = {"priority": priority or ("low" if file else "normal"), "labels": labels_from(label)}
     options["user_id"] = check_user(user)
+    options["start_at"] = None if start_at is None else check_start_at(_time_in(start_at))
     options["attachments"] = check_attachments(attach or ())
     if file:
         many = Batch(team, file, batch, session, options, concurrency, retry_failed, detach, timeout, as_json)
@@ -86,6 +92,13 @@ async def submit(
             return await report(events, as_json)
         handle = await client.submit(team, message, session_id=session, task_id=id, **options)
     return _print_id(handle, as_json)
+
+
+def _time_in(text: str) -> datetime | float:
+    for read in float, datetime.fromisoformat:
+        with contextlib.suppress(ValueError):
+            return read(text.strip())
+    raise InvalidInput(f"--start-at takes a time such as 2026-12-31T09:00+01:00, or Unix seconds, not {text!r}.")
 
 
 def _print_id(handle: TaskHandle, as_json: bool) -> None:

@@ -19,6 +19,7 @@ from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission, SubmitOptions
 from teambus.client.task_listing import TaskFilter, TaskSummary
 from teambus.client.teams import TeamView, add_service, remove_member, survey
+from teambus.client.triggers import TriggerView, triggers_of
 from teambus.client.usage import UsageRow, When, usage
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
@@ -151,6 +152,10 @@ class Client:
     ) -> list[UsageRow]:
         """Returns the tasks, tokens and cost of each day, user, agent or model. Only whole UTC days are counted."""
         return await usage(self._link, team, by, since, until)
+
+    async def triggers(self, team_name: str) -> list[TriggerView]:
+        """Returns how each of the team's triggers stands, and its notices if it has `on_task_finished`."""
+        return await triggers_of(await self._link.store(), await self._link.team(check_id("team's name", team_name)))
 
     async def agents(self) -> list[presence.WorkerInfo]:
         """Returns a row for each live worker process."""

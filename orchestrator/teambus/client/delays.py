@@ -11,11 +11,10 @@ from teambus_protocol.bus.presence import WorkerInfo
 from teambus_protocol.bus.sizes import room_to_start
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import OpenTurn, TaskHeld
+from teambus_protocol.schema.limits import LATEST_TIME
 from teambus_protocol.schema.text import one_line
 
 BEHIND_OTHERS = "an earlier task of its session"
-_LATEST_TIME = 253_370_764_800
-"""In the year 9999."""
 
 Delay = tuple[str | None, str]
 """The agent concerned, if any, and words that follow "Waiting for"."""
@@ -30,13 +29,21 @@ class Delays:
         self._format = functools.cache(lambda team: CachedRead(lambda: presence.coordinators_format(store.bus, team)))
 
     async def find(
-        self, team: str, turns: list[OpenTurn], waits: list[WaitView], held: TaskHeld | None, queued: bool
+        self,
+        team: str,
+        turns: list[OpenTurn],
+        waits: list[WaitView],
+        held: TaskHeld | None,
+        queued: bool,
+        start_at: float | None = None,
     ) -> Delay | None:
         """Returns what holds a task up, or None if it is simply with an agent that is at work."""
         if (format := await self._format(team).get()) is None:
             return None, f"a coordinator of {team}. Start one with `teambus up APP`"
         if format < codec.VERSION:
             return None, f"a coordinator of {team} that can read it. The one that is up is of an older teambus"
+        if start_at:
+            return None, f"its start, at {_local_time(start_at)}"
         workers = await self._workers.get()
         for turn in turns:
             if not (serving := [worker for worker in workers if turn.queue in worker.queues]):
@@ -63,8 +70,11 @@ def describe_wait(wait: WaitView) -> str:
         return f"an answer to a question: `teambus answer {wait.id} TEXT`"
     if wait.kind == "signal":
         return f"the signal {wait.step!r}: `teambus send ID NAME JSON`"
-    until = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(wait.until or 0, _LATEST_TIME)))
-    return f"the end of {repr(wait.step) if wait.step else 'a timer'}, at {until}"
+    return f"the end of {repr(wait.step) if wait.step else 'a timer'}, at {_local_time(wait.until or 0)}"
+
+
+def _local_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(at, LATEST_TIME)))
 
 
 def _about(wait: WaitView) -> Delay:

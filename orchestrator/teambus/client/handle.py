@@ -19,7 +19,6 @@ from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, subm
 from teambus.client.signals import new_signal, send_signal
 from teambus.client.view import TaskView, read_view
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
-from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.cursors import Cursor
@@ -31,6 +30,7 @@ from teambus_protocol.schema.nesting import report_progress
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.steps import messages_of
 from teambus_protocol.storage.attachments import read_attachment
+from teambus_protocol.storage.inbox import find_claim
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.telemetry.logs import log
 
@@ -96,7 +96,7 @@ class TaskHandle:
                     yield follower.view, events
 
     async def status(self) -> str:
-        """Returns `queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
+        """Returns `scheduled`, `queued`, `running`, `awaiting_approval`, `waiting`, `done`, `failed` or `cancelled`."""
         return (await self._view()).status
 
     async def attachment(self, index: int = 0, *, call_id: str | None = None) -> Attachment:
@@ -200,10 +200,10 @@ class TaskHandle:
         return self._found
 
     async def _stored_record(self) -> tuple[int, TaskRecord]:
-        store = await self._link.store()
-        if (stored := await store.last(store.names.sessions, store.names.task(self.task_id))) is None:
+        claimed = await find_claim(await self._link.store(), self.task_id)
+        if not (claimed and claimed.record):
             raise NotFound(f"There is no task {self.task_id!r}. `teambus tasks` lists the latest.")
-        return stored.seq, codec.decode(stored.data, TaskRecord)
+        return claimed.seq, claimed.record
 
     async def _task_joined(self) -> "TaskHandle":
         """Returns the task that this id leads to: the one that its message has joined, or else its own."""
@@ -335,13 +335,15 @@ class TaskFollower:
         self._seemed_lost = seems_lost
 
         # Thousands of tasks can stand still for long, and their waiters must not be a load.
-        is_parked = view.held or (view.waits and not view.turns)
+        is_parked = view.held or view.start_at or (view.waits and not view.turns)
         self._feed.quiet_seconds = min(self._feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
 
         queued = bool(view.accepted) and not view.started
         before = self._delay
         delays = await self._link.delays()
-        self._delay = await delays.find(view.team, list(view.turns.values()), view.waits, view.held, queued)
+        self._delay = await delays.find(
+            view.team, list(view.turns.values()), view.waits, view.held, queued, view.start_at
+        )
         if self._delay is None or self._delay == before:
             return []
         agent_name, reason = self._delay

@@ -2,12 +2,10 @@
 
 import asyncio
 import copy
-import functools
 import math
 import time
 
 import anyio
-from msgspec.structs import replace
 
 from teambus.client.delays import Delays
 from teambus.client.follow import Quiet, follow
@@ -18,16 +16,14 @@ from teambus_protocol.bus.connection import Bus, Headers
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE, MAKE_ROOM, Store
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.bus.sizes import ACCEPT_BELOW, PLENTY, room_below, room_to_start
-from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.changes import Entry, Refused
-from teambus_protocol.schema.commands import Action, Begin, Command, Delete, Submit, WithWords
+from teambus_protocol.schema.commands import Action, Command, Delete
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TeamUnavailable
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.users import NO_USER, may_use
-from teambus_protocol.storage.attachments import store_attachment
-from teambus_protocol.storage.content import fits, pack, pack_sealed, put
+from teambus_protocol.storage.inbox import enqueue
 from teambus_protocol.storage.registry import Registry, Roster
 
 TASK_BYTES = 5000
@@ -146,17 +142,7 @@ class Link:
         return self._room >= 0
 
     async def enqueue(self, team: str, session_id: str, action: Action, headers: Headers = None) -> int:
-        store, key = await self.store(), session_key(team, session_id)
-        if isinstance(action, Submit) and not await fits(store, text := action.message.encode()):
-            action = replace(action, message="", parts=(await put(store, key, text, lasting=True),))
-        action = await _with_attachments_stored(store, key, action)
-        command = Command(session_id, action, self.user_id)
-        if isinstance(action, WithWords):
-            record = action.record if isinstance(action, Submit) else 0
-            data = await pack_sealed(store, command, key, record, lasting=True)
-        else:
-            data = await pack(store, command, key, lasting=True)
-        return await store.append(store.names.inbox(key), data, headers)
+        return await enqueue(await self.store(), team, Command(session_id, action, self.user_id), headers)
 
     async def command(self, team: str, session_id: str, action: Action, *, can_wait: bool = False) -> Entry | None:
         """Stores a command, and returns the entry that answers it.
@@ -204,16 +190,3 @@ class Link:
             await store.bus.close()
             raise
         return store
-
-
-async def _with_attachments_stored(store: Store, key: str, action: Action) -> Action:
-    keep = functools.partial(store_attachment, store, key)
-    if isinstance(action, Submit) and not action.retry:
-        [request] = await with_attachments([action.request], keep)
-        return replace(action, attachments=request.attachments)
-    if isinstance(action, Begin):
-        history = action.memory.history
-        both = await with_attachments((*history, *(action.shown or ())), keep)
-        past = replace(action.memory, history=both[: len(history)])
-        return replace(action, memory=past, shown=action.shown and both[len(history) :])
-    return action

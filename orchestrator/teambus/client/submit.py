@@ -1,9 +1,9 @@
 """Submitting a task: claim its id, then put it in its session's inbox."""
 
 import contextlib
-import hashlib
 import time
 from collections.abc import AsyncGenerator, Iterable, Mapping
+from datetime import datetime
 from typing import Any, TypedDict, get_args
 
 import anyio
@@ -12,25 +12,23 @@ from teambus.client.access import owner_of
 from teambus.client.follow import follow
 from teambus.client.handle import TaskFollower, TaskHandle
 from teambus.client.link import Link
-from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
-from teambus_protocol.schema import codec
+from teambus_protocol.bus.jetstream import MAKE_ROOM
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.errors import InvalidInput, NotFound, StoreFull, TaskConflict, TeambusError
 from teambus_protocol.schema.events import Event
-from teambus_protocol.schema.ids import digest, new_id, session_key
-from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_user
+from teambus_protocol.schema.ids import new_id, session_key
+from teambus_protocol.schema.limits import check_id, check_json, check_labels, check_start_at, check_user
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.nesting import in_a_turn, report_progress
 from teambus_protocol.schema.options import PRIORITIES, Priority, TaskOptions, WhenBusy
 from teambus_protocol.schema.users import may_use, not_their_session
 from teambus_protocol.schema.values import message_text
-from teambus_protocol.storage.sealing import new_sealing_key, remember_sealing_key
+from teambus_protocol.storage.inbox import claim, message_digest
+from teambus_protocol.storage.sealing import new_sealing_key
 from teambus_protocol.telemetry.tracing import callers_trace
 
 SECONDS_TO_CANCEL = 5
-PRIVATE_DIGEST_CHARS = 4
-"""For a message that a policy will rewrite. From a longer digest, trying every card number would find the right one."""
 
 
 class ModelParams(TypedDict, total=False):
@@ -72,6 +70,8 @@ class SubmitOptions(ModelParams, total=False):
     """With "steer", the message joins the session's running task. By default it waits for that to end."""
     labels: Mapping[str, str] | None
     attachments: Iterable[Attachable]
+    start_at: datetime | float | None
+    """A time with its zone, or Unix seconds. Until then the task is `scheduled`, and holds up nothing."""
 
 
 _TASK_OPTIONS = SubmitOptions.__optional_keys__ - ModelParams.__optional_keys__
@@ -105,7 +105,8 @@ class Submission:
         self.when_busy = options.get("when_busy", "queue")
         if self.when_busy not in get_args(WhenBusy):
             raise InvalidInput(f'when_busy must be "queue" or "steer", not {self.when_busy!r}.')
-        self.nested = in_a_turn.get()
+        self.start_at = check_start_at(options.get("start_at"))
+        self.nested = in_a_turn.get() and self.start_at is None
         self._ends_with_its_caller = self.nested and task_id is None and self.when_busy == "queue"
         """A tool that is cancelled or times out takes the task with it, unless it can come back for it by its id."""
         self.trace = callers_trace()
@@ -150,35 +151,29 @@ class Submission:
         size = len(self.message) + sum(attachment.size for attachment in self.attachments)
         if not await link.has_room_for(size) and not await self._was_accepted(link):
             raise StoreFull(f"The bus's store is full, so this was not accepted. {MAKE_ROOM}, then try again.")
-        names = (store := await link.store()).names
+        store = await link.store()
         user_id = link.acting_for(self.user_id)
         if self.session_id and user_id is not None:  # The coordinator decides, but a mistake is best told at once.
             owner = await owner_of(store, session_key(self.team, self.session_id))
             if not may_use(owner, user_id):
                 raise InvalidInput(not_their_session(self.session_id))
-        files = (hashlib.sha256(attachment.data).hexdigest() for attachment in self.attachments)
-        whole = digest(self.message, *files, length=16)
-        known_by = whole[:PRIVATE_DIGEST_CHARS] if is_private else whole
-        record = TaskRecord(
-            self.task_id, self.team, self.session_id or new_id(), known_by, time.time(), new_sealing_key(), user_id
-        )
-        try:
-            seq = await store.append_after(names.sessions, names.task(self.task_id), codec.encode(record), 0)
-        except Conflict:
-            handle = TaskHandle(link, self.task_id)
-        else:
-            remember_sealing_key(store, seq, record.sealing_key)
+        known_by = message_digest(self.message, self.attachments, is_private=is_private)
+        where = self.task_id, self.team, self.session_id or new_id()
+        record = TaskRecord(*where, known_by, time.time(), new_sealing_key(), user_id, self.start_at)
+        seq, first, is_new = await claim(store, record)
+        if first is None:
+            raise TaskConflict(f"The task id {self.task_id!r} was that of a trigger's task. Choose another id.")
+        if is_new:
             return TaskHandle(link, self.task_id, (seq, record)), True
-        _, first = await handle._stored_record()
         for what, same in (
             ("user", user_id in (None, first.user_id)),
-            ("message", whole.startswith(first.digest)),
+            ("message", message_digest(self.message, self.attachments).startswith(first.digest)),
             ("team", first.team == self.team),
             ("session", self.session_id in (None, first.session_id)),
         ):
             if not same:
                 raise TaskConflict(f"The task id {self.task_id!r} is in use for a different {what}. Choose another id.")
-        return handle, False
+        return TaskHandle(link, self.task_id), False
 
     async def _was_accepted(self, link: Link) -> bool:
         """Returns whether the log has the task. To submit it again then stores nothing, and so needs no room."""
@@ -203,6 +198,7 @@ class Submission:
                 when_busy=self.when_busy,
                 nested=self.nested,
                 trace=self.trace,
+                start_at=self.start_at,
             )
             submit = Submit(self.task_id, seq, self.message, options, attachments=self.attachments, at=record.at)
             if waits_for_halt:

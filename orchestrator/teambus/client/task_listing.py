@@ -33,7 +33,7 @@ MISSES_BEFORE_INDEX = 60
 """A filter that many tasks pass finds them among the latest, sooner than the index could name them all."""
 FEW_SESSIONS = 200
 """The tasks of a label that more sessions have are common enough to be found by scanning."""
-_UNFINISHED = ("queued", "running", "awaiting_approval", "waiting")
+_UNFINISHED = ("scheduled", "queued", "running", "awaiting_approval", "waiting")
 
 
 class TaskSummary(Struct, frozen=True):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from teambus.client.link import Link
 from teambus.client.locate import find_bus
+from teambus.client.triggers import TriggerView, triggers_of
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import Backlog, backlog, backlog_of_agent, held_back
 from teambus_protocol.bus.jetstream import Store
@@ -49,6 +50,7 @@ class TeamView(Struct, frozen=True):
     inbox: Backlog
     members: list[MemberView]
     held_back: dict[str, int]
+    triggers: list[TriggerView] = []
 
     def agents(self) -> Iterator[tuple[str, MemberView]]:
         """Yields every agent in the tree, with its path."""
@@ -94,8 +96,10 @@ async def survey(store: Store) -> list[TeamView]:
             return None
         team = await registry.team(stored.name)
         inbox = await backlog(store, names.inboxes, names.consumer(token(team.name)), names.inbox(team_keys(team.name)))
-        members = await members_of(team)
-        return TeamView(team.name, team.kind, team.private, served, inbox, members, await held_back(store, team.name))
+        members, held = await members_of(team), await held_back(store, team.name)
+        return TeamView(
+            team.name, team.kind, team.private, served, inbox, members, held, await triggers_of(store, team)
+        )
 
     try:
         views = await anyio.amap(team_view, [roster.defined for roster in await registry.rosters()])

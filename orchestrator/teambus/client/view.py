@@ -1,5 +1,6 @@
 """One task as its session's log tells it: its status, its waits and its result."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import Literal
 
@@ -74,6 +75,10 @@ class TaskView:
         self.session_id = record.session_id
         self.submitted_at = record.at
         self.updated_at = record.at
+        self.start_at = record.start_at if (record.start_at or 0) > time.time() else None
+        """Set while it is scheduled."""
+        self.trigger: str | None = None
+        """If no client submitted it: the name of its trigger, or "ctx.submit"."""
         self.user_id: str | None = None
         """None too until a coordinator has accepted it."""
         self.result: Result | None = None
@@ -103,7 +108,7 @@ class TaskView:
             return self.result.status
         if waits := self._shown_waits():
             return status_while(waits)
-        return "running" if self.started else "queued"
+        return "running" if self.started else "scheduled" if self.start_at else "queued"
 
     @property
     def may_have_run(self) -> bool:
@@ -159,13 +164,16 @@ class TaskView:
                 if change.task.record > self._record:  # Another task has been given its id, perhaps by another user.
                     raise NotFound(f"The task {self.task_id!r} was deleted with its session.")
                 self.accepted = change.task
+                self.start_at, self.trigger = change.task.options.start_at, change.task.options.trigger or None
                 self.user_id = None if change.is_strangers else change.task.options.user_id
+            case c.TaskDue():
+                self.start_at = None
             case c.TaskJoined():
                 self.joined = change.task_id
             case c.TaskStarted():
                 self.guarded, self.held = change.guarded, None
             case c.TaskFinished():
-                self.result = change.result
+                self.result, self.start_at = change.result, None
             case c.SignalAccepted():
                 self.signal_keys.add(change.signal.key)
             case c.TaskResumed():

@@ -15,8 +15,10 @@ from teambus.coordinator.admission.pressure import excuse_idle_tasks, forget_end
 from teambus.coordinator.admission.tickets import Admission
 from teambus.coordinator.cache import SessionCache
 from teambus.coordinator.reconcile import Surveyor
+from teambus.coordinator.submit_for_call import submit_for_call
 from teambus.coordinator.tally import Tally
 from teambus.coordinator.team_code import TeamCode
+from teambus.coordinator.triggers.serving import RunningTriggers
 from teambus.coordinator.upkeep import keep_up
 from teambus.coordinator.writer import SessionWriter
 from teambus.core.decision import Room
@@ -25,11 +27,11 @@ from teambus_protocol.bus.queue import Delivery, Queue
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import WakeUp
-from teambus_protocol.schema.errors import TeamUnavailable
+from teambus_protocol.schema.errors import InvalidInput, StoreFull, TeamUnavailable
 from teambus_protocol.schema.events import StoredEvent
 from teambus_protocol.schema.ids import session_key, team_keys, token
 from teambus_protocol.schema.teams import TeamSpec
-from teambus_protocol.schema.turns import Report, Stopped, Turn
+from teambus_protocol.schema.turns import Report, Stopped, TaskReply, TaskRequest, Turn
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.registry import Registry
@@ -45,7 +47,7 @@ class Coordinator:
         self._store, self._bus, self._names = store, store.bus, (names := store.names)
         self._code = code
         self._team, self._team_is_stale, self._reloading = code.enforced_on(team), True, anyio.Lock()
-        self._look_at_turns = anyio.Event()
+        self._look_at_turns, self._team_may_differ = anyio.Event(), anyio.Event()
         self._keys = keys = team_keys(team.name)
         self._history = HistoryReader(store)
         self._admission = Admission(store, team.name, team.limits.deadline)
@@ -71,6 +73,9 @@ class Coordinator:
             async def reported(message: Msg) -> None:
                 reports.start_soon(self._take_report, message)
 
+            async def asked_to_submit(message: Msg) -> None:
+                reports.start_soon(self._take_task_request, message)
+
             async def introduce(ask: Msg) -> None:
                 await self._reply(ask, b"%d" % codec.VERSION)
 
@@ -82,6 +87,7 @@ class Coordinator:
                 bus.subscribed(names.registry_changed(), changed),
                 bus.subscribed(names.reports(self._keys), reported, group="coordinators"),
                 bus.subscribed(names.reports(self._keys, bus.instance), reported),
+                bus.subscribed(names.task_requests(self._team.name), asked_to_submit, group="coordinators"),
                 bus.subscribed(names.journal_news(bus.instance), self._take_news),
                 bus.subscribed(names.coordinators(self._team.name), introduce),
             ):
@@ -95,6 +101,7 @@ class Coordinator:
                 chores.start_soon(self._watch_deadlines)
                 chores.start_soon(self._reconcile_after_each_connection)
                 chores.start_soon(self._doubt_team)
+                chores.start_soon(self._run_triggers)
                 chores.start_soon(keep_up, self._store, self._team)
                 await self._inbox.run(self._take_commands, task_status=task_status)
             if not self._team.private:
@@ -158,6 +165,31 @@ class Coordinator:
                 await self._reply(message, b"ok")
         except Exception:
             log().exception("a report could not be handled, and will come again", subject=message.subject)
+
+    async def _take_task_request(self, message: Msg) -> None:
+        try:
+            request: TaskRequest = await unpack(self._store, message.data, TaskRequest)
+            async with self._session(request.key) as (session, team):
+                await session.take_commands(team)  # A cancel may be waiting there.
+                await session.replay.catch_up()
+                if session.replay.seq < request.seq:  # A deposed stream leader can serve an old log.
+                    return
+                try:
+                    await submit_for_call(self._store, session, team, request)
+                    reply = TaskReply()
+                except (InvalidInput, TeamUnavailable, StoreFull) as error:
+                    reply = TaskReply(type(error).__name__, str(error))
+            await self._reply(message, codec.encode(reply))
+        except Exception:
+            log().exception("a call's task could not be submitted, and will come again", subject=message.subject)
+
+    async def _run_triggers(self) -> None:
+        async with anyio.create_task_group() as group:
+            triggers = RunningTriggers(self._store, self._code, group)
+            while True:
+                self._team_may_differ = anyio.Event()
+                triggers.follow(await self._current_team())
+                await self._team_may_differ.wait()
 
     async def _take_news(self, message: Msg) -> None:
         with contextlib.suppress(codec.Undecodable):
@@ -231,6 +263,7 @@ class Coordinator:
 
     def _team_changed(self) -> None:
         self._team_is_stale = True
+        self._team_may_differ.set()
 
     async def _doubt_team(self) -> None:
         """The notice of a change can be lost with the process that made it."""

@@ -7,6 +7,7 @@ import anyio
 from msgspec.structs import replace
 
 from teambus.coordinator.reindex import build_index
+from teambus.coordinator.triggers.releases import bring_in_line, check_subjects, drop_notices
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.streams import ensure_streams
@@ -27,6 +28,7 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
     await ensure_streams(store, update=True)
     if not await Index(store).is_built():
         await build_index(store)
+    await check_subjects(store, team.triggers)
     served: set[str] = set()
     stored = await store.last(store.names.registry, store.names.team(team.name))
     if stored and not reset:
@@ -52,6 +54,10 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
         return replace(roster, added=added, removed=removed, guests=tuple(filter(served.__contains__, before.guests)))
 
     roster = await Registry(store).change(team.name, redefine)
+    if stored or team.triggers:
+        await bring_in_line(store, team.name)
+    if stored and not team.notifies:
+        await drop_notices(store, team.name)
     for was, members in (("added", roster.added), ("removed", roster.removed)):
         for member in members:
             remedy = "Start with --reset-team to undo that."

@@ -8,6 +8,7 @@ import contextlib
 
 from teambus.coordinator.replay import Replay
 from teambus.coordinator.tally import Tally
+from teambus.coordinator.triggers.releases import remove_trigger
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c, codec
@@ -17,10 +18,12 @@ from teambus_protocol.schema.commands import Action, Begin, Command, Submit, Wak
 from teambus_protocol.schema.ids import is_unnamed, session_key, team_keys
 from teambus_protocol.schema.messages import Attachment
 from teambus_protocol.storage.content import unpack
+from teambus_protocol.storage.inbox import erase_claim
 from teambus_protocol.storage.index import Index, label_tags
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.registry import Roster
 from teambus_protocol.storage.session_log import SessionLog
+from teambus_protocol.storage.triggers import NoticeFailures, Positions
 from teambus_protocol.storage.usage import UsageStore
 
 
@@ -66,6 +69,7 @@ async def erase_deleted(log: SessionLog, count: int, tally: Tally) -> None:
     for subject in (names.content(names.journals, key), names.ledger(key, ALL)):
         await store.purge(names.journals, subject, journals.state["last_seq"] + 1)
     await store.wipe(names.set_aside, names.aside(ALL, key), set_aside.state["last_seq"] + 1)
+    await store.purge(names.index, names.family(f"{key}.{ALL}"))
     await Index(store).remove_session(key)
     for subject in (names.content(names.sessions, key), names.log(key)):
         await store.wipe(names.sessions, subject, last)
@@ -84,13 +88,17 @@ async def erase_team(store: Store, roster: Roster) -> None:
     names, team = store.names, roster.current()
     keys = team_keys(team.name)
     async for _, entry in SessionLog(store, keys).read():
-        await _erase_records(store, entry, 0)
+        await _erase_records(store, entry, 0, for_good=True)
     for subject in (names.session_row(keys), names.witness(keys, ALL), names.session_tag(ALL, f"{keys}.{ALL}")):
         await store.purge(names.index, subject)
-    await store.purge(names.index, names.quota(team.name, ALL))
+    for subject in (names.quota(team.name, ALL), names.family(f"{keys}.{ALL}")):
+        await store.purge(names.index, subject)
+    for position in await Positions(store, team.name).all():
+        await remove_trigger(store, team.name, position)
+    await NoticeFailures(store, team.name).remove()
     for subject in (names.tool_content(f"{keys}.{ALL}", ALL), names.content(names.sessions, keys), names.log(keys)):
         await store.purge(names.sessions, subject)
-    for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups have that form too.
+    for subject in (names.inbox(keys), names.ticket(keys, ALL)):  # Wake-ups and notices have that form too.
         await store.purge(names.inboxes, subject)
     await store.purge(names.turns, names.turns_of(key=keys))
     await store.purge(names.journals, names.journals_of(team.name))
@@ -143,8 +151,11 @@ def _files_in(change: c.Change) -> tuple[Attachment, ...]:
     return change.task.attachments if isinstance(change, c.TaskAccepted) else ()
 
 
-async def _erase_records(store: Store, entry: c.Entry, incarnation: int) -> None:
-    """What leads to this entry from an id or a label. Each subject is named in full, so that none is searched for."""
+async def _erase_records(store: Store, entry: c.Entry, incarnation: int, *, for_good: bool = False) -> None:
+    """What leads to this entry from an id or a label. Each subject is named in full, so that none is searched for.
+
+    `for_good` says that its team will never run again.
+    """
     names, key = store.names, session_key(entry.team, entry.session_id)
     for change in entry.changes:
         for tag in label_tags(c.labels_in(change)):
@@ -155,7 +166,8 @@ async def _erase_records(store: Store, entry: c.Entry, incarnation: int) -> None
                 for tag in row.tags() if row else ():
                     await store.purge(names.index, names.task_tag(tag, task.record))
                 await store.purge(names.index, names.task_row(key, task.record))
-                await store.wipe(names.sessions, names.task(task.task_id), task.record + 1)
+                retire = bool(task.options.trigger) and not (task.retry or for_good)
+                await erase_claim(store, task.task_id, task.record, retire=retire)
             case c.CallOpened(call=wait):
                 await store.purge(names.sessions, names.approval(wait.id))
                 await Index(store).end_wait(wait.id)

@@ -60,6 +60,8 @@ class Outbox:
         for thread in state.threads().values():
             if thread.ending:
                 yield self._wake_up("ending", thread.ending.until)
+        if state.next_start:
+            yield self._wake_up("start", state.next_start)
         if state.held:
             ticket = Ticket(self._replay.seq, state.held.queue, user_hash(state.owner or NO_USER), bool(state.task))
             subject = names.ticket(key, state.held.priority)

@@ -26,9 +26,10 @@ from teambus.core.losses import Loss
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.bus.names import ALL
 from teambus_protocol.bus.streams import JournalsBegin, ensure_streams, journals_begin
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.commands import Submit, TaskRecord, WakeUp
 from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.options import TaskOptions
 from teambus_protocol.schema.turns import Report
@@ -93,17 +94,23 @@ class Surveyor:
             some = keys[start : start + SESSIONS_IN_A_READ]
             stored_rows = await store.last_many(names.index, [names.session_row(key) for key in some])
             lasts = await store.last_many(names.sessions, [names.log(key) for key in some])
-            at_rest = await anyio.gather(*map(self._is_at_rest, stored_rows, lasts))
+            at_rest = await anyio.gather(*map(self._is_at_rest, some, stored_rows, lasts))
             if to_check := [key for key, is_at_rest in zip(some, at_rest, strict=True) if not is_at_rest]:
                 yield to_check
 
-    async def _is_at_rest(self, stored_row: Stored | None, last: Stored | None) -> bool:
+    async def _is_at_rest(self, key: str, stored_row: Stored | None, last: Stored | None) -> bool:
         if stored_row and last:
             row = await Index(self._store).open_row(stored_row)
-            return bool(row and row.seq == last.seq and row.status == "idle")
+            if not (row and row.seq == last.seq and row.status == "idle"):
+                return False
+            return not row.next_start or await self._will_wake_by(key, row.next_start)
         with contextlib.suppress(Undecodable):  # A deleted session has no row.
             return bool(last and deletion_in((await unpack(self._store, last.data, Entry)).changes))
         return False
+
+    async def _will_wake_by(self, key: str, at: float) -> bool:
+        stored = await self._store.last(self._store.names.inboxes, self._store.names.wake_up(key))
+        return stored is not None and codec.decode(stored.data, WakeUp).at == at
 
 
 async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> Loss | None:

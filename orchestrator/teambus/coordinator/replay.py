@@ -83,7 +83,8 @@ class Replay:
         in_a_task = state.task and (state.task.threads_opened > 1 or state.task.threads[ROOT].turns_taken)
         if deletion_in(changes):  # This entry is all that will be left.
             state = State(turns_opened=state.turns_opened, deletions=state.deletions)
-        elif in_a_task or self.since_base < SNAPSHOT_EVERY + len(state.queue):  # A long queue makes one large.
+        elif in_a_task or self.since_base < SNAPSHOT_EVERY + len(state.queue) + len(state.scheduled):
+            # Many tasks that have not started make one large.
             return NO_SNAPSHOT
         return msgspec.Raw(msgspec.json.encode(Snapshot(state, self.admitted, self.admitted_at)))
 
@@ -106,6 +107,7 @@ class Replay:
             turns_opened=state.turns_opened,
             deletions=state.deletions,
             highest_record=state.highest_record,
+            next_start=state.next_start,
         )
 
 

@@ -1,4 +1,4 @@
-"""The team's own code that a coordinator runs: its policy's functions, its output types and its kinds."""
+"""The team's own code that a coordinator runs: its policy's functions, its output types, kinds and subscriptions."""
 
 import contextlib
 import functools
@@ -13,10 +13,12 @@ from msgspec.structs import replace
 from teambus.core.decision import Parse, Parsed, Rewrite, Validate
 from teambus.core.kinds import BUILT_IN
 from teambus.core.kinds.base import Kind
+from teambus.teams.triggers import Subscription
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.limits import check_message
 from teambus_protocol.schema.teams import Path, PolicySpec, TeamSpec
 from teambus_protocol.schema.text import encodable, one_line
+from teambus_protocol.schema.triggers import SubscriptionSpec
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.agent.output import OutputType
 from teambus_worker.tools.invoke import invoke, with_errors_explained
@@ -34,6 +36,7 @@ class TeamCode:
     rewrite_output: PolicyFunction | None = None
     output_types: dict[Path, Any] = field(default_factory=dict)
     kinds: dict[str, Kind] = field(default_factory=BUILT_IN.copy)
+    subscriptions: dict[SubscriptionSpec, Subscription] = field(default_factory=dict)
 
     def enforced_on(self, team: TeamSpec) -> TeamSpec:
         """Another script may have stored the team without its policy. This coordinator's own still applies."""

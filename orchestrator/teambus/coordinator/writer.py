@@ -10,6 +10,7 @@ from teambus.coordinator.admission.news import News
 from teambus.coordinator.admission.tickets import Admission
 from teambus.coordinator.erase import erase_deleted, erase_raw_input
 from teambus.coordinator.filing import file_after, file_before, mark_new_waits
+from teambus.coordinator.notices import store_notices
 from teambus.coordinator.outbox import Outbox
 from teambus.coordinator.publish import publish_event, trace
 from teambus.coordinator.reconcile import Survey, Surveyor, checked_against_journal, find_loss
@@ -41,7 +42,7 @@ from teambus.core.losses import Loss
 from teambus.core.state import State
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
-from teambus_protocol.schema.changes import Entry, TaskAccepted, TaskFinished
+from teambus_protocol.schema.changes import Entry, TaskFinished
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Command, Delete, Submit
 from teambus_protocol.schema.cursors import Cursor
@@ -51,6 +52,7 @@ from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import set_aside, text_of, unpack
 from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.inbox import is_still_claimed
 from teambus_protocol.storage.index import Index, SessionRow
 from teambus_protocol.storage.journal import Journal, clock_margin
 from teambus_protocol.storage.session_log import SessionLog
@@ -126,7 +128,8 @@ class SessionWriter:
                 await store.delete(inboxes, stored.seq, overwrite=True)
             return
         cause: Input = command.action
-        if isinstance(cause, Submit) and cause.record <= (await self._surveyor.current()).journals_begin.log:
+        copied_at = (await self._surveyor.current()).journals_begin.log
+        if isinstance(cause, Submit) and cause.record <= copied_at and not cause.is_for_later(time.time()):
             cause = Loss(tasks=(cause,))  # It was waiting when the store was copied, and has run since.
         await self.take(team, cause, Received(command.session_id, command.user_id, stored, connected_at))
 
@@ -196,6 +199,8 @@ class SessionWriter:
         self._admission.note(news := News.of_entry(self._key, replay.state, entry, decision.state))
         await file_before(replay.log, replay.state, entry)
         await mark_new_waits(replay.log, replay.state, decision.state, entry)
+        if team.notifies:
+            await store_notices(replay.log, replay.state, entry)
         try:
             seq = await replay.log.append(entry, connected_at=self._connected_at)
         except Conflict:
@@ -304,10 +309,10 @@ class SessionWriter:
             case Halt(turns):
                 return [number for number in turns if not await Journal(self._store, self._key, number).halt()]
             case Seen(task_id, record):
-                async for _, entry in self.replay.log.read(record):
-                    if any(isinstance(c, TaskAccepted) and c.task.task_id == task_id for c in entry.changes):
-                        return True
-                return False
+                if await self.replay.log.has_accepted(task_id, record):
+                    return True
+                # An erasure removes a task's record before its entry, so one of the two always tells.
+                return self.replay.state.deletions > 0 and not await is_still_claimed(self._store, record)
         raise NotImplementedError(question)
 
     async def _close(self, number: int) -> Closed:

@@ -2,6 +2,7 @@
 
 from typing import Any, assert_never
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus.core.calls import end_wait, expire_waits, find_wait
@@ -13,19 +14,28 @@ from teambus.core.losses import Loss, end_restored_task_that_times_out, take_los
 from teambus.core.outcomes import take_report
 from teambus.core.policy import checked_past, passed, refusal, rewritten_task
 from teambus.core.schedule import advance
+from teambus.core.scheduled import queue_due_tasks, unless_due
 from teambus.core.signals import accept_signal
 from teambus.core.steering import answer_with
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c, commands as do
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.options import TaskOptions
-from teambus_protocol.schema.results import Failure, Result
+from teambus_protocol.schema.results import Failure, Result, TaskWarning
 from teambus_protocol.schema.steps import spent_in
 from teambus_protocol.schema.teams import Member, TeamSpec, remote_stand_in_refused
 from teambus_protocol.schema.turns import Report
 from teambus_protocol.schema.users import NO_USER, may_use, not_their_session, user_hash
 
-Input = do.Action | Report | Loss | None
+
+class FromCall(Struct, frozen=True):
+    """What a call's `ctx.submit` leads to in its own session. It counts only while the call's turn is open."""
+
+    turn: int
+    outcome: do.Submit | TaskWarning
+
+
+Input = do.Action | Report | Loss | FromCall | None
 """None is the clock alone, or room for a task that was held."""
 
 
@@ -40,7 +50,10 @@ def decide(d: Decision, cause: Input) -> None:
         take_report(d, cause)
     elif isinstance(cause, Loss):
         _take_loss(d, cause)
+    elif isinstance(cause, FromCall):
+        _take_from_call(d, cause)
     elif cause is not None:
+        queue_due_tasks(d, due_up_to)  # They go before a task that comes now.
         try:
             _obey_caller(d, cause)
         except InvalidInput as error:
@@ -52,6 +65,7 @@ def decide(d: Decision, cause: Input) -> None:
 def _let_time_pass(d: Decision, up_to: float) -> None:
     end_restored_task_that_times_out(d, up_to)
     expire_waits(d, up_to)
+    queue_due_tasks(d, up_to)
 
 
 def _obey_caller(d: Decision, action: do.Action) -> None:
@@ -113,9 +127,19 @@ def _take_loss(d: Decision, loss: Loss) -> None:
     take_loss(d, replace(loss, tasks=tasks))
 
 
+def _take_from_call(d: Decision, cause: FromCall) -> None:
+    if any(turn.number == cause.turn for turn in d.state.turns().values()):
+        if isinstance(cause.outcome, TaskWarning):
+            d.record(c.Warned(d.task.id, cause.outcome))
+        else:
+            _accept(d, cause.outcome)
+
+
 def _was_accepted(d: Decision, task_id: str, record: int) -> bool:
-    # Records are numbered as they are made, so a task with a higher one than any before is new.
-    return record <= d.state.highest_record and d.ask(Seen(task_id, record))
+    # Records are numbered as they are made, so a task with a higher one than any before is new, unless the
+    # session was deleted and has forgotten the highest.
+    may_be_known = record <= d.state.highest_record or d.state.deletions > 0
+    return may_be_known and d.ask(Seen(task_id, record))
 
 
 def _accept(d: Decision, task: do.Submit) -> None:
@@ -126,16 +150,16 @@ def _accept(d: Decision, task: do.Submit) -> None:
         return
     is_cancelled = task.record in d.state.cancelled_early
     task = replace(task, options=replace(task.options, user_id=task.options.user_id or d.state.owner or None))
-    d.record(c.TaskAccepted(task := rewritten_task(d, task)))
+    d.record(c.TaskAccepted(task := rewritten_task(d, unless_due(task, d.now))))
     if is_cancelled:
         _cancel(d, do.Cancel(task.task_id))
-    else:
+    elif not task.is_for_later(d.now):
         answer_with(d, task)
 
 
 def _refuse_stranger(d: Decision, task: do.Submit) -> None:
     """Its words stay out of the owner's log. The hash is kept as its user, so that a retry is refused too."""
-    options = TaskOptions(user_id=user_hash(task.options.user_id or NO_USER))
+    options = TaskOptions(user_id=user_hash(task.options.user_id or NO_USER), trigger=task.options.trigger)
     d.record(c.TaskAccepted(do.Submit(task.task_id, task.record, "", options, at=task.at), is_strangers=True))
     error = Failure("policy", not_their_session(d.session_id))
     d.record(c.TaskFinished(Result(status="failed", task_id=task.task_id, session_id=d.session_id, error=error)))
@@ -147,7 +171,7 @@ def _cancel(d: Decision, cancel: do.Cancel) -> None:
         end_task(d, "cancelled", None)
     elif not (task_id := cancel.task_id or (state.held.task_id if state.held else "")):
         d.record(c.OutputCancelled())
-    elif state.is_queued(task_id):
+    elif task_id in state.unfinished():
         d.record(c.TaskFinished(Result(status="cancelled", task_id=task_id, session_id=d.session_id)))
     elif cancel.record and cancel.record not in state.cancelled_early and not _was_accepted(d, task_id, cancel.record):
         d.record(c.CancelledEarly(cancel.record))
@@ -162,7 +186,7 @@ def _delete(d: Decision, delete: do.Delete) -> None:
         if delete.idle_since is None:
             d.record(c.DeletionRequested())
             end_task(d, "cancelled", None)
-    elif delete.idle_since is None or state.status() == "idle":
+    elif delete.idle_since is None or (state.status() == "idle" and not state.scheduled):
         # Their steps are not recorded, since this entry is the one that stays.
         turns = list(state.turns().values())
         closed = zip(turns, d.ask(Close(tuple(turn.number for turn in turns))), strict=True)

@@ -85,7 +85,7 @@ class Halt(Question[list[int]], frozen=True):
 
 
 class Seen(Question[bool], frozen=True):
-    """Has the session ever accepted this task?"""
+    """Has the session ever accepted this task, even before a deletion?"""
 
     task_id: str
     record: int

@@ -1,5 +1,6 @@
 """How each change in a session's log alters its state. Changes to one thread are in `fold_thread.py`."""
 
+import bisect
 from typing import assert_never
 
 from msgspec.structs import replace
@@ -11,7 +12,7 @@ from teambus.core.history import extended, split_into_tasks
 from teambus.core.state import ROOT, STACK_DEPTH, State, Task, Thread
 from teambus.core.warnings import added
 from teambus_protocol.schema import changes as c
-from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Past, Signal
+from teambus_protocol.schema.commands import PREVIEW_CHARS, Memory, Past, Signal, Submit
 from teambus_protocol.schema.earlier import USERS_PAST, Archive, ArchivedTask, Place
 from teambus_protocol.schema.messages import Excerpt
 from teambus_protocol.schema.results import Result
@@ -33,12 +34,13 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             if labels := task.options.labels:
                 state = state.remembering(labels=state.memory.labels | labels)
             return replace(
-                state,
+                _with_unstarted(state, task, excerpt),
                 exists=True,
-                queue=(*state.queue, (task, excerpt)),
                 highest_record=max(state.highest_record, task.record),
                 cancelled_early=tuple(record for record in state.cancelled_early if record != task.record),
             )
+        case c.TaskDue():
+            return replace(state, queue=(*state.queue, state.scheduled[0]), scheduled=state.scheduled[1:])
         case c.CancelledEarly(record):
             return replace(state, cancelled_early=(*state.cancelled_early, record))
         case c.TurnsSkipped(up_to):
@@ -90,6 +92,13 @@ def apply(state: State, change: c.Change, seq: int, position: int) -> State:
             return state
         case _:
             assert_never(change)
+
+
+def _with_unstarted(state: State, task: Submit, excerpt: Excerpt) -> State:
+    if (start_at := task.options.start_at) is None:
+        return replace(state, queue=(*state.queue, (task, excerpt)))
+    place = bisect.bisect(state.scheduled, start_at, key=lambda each: each[0].options.start_at or 0)
+    return replace(state, scheduled=(*state.scheduled[:place], (task, excerpt), *state.scheduled[place:]))
 
 
 def _begin(state: State, past: Past, excerpt: Excerpt) -> State:
@@ -155,7 +164,11 @@ def _finish_task(state: State, result: Result) -> State:
     if state.held and state.held.task_id == result.task_id:
         state = replace(state, held=None)
     if state.task is None or state.task.id != result.task_id:  # It never started.
-        return replace(state, queue=tuple(each for each in state.queue if each[0].task_id != result.task_id))
+        queue, scheduled = (
+            tuple(each for each in tasks if each[0].task_id != result.task_id)
+            for tasks in (state.queue, state.scheduled)
+        )
+        return replace(state, queue=queue, scheduled=scheduled)
     root = state.task.threads[ROOT]
     request, *rest = root.excerpts
     if result.status != "done":

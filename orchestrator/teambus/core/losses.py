@@ -44,13 +44,15 @@ def take_loss(d: Decision, loss: Loss) -> None:
         end_task_after_loss(d, has_unknown_work=loss.has_unknown_work)
     elif d.state.task and loss.is_restored:
         d.record(c.Warned(d.task.id, RESTORED))
-    for queued, _ in d.state.queue if loss.has_unknown_work or loss.is_restored else ():
-        _fail_unstarted(d, queued)
+    for unstarted in d.state.unstarted() if loss.has_unknown_work or loss.is_restored else ():
+        if not unstarted.is_for_later(d.now):
+            _fail_unstarted(d, unstarted)
     for task in loss.tasks:
         d.record(c.TaskAccepted(task))
         _fail_unstarted(d, task)
-    if loss.last_turn > d.state.turns_opened:
-        d.record(c.TurnsSkipped(loss.last_turn))
+    # A copy needs an entry in any case, or its scheduled tasks would be doubted again when their time comes.
+    if loss.last_turn > d.state.turns_opened or (loss.is_restored and not d.changes):
+        d.record(c.TurnsSkipped(max(loss.last_turn, d.state.turns_opened)))
     if loss.was_banned and not d.state.memory.banned:
         d.record(c.BanSet(True))
 

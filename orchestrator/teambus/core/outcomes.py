@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from teambus.core.budget import caps, tightest
 from teambus.core.calls import begin_wait, close_calls, withdraw_wait
 from teambus.core.clean_up import is_workflow
-from teambus.core.conversations import brief_path, conversation_for, forwarded_with, past_for, past_key
+from teambus.core.conversations import brief_path, conversation_for, forwarded_with, past_for, past_key, said_in_task
 from teambus.core.decision import Closed, Decision, Parse
 from teambus.core.endings import end_task, end_thread, fail_on_limit, fail_overdue_turn, fail_team
 from teambus.core.losses import end_task_after_loss
@@ -211,7 +211,8 @@ def _delegate(d: Decision, thread_id: int, turn: c.OpenTurn, delegations: tuple[
             agent = member.team.default if member.team else member
             archived = d.state.archived.get(past_key(assignment, leader), 0)
             assignment = replace(assignment, archived=archived, answers_as=agent.name if member.team else "")
-            request = UserMessage(delegation.request, (), attachments)
+            trigger = said_in_task(d.thread(thread_id).messages)[-1].trigger if forwards else ""
+            request = UserMessage(delegation.request, (), attachments, trigger=trigger)
             given = forwarded_with(d.thread(thread_id).messages, request, agent.name) if forwards else (request,)
             d.open_thread(
                 assignment, turn.agent_name, agent, (*past_for(member, assignment, leader, d.state.memory), *given)

@@ -142,6 +142,8 @@ class State(Wire, frozen=True):
     """How many there are in all, by the key of their past."""
     refs: dict[str, Member] = {}
     queue: tuple[tuple[Submit, Excerpt], ...] = ()
+    scheduled: tuple[tuple[Submit, Excerpt], ...] = ()
+    """Tasks whose `start_at` has not come, soonest first."""
     cancelled_early: tuple[int, ...] = ()
     """The records of tasks that were cancelled before they came."""
     held: c.TaskHeld | None = None
@@ -214,12 +216,16 @@ class State(Wire, frozen=True):
         return next((each for each in self.signals if (each.task_id, each.name) == (wait.task_id, wait.name)), None)
 
     def unfinished(self) -> dict[str, int]:
-        """The records of the running task and the queued ones, by their ids."""
-        queued = {submit.task_id: submit.record for submit, _ in self.queue}
+        """The records of the running task and of those that have not started, by their ids."""
+        queued = {submit.task_id: submit.record for submit in self.unstarted()}
         return queued | {self.task.id: self.task.record} if self.task else queued
 
-    def is_queued(self, task_id: str) -> bool:
-        return any(submit.task_id == task_id for submit, _ in self.queue)
+    def unstarted(self) -> list[Submit]:
+        return [submit for submit, _ in (*self.queue, *self.scheduled)]
+
+    @property
+    def next_start(self) -> float | None:
+        return self.scheduled[0][0].options.start_at if self.scheduled else None
 
 
 def lineage(threads: dict[int, Thread], thread_id: int | None) -> Iterator[int]:

@@ -115,7 +115,9 @@ class A2ATask:
             return State.TASK_STATE_INPUT_REQUIRED, wait.question.text if wait.question else _approval_text(wait)
         if self.view.status == "awaiting_approval":
             return State.TASK_STATE_WORKING, "A call waits for approval by the team's own people."
-        return (State.TASK_STATE_SUBMITTED if self.view.status == "queued" else State.TASK_STATE_WORKING), ""
+        return (
+            State.TASK_STATE_SUBMITTED if self.view.status in ("scheduled", "queued") else State.TASK_STATE_WORKING
+        ), ""
 
     def _files_of(self, result: ToolMessage) -> a2a.Artifact:
         """Returns a result's files by address, since a task is sent whole with each look at it."""

@@ -1,4 +1,4 @@
-"""Calling `on_agent_changed` in the process that started the team."""
+"""Calling a team's callbacks in the process that started the team."""
 
 import contextlib
 import functools
@@ -10,7 +10,10 @@ import msgspec
 from nats.aio.msg import Msg
 
 from teambus.local.loop import spawn
+from teambus.serve.notices import Notifier
+from teambus.serve.plan import Plan
 from teambus_protocol.bus.connection import Bus
+from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import ToolError
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import team_keys
@@ -22,7 +25,19 @@ BACKLOG = 10_000
 
 
 @contextlib.asynccontextmanager
-async def calling_back(bus: Bus, team: str, callback: Callable[[Event], Any]) -> AsyncIterator[None]:
+async def calling_back(bus: Bus, plan: Plan) -> AsyncIterator[None]:
+    async with contextlib.AsyncExitStack() as stack:
+        if plan.on_agent_changed:
+            await stack.enter_async_context(_telling_of_changes(bus, plan.spec.name, plan.on_agent_changed))
+        if plan.on_task_finished:
+            await stack.enter_async_context(
+                Notifier(Store(bus), plan.spec, plan.on_task_finished, plan.typed).running()
+            )
+        yield
+
+
+@contextlib.asynccontextmanager
+async def _telling_of_changes(bus: Bus, team: str, callback: Callable[[Event], Any]) -> AsyncIterator[None]:
     """Best effort, in the order of the changes, and off every task's path. Of several replicas, one is called."""
     send, waiting = anyio.create_memory_object_stream[Event](BACKLOG)
 

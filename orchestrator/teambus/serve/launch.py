@@ -108,8 +108,7 @@ class Launch:
         await define(store, plan.spec, reset=options.reset)
         if plan.spec.private:
             self._exits.push_async_callback(self._forget, store)
-        if plan.on_agent_changed:
-            await self._callbacks.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
+        await self._callbacks.enter_async_context(calling_back(store.bus, plan))
         async with anyio.create_task_group() as group:
             group.start_soon(self._run, own)
             await self._run(services)

@@ -10,6 +10,8 @@ from teambus.local.jobs import CoordinatorJob, WorkerJob
 from teambus.teams.agents import RemoteDefinition
 from teambus.teams.base import Joinable, TeamDefinition, label_of
 from teambus.teams.fingerprint import fingerprint
+from teambus.teams.triggers import Subscription
+from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, member_queue, service_queue
 from teambus_protocol.schema.limits import Limits
@@ -28,6 +30,7 @@ class Plan:
         self._name, self._private = team.name, not team._named
         self.processes = team.processes
         self.on_agent_changed: Callable[[Event], Any] | None = team.on_agent_changed
+        self.on_task_finished, self.typed = team.on_task_finished, team._typed
         self._places: dict[str, tuple[LocalAgent, AgentQueue]] = {}
         self._summary_models: dict[Path, ModelChoice] = {}
         """Of each team that has one, by its path."""
@@ -39,6 +42,7 @@ class Plan:
         )
         checks = self._code.added_to(PolicySpec(policy.ban_message, auto_ban=policy.auto_ban))
         self.spec = replace(self._team(team, ()), policy=checks, limits=_plain(team.limits), private=self._private)
+        self._add_triggers(team)
         self.coordinator = CoordinatorJob(team.name, self._code)
         # An agent that stands in several places of the tree has one process for them all.
         jobs = {
@@ -50,6 +54,15 @@ class Plan:
         self.workers = list(jobs.values())
         self.scripted = any(is_scripted(getattr(job.agent, "model", None)) for job in self.workers)
         self.by_path = {path: jobs[id(agent)] for path, (agent, _) in self._places.items()}
+
+    def _add_triggers(self, team: TeamDefinition) -> None:
+        triggers = tuple(trigger._spec() for trigger in team.triggers)
+        self.spec = replace(self.spec, triggers=triggers, notifies=team.on_task_finished is not None)
+        for trigger in team.triggers:
+            if isinstance(trigger, Subscription):
+                self._code.subscriptions[trigger._spec()] = trigger
+            elif not (isinstance(trigger.message, str) or self.spec.is_workflow):
+                raise InvalidInput(f"The message of {trigger.name!r} must be text. Only a workflow takes a value.")
 
     def member(self, member: Joinable, path: Path) -> Member:
         id = agent_id(label := label_of(member))

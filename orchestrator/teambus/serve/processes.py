@@ -29,8 +29,8 @@ async def run_coordinator(plan: Plan, url: str | None, *, reset: bool, ready: Re
         await define(store, plan.spec, reset=reset)
         with first_error():
             await meet_remote_agents(store, await link.team(plan.spec.name), insist=False)
-        if plan.on_agent_changed:
-            await stack.enter_async_context(calling_back(store.bus, plan.spec.name, plan.on_agent_changed))
+        if plan.on_agent_changed or plan.on_task_finished:
+            await stack.enter_async_context(calling_back(store.bus, plan))
         else:
             await link.aclose()
         await _serve(plan.coordinator, settings, ready, health)

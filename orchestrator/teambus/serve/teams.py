@@ -109,7 +109,7 @@ class RunnableTeam(TeamDefinition):
 
     def __setattr__(self, name: str, value: object) -> None:
         """A guard that would have no effect is an error."""
-        if name in ("limits", "policy", "hooks") and self._local.launch:
+        if name in ("limits", "policy", "hooks", "triggers", "on_task_finished") and self._local.launch:
             raise InvalidInput(f"The team is running, and would not use its new {name}. Close it first.")
         super().__setattr__(name, value)
 
@@ -132,12 +132,11 @@ class RunnableTeam(TeamDefinition):
         link = await self._local.link()
         async with contextlib.aclosing(task.events(link, detailed=detailed, timeout=timeout)) as events:
             async for event in events:
-                typed = event.result and event.result.output is not None
-                yield replace(event, result=self._typed(event.result)) if typed and event.result else event
+                yield replace(event, result=self._typed(event.result)) if event.result else event
 
     def _typed(self, result: Result) -> Result:
         """`output` crosses the bus as JSON. Here, where the type is known, it becomes a value of it again."""
-        for output_type in self._output_types(result.agent_name):
+        for output_type in () if result.output is None else self._output_types(result.agent_name):
             with contextlib.suppress(ValueError):
                 reader = OutputType(output_type)
                 value = reader.parse(result.content)

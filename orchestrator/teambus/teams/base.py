@@ -6,10 +6,12 @@ from typing import Any, TypeAlias, TypedDict
 from teambus.core.kinds.base import Kind
 from teambus.teams.agents import AnyAgent
 from teambus.teams.policy import Policy
+from teambus.teams.triggers import Trigger, check_takes_one, check_triggers
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.limits import Limits, check_examples, check_id
+from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_worker.agent.output import OutputType
 from teambus_worker.models.choice import ModelChoice
@@ -36,6 +38,10 @@ class TeamOptions(TypedDict, total=False):
     """Writes the summaries of earlier tasks. By default each agent's own model writes those that it reads."""
     on_agent_changed: Callable[[Event], Any] | None
     """Called, best effort, with the event of each transfer and switch."""
+    triggers: Iterable[Trigger] | None
+    """Each `Schedule` or `Subscription` submits tasks by itself while the team is up."""
+    on_task_finished: Callable[[Result], Any] | None
+    """Called at least once with the result of every task, and again until it returns. No task waits for it."""
     processes: bool
     """With False the agents run in this process, and so share its live objects."""
 
@@ -58,6 +64,8 @@ class TeamDefinition:
         hooks: Iterable[Hook] | None = None,
         summary_model: ModelChoice = None,
         on_agent_changed: Callable[[Event], Any] | None = None,
+        triggers: Iterable[Trigger] | None = None,
+        on_task_finished: Callable[[Result], Any] | None = None,
         processes: bool = True,
     ) -> None:
         self._named = name is not None
@@ -69,6 +77,8 @@ class TeamDefinition:
         self.limits: Limits = getattr(self, "limits", Limits()) if limits is None else limits
         self.policy: Policy = getattr(self, "policy", Policy()) if policy is None else policy
         self.hooks: Iterable[Hook] = getattr(self, "hooks", ()) if hooks is None else hooks
+        self.triggers: Iterable[Trigger] = getattr(self, "triggers", ()) if triggers is None else triggers
+        self.on_task_finished = on_task_finished
         if output_type is not None:
             OutputType(output_type)
         self._members = as_list(members)
@@ -77,6 +87,10 @@ class TeamDefinition:
     def __setattr__(self, name: str, value: object) -> None:
         if (kind := {"limits": Limits, "policy": Policy}.get(name)) and not isinstance(value, kind):
             raise InvalidInput(f"{name}= takes a {kind.__name__}(...), not {type(value).__name__}.")
+        if name == "on_task_finished":
+            check_takes_one("on_task_finished=", "the result", value)
+        if name == "triggers":
+            value = check_triggers(self.name, value)
         super().__setattr__(name, check_hooks(self.name, value) if name == "hooks" else value)
 
     def __repr__(self) -> str:
@@ -90,6 +104,9 @@ class TeamDefinition:
     def _describe(self, describe: Describe, path: Path) -> TeamSpec:
         """The team's members and options, as they are stored."""
         return TeamSpec(self.name, self._kind.name, tuple(describe(member, path) for member in self._members))
+
+    def _typed(self, result: Result) -> Result:
+        return result
 
     def _check(self, members: list[Joinable]) -> None:
         if not members:

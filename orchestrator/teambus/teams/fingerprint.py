@@ -1,4 +1,4 @@
-"""A digest of an agent's definition, by which two scripts can tell that their agents differ."""
+"""Digests of users' code, by which two scripts can tell that their agents or their subscriptions differ."""
 
 from collections.abc import Iterator
 from types import CodeType
@@ -28,6 +28,12 @@ def fingerprint(agent: LocalAgent) -> str:
         else:
             parts.append(type(source).__name__)
     return digest(*parts, length=12)
+
+
+def fingerprint_of_functions(*functions: Any) -> str:
+    """Any of them may be None."""
+    codes = ([*_code_of(getattr(layers(fn)[-1], "__code__", None))] if fn else None for fn in functions)
+    return digest(*map(repr, codes), length=12)
 
 
 def _code_of(code: Any) -> Iterator[str]:

@@ -40,8 +40,8 @@ class LeaderDefinition(TeamDefinition):
         strict_routing: When the leader answers a new request in prose, make it choose a member.
         member_timeout: Seconds that a member's turn may take before the leader is told that it failed.
 
-    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`
-    and `processes`.
+    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`,
+    `triggers`, `on_task_finished` and `processes`.
     """
 
     def __init__(
@@ -131,6 +131,11 @@ def check_led(members: list[Joinable]) -> None:
             raise InvalidInput(f"A member cannot be called {member.name!r}: that is the leader's name. Rename it.")
         if isinstance(member, TeamDefinition) and member.policy != Policy():
             raise InvalidInput(f"The member {label_of(member)!r} has a policy. Move it to the outermost team.")
+        if isinstance(member, TeamDefinition) and (member.triggers or member.on_task_finished):
+            raise InvalidInput(
+                f"The member {label_of(member)!r} has triggers or on_task_finished, but has no tasks of its own. "
+                "Move them to the outermost team."
+            )
 
 
 def _first_model(team: TeamDefinition) -> ModelChoice:

@@ -18,7 +18,8 @@ class SwarmDefinition(TeamDefinition):
     """Any agent transfers to any other, through a tool that returns that agent or a `Transfer`.
 
     A new session starts at the first agent, and the last speaker stays active. Also takes `role`, `examples`,
-    `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed` and `processes`.
+    `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`, `triggers`,
+    `on_task_finished` and `processes`.
     """
 
     _kind: Kind = Swarm()

@@ -17,8 +17,8 @@ class WorkflowDefinition(TeamDefinition):
 
     After a crash or a deploy, `fn` runs again from its start, and each finished step of `ctx` gives its stored result.
 
-    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`
-    and `processes`.
+    Also takes `role`, `examples`, `output_type`, `limits`, `policy`, `hooks`, `summary_model`, `on_agent_changed`,
+    `triggers`, `on_task_finished` and `processes`.
     """
 
     _kind = BUILT_IN["workflow"]

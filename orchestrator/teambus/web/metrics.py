@@ -102,6 +102,11 @@ class Metrics:
         slots = gauge("agent_slots", "Turns that the live workers can run at once.", "team", "agent")
         in_use = gauge("agent_slots_in_use", "Turns that they are running.", "team", "agent")
         models = gauge("model_state", "Workers that find a model in this state.", "team", "agent", "model", "state")
+        backlog = gauge("trigger_backlog", "Messages that a subscription has yet to take.", "team", "trigger")
+        skipped = gauge("trigger_skipped_ticks", "Ticks that a schedule has skipped.", "team", "trigger")
+        set_aside = gauge("trigger_set_aside", "Messages that a subscription could not read.", "team", "trigger")
+        notices = gauge("notices_pending", "Tasks for which on_task_finished has not yet returned.", "team")
+        failing = gauge("notices_failing", "Those of them for which its last call failed.", "team")
         for team in teams or ():
             if team.private:
                 continue
@@ -109,6 +114,15 @@ class Metrics:
             inbox.labels(*self._team(team.name)).inc(team.inbox.waiting + team.inbox.held)
             for priority, count in team.held_back.items():
                 held_back.labels(*self._team(team.name), priority).inc(count)
+            for trigger in team.triggers:
+                if trigger.kind == "schedule":
+                    skipped.labels(*self._agent(team.name, trigger.name)).inc(trigger.skipped)
+                elif trigger.kind == "subscription":
+                    backlog.labels(*self._agent(team.name, trigger.name)).inc(trigger.backlog or 0)
+                    set_aside.labels(*self._agent(team.name, trigger.name)).inc(trigger.set_aside)
+                else:
+                    notices.labels(*self._team(team.name)).inc(trigger.backlog or 0)
+                    failing.labels(*self._team(team.name)).inc(trigger.failing)
             for path, member in team.agents():
                 agent = self._agent(team.name, path)
                 depth.labels(*agent, "waiting").inc(member.queue.waiting)

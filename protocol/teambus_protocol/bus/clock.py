@@ -8,16 +8,19 @@ from teambus_protocol.schema.ids import new_id
 FAR_SECONDS = 5
 
 
+async def bus_time(store: Store) -> float:
+    """The server tells the time only of what it stores."""
+    stored = await store.get(store.names.models, await store.append(store.names.clock(new_id()), b""))
+    return stored.stored_at if stored else time.time()
+
+
 async def clock_problem(store: Store) -> str | None:
-    """Returns how far off our clock is, in words, if that is far. The server tells the time only of what it stores."""
+    """Returns how far off our clock is, in words, if that is far."""
     if not await store.api(f"STREAM.INFO.{store.names.models}"):
         return None
     before = time.time()
-    seq = await store.append(store.names.clock(new_id()), b"")
-    after = time.time()
-    if not (stored := await store.get(store.names.models, seq)):
-        return None
-    ahead, behind = before - stored.stored_at, stored.stored_at - after
+    theirs = await bus_time(store)
+    ahead, behind = before - theirs, theirs - time.time()
     if max(ahead, behind) < FAR_SECONDS:
         return None
     off = f"{ahead:,.0f} s ahead of" if ahead > 0 else f"{behind:,.0f} s behind"

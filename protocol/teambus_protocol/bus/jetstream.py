@@ -79,7 +79,8 @@ class ApiReply(msgspec.Struct, gc=False):
     cluster: Json = {}
     consumers: Any = None
     """Their names, or for an account their number."""
-    streams: int = 0
+    streams: Any = 0
+    """Likewise."""
     total: int = 0
     limits: Json = {}
     tiers: Json = {}

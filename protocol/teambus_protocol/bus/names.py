@@ -3,7 +3,7 @@
 A *key* is the two tokens `<team>.<session>`, and a *queue* is the one token that an agent's turns are filed under.
 """
 
-from teambus_protocol.schema.ids import token
+from teambus_protocol.schema.ids import digest, token
 
 ALL = "*"
 
@@ -31,7 +31,7 @@ class Names:
             self.inboxes: ("inbox",),
             self.turns: ("turn",),
             self.journals: ("journal", "passing"),
-            self.registry: ("team", "agent", "parked"),
+            self.registry: ("team", "agent", "parked", "trigger"),
             self.index: ("index",),
             self.models: ("model",),
             self.set_aside: ("aside",),
@@ -76,6 +76,9 @@ class Names:
     def ticket(self, key: str, priority: str) -> str:
         return f"{self.root}.inbox.{key}.{priority}"
 
+    def notice(self, key: str) -> str:
+        return f"{self.root}.inbox.{key}.finished"
+
     def turn(self, queue: str, key: str, number: int) -> str:
         return f"{self.root}.turn.{queue}.{key}.{number}"
 
@@ -98,6 +101,9 @@ class Names:
     def parked(self, approval_id: str | None) -> str:
         return f"{self.root}.parked.{_or_all(approval_id)}"
 
+    def position(self, team: str, trigger: str | None) -> str:
+        return f"{self.root}.trigger.{token(team)}.{_or_all(trigger)}"
+
     def session_row(self, key: str) -> str:
         return f"{self.root}.index.session.{key}"
 
@@ -119,13 +125,20 @@ class Names:
         return f"{self.root}.index.built.3"
 
     def rebuilt_index(self) -> list[str]:
-        """All of the index but the counters of quotas, which no log holds."""
+        """All of the index but what no log holds: quotas, families and failing notices."""
         return [
             f"{self.root}.index.{part}" for part in ("built", "built.>", "session.>", "task.>", "tag.>", "witness.>")
         ]
 
     def quota(self, team: str, counter: str) -> str:
         return f"{self.root}.index.quota.{token(team)}.{counter}"
+
+    def family(self, family: str) -> str:
+        """Counts the tasks that descend from one. A family is that one's key, and one more token."""
+        return f"{self.root}.index.family.{family}"
+
+    def failing_notice(self, team: str, record: int | str) -> str:
+        return f"{self.root}.index.notice.{token(team)}.{record}"
 
     def model(self, model: str, fact: str) -> str:
         return f"{self.root}.model.{model}.{fact}"
@@ -153,6 +166,10 @@ class Names:
     def reports(self, key: str, coordinator: str = "") -> str:
         """Reaches one of the team's coordinators, or the one named."""
         return f"{self.root}.report.{key.partition('.')[0]}.{coordinator or 'any'}"
+
+    def task_requests(self, team: str) -> str:
+        """Reaches one of the team's coordinators, with a call's `ctx.submit`."""
+        return f"{self.root}.submit.{token(team)}"
 
     def journal_news(self, coordinator: str) -> str:
         return f"{self.root}.news.{coordinator}"
@@ -184,10 +201,18 @@ class Names:
     def wake_up_consumer(team: str) -> str:
         return f"wake_{token(team)}"
 
+    @staticmethod
+    def notice_consumer(team: str) -> str:
+        return f"finished_{token(team)}"
+
+    def subscription_consumer(self, team: str, trigger: str, stream: str, subject: str) -> str:
+        """Old servers cannot change a consumer's subject, so each subject has one of its own."""
+        return f"teambus_{token(team)}_{token(trigger)}_{digest(self.root, team, trigger, stream, subject, length=8)}"
+
     @classmethod
     def consumers_of(cls, team: str) -> list[str]:
         """A team's own, all on the stream of inboxes."""
-        return [cls.consumer(token(team)), cls.wake_up_consumer(team)]
+        return [cls.consumer(token(team)), cls.wake_up_consumer(team), cls.notice_consumer(team)]
 
     @staticmethod
     def key_in(subject: str) -> str:

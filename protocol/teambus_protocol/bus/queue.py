@@ -28,6 +28,17 @@ PRIVATE_QUEUE_SECONDS = 300
 _USUAL_ENDINGS = ("408", "503", "409 Consumer Deleted", "409 Leadership Change", "409 Server Shutdown")
 
 
+def consumer_config(store: Store, consumer: str, subjects: str) -> Json:
+    return {
+        "durable_name": consumer,
+        "filter_subject": subjects,
+        "ack_policy": "explicit",
+        "ack_wait": int(store.bus.settings.lease / 5 * NANOSECONDS),
+        "max_ack_pending": -1,
+        "max_waiting": 4096,
+    }
+
+
 class Delivery:
     """A message under our lease. Until `free_slot`, it also takes up one of the process's slots."""
 
@@ -36,6 +47,8 @@ class Delivery:
         self.renewed, self.connected_at = time.monotonic(), store.bus.reconnected_at
         self.predates_connection = True
         """It was stored before our connection was made, so the server may have restarted and lost writes since."""
+        self.attempt = 1
+        self.original: Msg | None = None
         self._store, self._stream, self._bus, self._slots, self._has_slot = store, stream, store.bus, slots, False
         with contextlib.suppress(anyio.WouldBlock):  # At once if it can, so that the next pull is sized rightly.
             slots.acquire_on_behalf_of_nowait(self)
@@ -78,15 +91,8 @@ class Queue:
         self._store, self._bus, self._stream, self._consumer, self._slots = store, store.bus, stream, consumer, slots
         self._lease = store.bus.settings.lease
         self._ack_wait = self._lease / 5
-        self._config: Json = {
-            "durable_name": consumer,
-            "filter_subject": subjects,
-            "ack_policy": "explicit",
-            "ack_wait": int(self._ack_wait * NANOSECONDS),
-            "max_ack_pending": -1,
-            "max_waiting": 4096,
-            "inactive_threshold": PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0,
-        }
+        self._config = consumer_config(store, consumer, subjects)
+        self._config["inactive_threshold"] = PRIVATE_QUEUE_SECONDS * NANOSECONDS if private else 0
         self._held: dict[tuple[int, str], Delivery] = {}
         """By the message's sequence and time."""
         self._last_seq_at_connection = math.inf
@@ -103,7 +109,7 @@ class Queue:
         self._intake.cancel()
 
     async def run(self, handle: Handler, *, task_status: TaskStatus[None] = anyio.TASK_STATUS_IGNORED) -> None:
-        await self._create()
+        await self.create_consumer()
         self._bus.on_reconnect.add(lambda: self._pulling.cancel())
         async with anyio.create_task_group() as renewing:
             renewing.start_soon(self._renew_leases)
@@ -121,20 +127,22 @@ class Queue:
                         await self._pull(inbox)
             renewing.cancel()
 
-    async def _create(self) -> None:
+    async def create_consumer(self) -> None:
         body = {"stream_name": self._stream, "config": self._config}
         created = await self._store.api(f"CONSUMER.DURABLE.CREATE.{self._stream}.{self._consumer}", body)
         self._largest_pull = (created and created.config.get("max_batch")) or sys.maxsize  # The server's own limit.
+
+    async def is_out_of_step(self) -> bool:
+        return await is_out_of_step(self._store, self._stream, self._consumer, self._config["filter_subject"])
 
     async def _mend_consumer(self) -> None:
         """A new consumer delivers all that the stream holds, and nothing else. A repeat is harmless."""
         while True:
             self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
-            where = self._stream, self._consumer, self._config["filter_subject"]
-            if await is_out_of_step(self._store, *where):
-                log().warning("making a queue's consumer again, since it disagrees with its stream", queue=where[1])
+            if await self.is_out_of_step():
+                log().warning("making a queue's consumer again: it disagrees with its stream", queue=self._consumer)
                 await self._store.api(f"CONSUMER.DELETE.{self._stream}.{self._consumer}")
-                await self._create()
+                await self.create_consumer()
             await reconnected.wait()
             self._bus.on_reconnect.discard(reconnected.set)
 
@@ -156,7 +164,7 @@ class Queue:
                 await anyio.sleep_forever()
             if self._owed:  # The consumer may have gone with a server.
                 await anyio.sleep(0.05)
-                await self._create()
+                await self.create_consumer()
 
     def _accept(self, message: Msg) -> Delivery | None:
         if not message.reply.startswith("$JS.ACK."):  # The pull has ended: it expired (408), or the consumer moved.
@@ -168,7 +176,7 @@ class Queue:
         if not self._owed:
             self._pulling.cancel()
         tokens = message.reply.split(".")  # Its longer form also names a domain and an account.
-        seq, _, nanoseconds = tokens[5:8] if len(tokens) == 9 else tokens[7:10]
+        attempt, seq, _, nanoseconds = tokens[4:8] if len(tokens) == 9 else tokens[6:10]
         stored = Stored(message.subject, int(seq), message.data, nanoseconds)
         if held := self._held.get(
             (stored.seq, stored.time)
@@ -176,6 +184,7 @@ class Queue:
             held.receipt = message.reply
             return None
         delivery = Delivery(self._store, self._stream, self._slots, stored, message.reply)
+        delivery.attempt, delivery.original = int(attempt), message
         delivery.predates_connection = stored.seq <= self._last_seq_at_connection
         self._held[stored.seq, stored.time] = delivery
         self._holding.set()

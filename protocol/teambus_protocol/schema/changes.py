@@ -87,6 +87,10 @@ class TaskAccepted(Wire, frozen=True, tag="task_accepted"):
     """It named a user whose session this is not. Nothing of it is kept but its id, and it fails at once."""
 
 
+class TaskDue(TaskChange, frozen=True, tag="task_due"):
+    """The time of the session's first scheduled task has come, and it joins the queue."""
+
+
 class TaskHeld(TaskChange, frozen=True, tag="task_held"):
     """The agent that serves `queue` has no room for it. It is the session's next task, or its running one."""
 
@@ -353,7 +357,7 @@ class Refused(Wire, frozen=True, tag="refused"):
     not_found: bool = False
 
 
-_OfQueues = TaskAccepted | CancelledEarly | TaskHeld | HoldEnded
+_OfQueues = TaskAccepted | TaskDue | CancelledEarly | TaskHeld | HoldEnded
 _OfTasks = TaskStarted | TaskResumed | TaskHalted | TaskJoined | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned

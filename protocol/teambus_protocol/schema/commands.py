@@ -29,7 +29,8 @@ class TaskRecord(Wire, frozen=True):
     sealing_key: bytes = b""
     """Seals what is stored of the task outside the log; see `storage/sealing.py`. Formats 1 and 2 had none."""
     user_id: str | None = None
-    """As in its options."""
+    start_at: float | None = None
+    """These two are as in its options."""
 
     @property
     def key(self) -> str:
@@ -111,7 +112,10 @@ class Submit(Wire, frozen=True, tag="submit"):
 
     @property
     def request(self) -> UserMessage:
-        return UserMessage(self.message, self.parts, self.attachments)
+        return UserMessage(self.message, self.parts, self.attachments, trigger=self.options.trigger)
+
+    def is_for_later(self, now: float) -> bool:
+        return (self.options.start_at or 0) > now
 
 
 class Cancel(Wire, frozen=True, tag="cancel"):

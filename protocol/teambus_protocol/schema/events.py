@@ -74,6 +74,9 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     result: Result | None = None
     truncated: bool | None = None
     submitted_at: float | None = None
+    start_at: float | None = None
+    trigger: str | None = None
+    parent_id: str | None = None
     labels: dict[str, str] | None = None
     attachments: list[AttachmentInfo] | None = None
 
@@ -204,7 +207,8 @@ def _describe(change: c.Change) -> Iterator[Json]:
         case c.TaskAccepted(task):
             said: Json = {"truncated": True} if task.parts else {"content": task.message}
             said |= {"submitted_at": task.at, "labels": task.options.labels or None}
-            said["attachments"] = _described(task.attachments)
+            said |= {"attachments": _described(task.attachments), "start_at": task.options.start_at}
+            said |= {"trigger": task.options.trigger or None, "parent_id": task.options.parent_id or None}
             yield _event(
                 "task_accepted", task_id=task.task_id, retry_of=task.retry.task_id if task.retry else None, **said
             )
@@ -239,7 +243,7 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("ban" if banned else "unban")
         case c.TaskHeld():
             yield _event("task_held", agent_name=change.agent_name or None)
-        case c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
+        case c.TaskDue() | c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
             yield _event(str(change.__struct_config__.tag))
 
 

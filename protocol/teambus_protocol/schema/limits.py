@@ -17,6 +17,7 @@ MAX_LABELS = 20
 MAX_WAITING_SIGNALS = 1000
 LATEST_TIME = 32_503_680_000
 """The year 3000, in Unix seconds. A later time was meant as milliseconds."""
+LONGEST_DELAY = 10 * 365 * 86400
 CLEAN_UP_SECONDS = 60
 """How long a workflow may go on after it was cancelled."""
 
@@ -69,9 +70,11 @@ class Limits(msgspec.Struct, frozen=True):
     history_tokens: int | None = 16_000
     """About what earlier tasks may take of a prompt. Beyond that they are shortened, and then summarised."""
     per_user: Quota | None = None
+    submissions: int = 100
+    """Tasks that it may submit with `ctx.submit`, counted together with all that those submit in turn."""
 
     def __post_init__(self) -> None:
-        for name, least in (("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0)):
+        for name, least in ("transfers", 0), ("model_calls", 1), ("attempts", 1), ("history", 0), ("submissions", 0):
             check_count(f"Limits.{name}", getattr(self, name), least)
         check_seconds("Limits.deadline", self.deadline)
         for name in ("repeats", "tokens", "history_tokens"):
@@ -101,8 +104,29 @@ def check_count(what: str, value: object, least: int = 1) -> None:
 
 
 def check_seconds(what: str, value: object) -> None:
-    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value <= 10 * 365 * 86400:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not 0 < value <= LONGEST_DELAY:
         raise InvalidInput(f"{what} must be a positive number of seconds, ten years at most, not {value!r}.")
+
+
+def check_start_at(start_at: object) -> float | None:
+    """Returns Unix seconds."""
+    if start_at is None:
+        return None
+    if isinstance(start_at, datetime):
+        if start_at.utcoffset() is None:
+            raise InvalidInput(
+                f"start_at has no time zone, so {start_at} could be any of many times. Give it one, as in "
+                "datetime.now(UTC) or 2026-12-31T09:00+01:00."
+            )
+        return start_at.timestamp()
+    if not (isinstance(start_at, int | float) and is_amount(start_at)):
+        raise InvalidInput(f"start_at must be a datetime with its time zone, or Unix seconds, not {start_at!r}.")
+    if 0 < start_at < LONGEST_DELAY or start_at >= LATEST_TIME:
+        raise InvalidInput(
+            f"start_at={start_at!r} is no time near ours. It takes seconds since 1970, and neither a delay nor "
+            "milliseconds: time.time() + 60."
+        )
+    return float(start_at)
 
 
 def check_flag(what: str, value: object) -> None:

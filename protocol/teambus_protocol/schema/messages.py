@@ -105,6 +105,8 @@ class UserMessage(Wire, frozen=True, tag="user", tag_field="role"):
     """It begins no task, but belongs to that of the request before it."""
     amends: bool = False
     """Also, no code has yet run for that request. So the two can be passed on as one, and nothing is done twice."""
+    trigger: str = ""
+    """If no person sent it: the name of the trigger that did, or "ctx.submit"."""
 
 
 class AssistantMessage(Wire, frozen=True, tag="assistant", tag_field="role"):

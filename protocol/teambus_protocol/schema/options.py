@@ -23,6 +23,13 @@ class TaskOptions(Wire, frozen=True, kw_only=True):
     nested: bool = False
     """A tool or a function of a running task submitted it, and may be waiting for it."""
     trace: str = ""
+    start_at: float | None = None
+    trigger: str = ""
+    """The name of the trigger that submitted it, or `BY_A_CALL`. Empty if a client did."""
+    parent_id: str = ""
+    """The task whose call submitted it."""
+    family: str = ""
+    """Names the first task of those that have led to it, for `Limits.submissions`."""
 
     def once_started(self, session_labels: dict[str, str]) -> "TaskOptions":
         """The context has gone into the session's memory, of which a member may be shown only a part."""

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 Status = Literal["done", "failed", "cancelled"]
-TaskStatus = Literal["queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
+TaskStatus = Literal["scheduled", "queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
 ErrorCode = Literal["limit", "quota", "deadline", "model", "policy", "crashed", "interrupted", "agent"]
 WarningCode = Literal[
     "tool_failed",

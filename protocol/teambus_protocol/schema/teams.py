@@ -6,6 +6,7 @@ from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.messages import Json, Wire
+from teambus_protocol.schema.triggers import TriggerSpec
 
 LEADER = "leader"
 Path = tuple[str, ...]
@@ -133,6 +134,9 @@ class TeamSpec(Wire, frozen=True):
     """The first member is the team's own, and cannot do without the others."""
     hooks: tuple[str, ...] = ()
     """Their names. They hold for its local members at any depth."""
+    triggers: tuple[TriggerSpec, ...] = ()
+    notifies: bool = False
+    """It has `on_task_finished`, so a notice is stored for each task that ends."""
 
     @property
     def default(self) -> Member:

@@ -157,6 +157,27 @@ class Halted(Wire, frozen=True, tag="halted"):
 Outcome = Answered | Transferred | Suspended | Failed | Exhausted | Stopped | Halted
 
 
+class TaskRequest(Wire, frozen=True, kw_only=True):
+    """A call's `ctx.submit`. The worker repeats it until a coordinator replies with a `TaskReply`."""
+
+    key: str
+    turn: int
+    seq: int
+    """These three are of the turn that the call is in."""
+    task_id: str
+    team: str
+    session_id: str
+    message: str
+    value_type: str = ""
+    """The name of the message's type, if that was not text."""
+    start_at: float | None = None
+
+
+class TaskReply(Wire, frozen=True):
+    error_type: str = ""
+    error: str = ""
+
+
 class JournalEnd(Wire, frozen=True):
     """How far a turn's journal had got, as far as one worker knows."""
 

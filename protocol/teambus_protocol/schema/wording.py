@@ -2,6 +2,7 @@
 
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import cut, json_text
+from teambus_protocol.schema.triggers import BY_A_CALL
 
 OUTPUT_RETRIES = 2
 CUT_OFF = "\n[Cut off: the model reached its token limit.]"
@@ -10,6 +11,11 @@ UNANSWERED = {
     "failed": "(That request failed before I could answer it. I will do nothing more for it unless I am asked again.)",
 }
 """What a model is shown as its own last word on a request that got no answer."""
+
+
+def sent_by(trigger: str) -> str:
+    """Goes before a request that no person sent."""
+    return f"[Automatic message from {'an earlier task' if trigger == BY_A_CALL else json_text(trigger)}]"
 
 
 def transferred(name: str) -> str:

@@ -62,6 +62,8 @@ class SessionRow(Wire, frozen=True, kw_only=True):
     turns_opened: int = 0
     deletions: int = 0
     highest_record: int = 0
+    next_start: float | None = None
+    """When its first scheduled task is due."""
 
 
 def label_tags(labels: Iterable[tuple[str, str]]) -> list[str]:

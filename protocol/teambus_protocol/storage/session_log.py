@@ -34,6 +34,12 @@ class SessionLog:
         async for stored in self.store.scan(self._stream, self._subject, after, until):
             yield stored.seq, await self.open(stored)
 
+    async def has_accepted(self, task_id: str, record: int) -> bool:
+        async for _, entry in self.read(record):
+            if any(isinstance(change, TaskAccepted) and change.task.task_id == task_id for change in entry.changes):
+                return True
+        return False
+
     async def open(self, stored: Stored) -> Entry:
         try:
             entry: Entry = await unpack(self.store, stored.data, Entry)

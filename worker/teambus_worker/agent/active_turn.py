@@ -7,6 +7,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import anyio
 from msgspec.structs import replace
@@ -326,7 +327,8 @@ class ActiveTurn:
         sent = self.replies[-1].sent if self.replies else None
         tasks_shown = sent.abridgement.shown if sent and sent.abridgement else 0
         show_progress = functools.partial(self.progress.tool_progress, call)
-        made.access = TurnAccess(show_progress, self._history_for_code, [], self.read, self.past, tasks_shown)
+        submit = functools.partial(self._submit_for_code, key, itertools.count())
+        made.access = TurnAccess(show_progress, self._history_for_code, [], self.read, self.past, tasks_shown, submit)
         return made
 
     def in_span(self, call: ToolCall | None = None) -> contextlib.AbstractContextManager[object]:
@@ -339,3 +341,12 @@ class ActiveTurn:
         end = max(index for index, message in enumerate(self.history) if isinstance(message, UserMessage)) + 1
         reading = asyncio.run_coroutine_threadsafe(with_attachments(self.history[:end], self.read), self._loop)
         return list(await asyncio.wrap_future(reading))
+
+    async def _submit_for_code(
+        self, key: str, numbers: Iterator[int], message: Any, team: str | None, session: str | None, at: float | None
+    ) -> str:
+        """The task's id follows from the call's idempotency key, and from how many the call has submitted before."""
+        task_id = digest(key, str(next(numbers)), length=20)
+        submitting = self.session.submit(task_id, message, team, session, at)
+        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(submitting, self._loop))
+        return task_id

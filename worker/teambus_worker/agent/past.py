@@ -4,9 +4,10 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from msgspec.structs import replace
 
+from teambus_protocol.schema import wording
 from teambus_protocol.schema.attachments import mention
 from teambus_protocol.schema.earlier import EarlierTasks
-from teambus_protocol.schema.messages import AssistantMessage, Message, split_tasks
+from teambus_protocol.schema.messages import AssistantMessage, Message, UserMessage, split_tasks
 from teambus_protocol.storage.history import HistoryReader
 from teambus_worker.models.history import calls_in, grouped, told
 
@@ -56,7 +57,8 @@ def in_words(task: PastTask) -> Iterator[tuple[Message, str]]:
     for group in grouped(task):
         head = group[0]
         if not isinstance(head, AssistantMessage):
-            yield head, f"The user said: {head.content}{_files_of(head)}"
+            who = wording.sent_by(head.trigger) if isinstance(head, UserMessage) and head.trigger else "The user said:"
+            yield head, f"{who} {head.content}{_files_of(head)}"
             continue
         name = head.agent_name or "The team"
         if head.content.strip():

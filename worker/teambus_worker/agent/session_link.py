@@ -1,16 +1,28 @@
-"""A turn's dealings with its session while it is still open: reading its past, and a workflow's calls."""
+"""A turn's dealings with its session while it is open: reading its past, submitting tasks, and a workflow's calls."""
 
+import itertools
+import time
 from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 
+import anyio
+
+from teambus_protocol.bus.connection import NoReply
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import StepEnded
+from teambus_protocol.schema.errors import InvalidInput, StoreFull, TeamUnavailable
+from teambus_protocol.schema.limits import check_id
 from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage
-from teambus_protocol.schema.turns import Report, Suspended, Turn
+from teambus_protocol.schema.turns import Report, Suspended, TaskReply, TaskRequest, Turn
+from teambus_protocol.schema.values import message_text
+from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.history import HistoryReader
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.agent.past import Past
 
 SendReport = Callable[[Report, Turn], Awaitable[bool]]
+_REFUSALS: dict[str, type[Exception]] = {each.__name__: each for each in (TeamUnavailable, StoreFull)}
 
 
 class SessionLink:
@@ -38,6 +50,34 @@ class SessionLink:
                 if isinstance(change, StepEnded) and self._is_for_this_thread(change):
                     results.append(change.result)
         return results
+
+    async def submit(
+        self, task_id: str, message: Any, team: str | None, session_id: str | None, start_at: float | None
+    ) -> None:
+        """Returns once a coordinator has stored the task. Raises its refusal."""
+        store, turn = self._store, self._turn
+        request = TaskRequest(
+            key=self._key,
+            turn=turn.number,
+            seq=turn.seq,
+            task_id=task_id,
+            team=turn.team if team is None else check_id("team's name", team),
+            session_id=turn.session_id if session_id is None else check_id("session id", session_id),
+            message=message_text(message),
+            value_type="" if isinstance(message, str) else type(message).__name__,
+            start_at=start_at,
+        )
+        data = await pack_sealed(store, request, self._key, turn.record)
+        for attempt in itertools.count():
+            try:
+                answer = await store.bus.request(store.names.task_requests(turn.team), data, store.bus.settings.lease)
+                break
+            except NoReply:
+                if time.time() > turn.deadline:
+                    raise TeamUnavailable(f"No coordinator of {turn.team!r} has answered in the task's time.") from None
+                await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 1))
+        if (reply := codec.decode(answer, TaskReply)).error:
+            raise _REFUSALS.get(reply.error_type, InvalidInput)(reply.error)
 
     async def open_calls(self, calls: Suspended) -> bool:
         """Has a coordinator open and withdraw these calls while the turn goes on. Returns whether one has."""

@@ -2,8 +2,10 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import fields
+from datetime import datetime
 from typing import Any, NamedTuple
 
+from teambus_protocol.schema.limits import check_start_at
 from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Attachment, Json, Message
 from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.spending import check_usage
@@ -20,6 +22,7 @@ class TurnAccess(NamedTuple):
     past: Past | None
     tasks_shown: int
     """How many of that past's latest tasks the model was shown."""
+    submit: Callable[[Any, str | None, str | None, float | None], Awaitable[str]]
 
 
 class TurnContext(ToolContext):
@@ -41,6 +44,17 @@ class TurnContext(ToolContext):
 
     async def history(self) -> list[Message]:
         return await self.access.read_history() if self.access else []
+
+    async def submit(
+        self,
+        message: Any,
+        *,
+        team: str | None = None,
+        session_id: str | None = None,
+        start_at: datetime | float | None = None,
+    ) -> str:
+        assert self.access
+        return await self.access.submit(message, team, session_id, check_start_at(start_at))
 
     def added_usage(self) -> Usage | None:
         return sum(self.access.usages, NO_USAGE) if self.access and self.access.usages else None

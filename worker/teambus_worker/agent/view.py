@@ -78,6 +78,8 @@ def shown_to(agent: str, transcript: Sequence[Message]) -> tuple[Message, ...]:
             report = report or _handed_back(after) or transfer.content
             shown += (replace(m, content=report, attachments=found) if m is transfer else m for m in group)
             report = ""
+        elif isinstance(head, UserMessage) and head.trigger:
+            shown.append(replace(head, content=f"{wording.sent_by(head.trigger)}\n{head.content}"))
         else:
             shown += group
         if report:

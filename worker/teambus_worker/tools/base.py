@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import Any
 
-from teambus_protocol.schema.errors import ToolError
+from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.messages import Json, Message, ToolSpec
 from teambus_protocol.schema.results import Usage
 from teambus_worker.tools.rules import Rule
@@ -45,6 +46,20 @@ class ToolContext:
     async def history(self) -> list[Message]:
         """The conversation that this agent is in, up to and including the current request, with its attachments."""
         return []
+
+    async def submit(
+        self,
+        message: Any,
+        *,
+        team: str | None = None,
+        session_id: str | None = None,
+        start_at: datetime | float | None = None,
+    ) -> str:
+        """Stores a task, by default for this team, session and user, and returns its id. It does not wait for it.
+
+        If this call is run again, its first submission is still one task, and so is its second.
+        """
+        raise InvalidInput("This ToolContext belongs to no running task, so it cannot submit one.")
 
 
 class Unanswered(ToolError):

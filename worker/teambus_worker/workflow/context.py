@@ -5,6 +5,7 @@ import contextlib
 import itertools
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -53,7 +54,7 @@ class WorkflowContext:
     def context(self) -> Json:
         """The session's context. Every run reads the same at the same place. Only a step may change it."""
         step = running_step.get()
-        return step.context if step else self._execution.context.read()
+        return step.ctx.context if step else self._execution.context.read()
 
     @overload
     async def step(
@@ -151,6 +152,19 @@ class WorkflowContext:
     async def receive(self, name: str) -> Any:
         """Waits for the task's next signal of this name, which may have come already, and gives its value as JSON."""
         return value_of(await self._execution.signal(check_id("signal's name", name)))
+
+    async def submit(
+        self,
+        message: Any,
+        *,
+        team: str | None = None,
+        session_id: str | None = None,
+        start_at: datetime | float | None = None,
+    ) -> str:
+        """For a step's function, as `ToolContext.submit`."""
+        if (step := running_step.get()) is None:
+            raise InvalidInput("A workflow can submit a task only in a step. Call ctx.submit in a step's function.")
+        return await step.ctx.submit(message, team=team, session_id=session_id, start_at=start_at)
 
     async def _take(self, kind: RequestKind, name: str, call_id: str, work: Callable[[], Work]) -> ToolMessage:
         def checked() -> Work:

@@ -15,14 +15,14 @@ from teambus_protocol.schema import step_results
 from teambus_protocol.schema.calls import CodeCall
 from teambus_protocol.schema.errors import InvalidInput, MemberFailed, OutcomeUnknown, StepFailed
 from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.messages import Json, ToolCall, ToolMessage
+from teambus_protocol.schema.messages import ToolCall, ToolMessage
 from teambus_protocol.schema.results import Failure
 from teambus_protocol.schema.step_results import StepError
 from teambus_protocol.schema.steps import WorkflowStep
 from teambus_protocol.schema.values import as_json
 from teambus_worker.agent.active_turn import ActiveTurn
 from teambus_worker.agent.run_once import Finished, Raised, ResultWithheld, TimedOut, run_once
-from teambus_worker.tools.base import Unanswered
+from teambus_worker.tools.base import ToolContext, Unanswered
 from teambus_worker.tools.invoke import UsersError, invoke
 from teambus_worker.tools.layers import signature
 from teambus_worker.workflow.values import return_type_of, what_is_lost
@@ -30,7 +30,7 @@ from teambus_worker.workflow.values import return_type_of, what_is_lost
 
 class RunningStep(NamedTuple):
     name: str
-    context: Json
+    ctx: ToolContext
 
 
 running_step = ContextVar[RunningStep | None]("running_step", default=None)
@@ -67,7 +67,7 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
     """Runs plain code as a step, stores its result, and says whether it ran to its end. `scope` can stop the code."""
     started = time.time()
     context = active.tool_context(f"{active.turn.place} {code.first_attempt_id}", ToolCall(call_id, name))
-    running_step.set(RunningStep(name, context.context))
+    running_step.set(RunningStep(name, context))
     bound = functools.partial(code.fn, *code.args, **dict.fromkeys(_context_parameter(code.fn), context))
     call = CodeCall(call_id=call_id, name=name, is_step=True)
     was_cut_off = active.cut_off(call_id) is not None

@@ -22,9 +22,9 @@ export class Conversation {
     return [...this.#heard, ...this.#sent.values()];
   }
 
-  /** The task that the team is on, or else the last. */
+  /** The task that the team is on, or else the last that is not for later. */
   get current() {
-    const tasks = [...this.#tasks.values(), ...this.#sent.values()];
+    const tasks = [...this.#tasks.values(), ...this.#sent.values()].filter((task) => !task.startAt);
     return tasks.find((task) => !task.result) ?? tasks.at(-1);
   }
 
@@ -56,10 +56,19 @@ export class Conversation {
     this.#joined.add(id);
   }
 
+  /** A scheduled task takes its place in the conversation when its time comes. */
+  #moveToEnd(id) {
+    const task = this.#task(id);
+    this.#heard = [...this.#heard.filter((entry) => entry !== task), task];
+    this.#tasks.delete(id);
+    this.#tasks.set(id, task);
+  }
+
   take(event) {
     if (event.type === "open") return connected(event, this.#tasks.values());
     if (event.type === "session_deleted") [this.#heard, this.#tasks, this.#sent] = [[], new Map(), new Map()];
     if (event.type === "task_joined") this.#join(event.message_id);
+    if (event.type === "task_due") this.#moveToEnd(event.task_id);
     if (event.task_id !== null) this.#task(event.task_id).take(event);
     else if (event.type === "emit") this.#heard.push({ id: event.id, author: event.agent_name, text: event.content });
     else if (event.type in NOTES) this.#heard.push({ id: event.id, note: NOTES[event.type](event) });

@@ -17,6 +17,8 @@ export class Task {
     this.id = id;
     this.team = this.session = this.message = this.attachments = this.labels = this.retryOf = this.result = null;
     this.submittedAt = this.acceptedAt = this.startedAt = this.finishedAt = null;
+    /** When it is due, while it is scheduled, and what sent it, if no person did. */
+    this.startAt = this.trigger = null;
     this.turns = new Map();
     /** Approvals, questions, sleeps and signals: the events that began them, which gain their `end` later. */
     this.waits = new Map();
@@ -30,7 +32,7 @@ export class Task {
     if (this.result) return this.result.status;
     if (this.openWaits.some((wait) => wait.approval_id)) return "awaiting_approval";
     if (this.openWaits.length) return "waiting";
-    return this.startedAt ? "running" : "queued";
+    return this.startedAt ? "running" : this.startAt ? "scheduled" : "queued";
   }
 
   get openWaits() {
@@ -42,7 +44,8 @@ export class Task {
   }
 
   /** From its `task_accepted`, or from what is known of it before that. */
-  describe({ content, attachments, labels, retry_of, submitted_at }) {
+  describe({ content, attachments, labels, retry_of, submitted_at, start_at, trigger }) {
+    [this.startAt, this.trigger] = [start_at, trigger];
     [this.message, this.attachments, this.labels, this.retryOf] = [content, attachments, labels, retry_of];
     this.submittedAt = submitted_at ?? this.submittedAt;
   }
@@ -55,6 +58,9 @@ export class Task {
       case "task_accepted":
         [this.acceptedAt, this.submittedAt] = [event.at, this.submittedAt ?? event.at];
         return this.describe(event);
+      case "task_due":
+        this.submittedAt = event.at;
+        return (this.startAt = null);
       case "task_started":
         return (this.startedAt = event.at);
       case "task_joined":

@@ -29,7 +29,11 @@ export function reply(kind, author, key, text) {
 
 export function requestOf(task) {
   if (task.retryOf) return h("p.note", null, "A retry of ", taskLink(task.retryOf, "an earlier task"));
-  return task.message != null && request(task.message, task.attachments, task.acceptedAt && { id: task.id });
+  const sender = task.trigger === "ctx.submit" ? "an earlier task" : ["the trigger ", named(task.trigger ?? "")];
+  return [
+    task.trigger && h("p.note", null, "Sent by ", sender, ", not by a person"),
+    task.message != null && request(task.message, task.attachments, task.acceptedAt && { id: task.id }),
+  ];
 }
 
 /** An answer takes the place of its draft, whose tree can stand in until its own has come. */
@@ -38,6 +42,7 @@ export const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task
 /** `delay` is why it stands still, if it does. */
 export function outcome(task, delay) {
   if (task.result) return ending(task);
+  if (task.startAt) return h("p.muted", null, "Scheduled for ", date(task.startAt), ".");
   const sleeps = task.openWaits.filter((wait) => wait.type === "sleep_started");
   const signals = task.openWaits.filter((wait) => wait.type === "signal_awaited");
   const held = delay ? `Waiting for ${delay}.` : !task.startedAt && "Queued.";

@@ -6,6 +6,7 @@ import { ago, date } from "../format.js";
 import { agentsOf, overview } from "../overview.js";
 
 const STATUSES = {
+  scheduled: ["idle", "Scheduled"],
   queued: ["idle", "Queued"],
   idle: ["idle", "Idle"],
   running: ["busy", "Running"],

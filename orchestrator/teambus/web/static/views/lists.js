@@ -11,6 +11,7 @@ const TYPING_MS = 250;
 const REFRESH_MS = 3000;
 const STATUSES = {
   "": "Any status",
+  scheduled: "Scheduled",
   queued: "Queued",
   running: "Running",
   waiting: "Waiting",

@@ -1,0 +1,98 @@
+"""How a team's triggers and its notices stand."""
+
+import time
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from teambus.client.view import read_view
+from teambus.coordinator.triggers.consumers import backlog_of
+from teambus_protocol.bus.backlog import backlog
+from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import TaskRecord
+from teambus_protocol.schema.cron import next_tick
+from teambus_protocol.schema.ids import team_keys
+from teambus_protocol.schema.results import plain
+from teambus_protocol.schema.teams import TeamSpec
+from teambus_protocol.schema.triggers import NOTICES, ScheduleSpec, TriggerSpec
+from teambus_protocol.storage.inbox import find_claim
+from teambus_protocol.storage.triggers import NoticeFailures, Positions, SubscriptionPosition
+
+
+class TriggerView(Struct, frozen=True, kw_only=True):
+    name: str
+    kind: Literal["schedule", "subscription", "notices"]
+    source: str = ""
+    """A cron with its zone, or a subject."""
+    next_at: float | None = None
+    """A schedule's next tick. It is in the past while a missed one waits for a coordinator."""
+    backlog: int | None = None
+    """Messages that are not yet tasks, or notices for which the function has not yet returned."""
+    last_task_id: str | None = None
+    last_status: str | None = None
+    """None if that task was deleted."""
+    skipped: int = 0
+    """Ticks that came while the last one's task was unfinished."""
+    set_aside: int = 0
+    """Messages that could not be read."""
+    failing: int = 0
+    """Notices whose last call failed."""
+    problem: str | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain JSON values, as `--json` prints them."""
+        return plain(self)
+
+
+async def triggers_of(store: Store, team: TeamSpec) -> list[TriggerView]:
+    views = [await _view_of_trigger(store, team.name, trigger) for trigger in team.triggers]
+    return [*views, await _view_of_notices(store, team.name)] if team.notifies else views
+
+
+async def _view_of_trigger(store: Store, team: str, trigger: TriggerSpec) -> TriggerView:
+    position = await Positions(store, team).get(trigger.name)
+    last_task, passed_over = (position.last_task, position.passed_over) if position else (None, 0)
+    last: dict[str, Any] = {"last_task_id": last_task, "last_status": await _status_of(store, last_task)}
+    if isinstance(trigger, ScheduleSpec):
+        next_at = next_tick(trigger.cron, trigger.timezone, position.since if position else time.time())
+        source = f"{trigger.cron} {trigger.timezone}"
+        return TriggerView(
+            name=trigger.name, kind="schedule", source=source, next_at=next_at, skipped=passed_over, **last
+        )
+    waiting = None
+    if isinstance(position, SubscriptionPosition):
+        waiting = await backlog_of(store, position.stream, position.consumer)
+    problem = None
+    if waiting is None:
+        problem = f"It has no consumer. See that a stream holds {trigger.subject}, and that a coordinator is up."
+    elif passed_over:
+        problem = f"Messages that it could not read are in {store.names.set_aside}. The coordinator's log says why."
+    return TriggerView(
+        name=trigger.name,
+        kind="subscription",
+        source=trigger.subject,
+        backlog=waiting,
+        set_aside=passed_over,
+        problem=problem,
+        **last,
+    )
+
+
+async def _status_of(store: Store, task_id: str | None) -> str | None:
+    claimed = await find_claim(store, task_id) if task_id else None
+    return (await read_view(store, claimed.seq, claimed.record)).status if claimed and claimed.record else None
+
+
+async def _view_of_notices(store: Store, team: str) -> TriggerView:
+    names, failures = store.names, NoticeFailures(store, team)
+    queue = await backlog(store, names.inboxes, names.notice_consumer(team), names.notice(team_keys(team)))
+    problem = None
+    if failure := await failures.example():
+        stored = await store.get(names.sessions, failure.record)
+        task = f"the task {codec.decode(stored.data, TaskRecord).task_id!r}" if stored else "a task that was deleted"
+        problem = f"It {failure.cause} for {task}, at attempt {failure.attempts}. The team's log has the traceback."
+    failing = await failures.count() if failure else 0
+    return TriggerView(
+        name=NOTICES, kind="notices", backlog=queue.waiting + queue.held, failing=failing, problem=problem
+    )

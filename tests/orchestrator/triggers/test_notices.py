@@ -1,0 +1,155 @@
+"""`on_task_finished`."""
+
+import asyncio
+import contextlib
+import time
+from dataclasses import dataclass
+
+import pytest
+
+from teambus import FunctionAgent, InvalidInput, Policy, SwarmTeam, TaskFailed
+from teambus.web.metrics import Metrics
+from teambus_protocol.schema import codec
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.triggers import Notice
+from tests.support.commands import until
+from tests.support.streams import copies_of
+
+
+def echo(message):
+    assert message != "fail"
+    return message
+
+
+def team_of(fn, **options):
+    return SwarmTeam([FunctionAgent("clerk", echo)], name="shop", on_task_finished=fn, processes=False, **options)
+
+
+async def notices(client):
+    return (await client.triggers("shop"))[-1]
+
+
+async def test_every_ending_is_told_as_clients_see_it(bus, client):
+    heard = []
+    policy = Policy(lambda text: text != "refused", rewrite_output=lambda text: text.replace("4111", "card"))
+    async with team_of(heard.append, policy=policy) as team:
+        results = [await team.run("pay 4111")]
+        for message in "fail", "refused":
+            with pytest.raises(TaskFailed) as failure:
+                await team.run(message)
+            results.append(failure.value.result)
+        later = await client.submit("shop", "hi", start_at=time.time() + 3600)
+        await later.cancel()
+        results.append((await later.view()).result)
+    assert sorted(heard, key=str) == sorted(results, key=str) and results[0].content == "pay card"
+
+
+@dataclass
+class Answer:
+    number: int
+
+
+async def test_it_gets_a_typed_output(bus):
+    heard = []
+    async with team_of(heard.append, output_type=Answer) as team:
+        await team.run('{"number": 7}')
+    assert [result.output for result in heard] == [Answer(7)]
+
+
+def test_a_script_that_simply_ends_hears_of_its_last_task(cli):
+    code = """
+        import time
+        from teambus import FunctionAgent, SwarmTeam
+
+        def hear(result):
+            time.sleep(0.3)
+            print("Heard", result.content)
+
+        SwarmTeam([FunctionAgent("clerk", str.upper)], on_task_finished=hear).print_response("hello")
+    """
+    assert cli.python(cli.write("script.py", code)).stdout.splitlines() == ["HELLO", "Heard HELLO"]
+
+
+async def test_a_notice_that_keeps_failing_shows_and_holds_up_no_other(bus, client, cli):
+    heard, is_broken, never = [], True, asyncio.Event()
+
+    async def hear(result):
+        if result.content == "hang":
+            await never.wait()
+        if result.content == "bad" and is_broken:
+            raise ValueError("my secret")
+        heard.append(result.content)
+
+    async def has_failed_twice():
+        return "attempt 1" not in ((await notices(client)).problem or "attempt 1")
+
+    async def is_clear():
+        return (view := await notices(client)).backlog == view.failing == 0
+
+    async with team_of(hear) as team:
+        for message in "bad", "hang", "good":
+            await team.run(message, session_id="s", task_id=message)
+        await until(has_failed_twice)
+        assert heard == ["good"]
+        shown = cli("triggers", "shop")
+        assert "1 failing" in shown.stdout and "raised ValueError for the task 'bad'" in shown.stderr
+        assert 'teambus_notices_failing{team="shop"} 1.0' in Metrics().render(await client.overview()).decode()
+        assert not await copies_of("my secret", client)
+        is_broken = False
+        never.set()
+        await until(is_clear)
+    assert sorted(heard) == ["bad", "good", "hang"]
+
+
+async def test_after_an_erasure_a_notice_has_no_text_and_a_dropped_task_has_one_too(bus, client):
+    heard, failed = [], []
+
+    def fail(result):
+        failed.append(result)
+        raise ConnectionError
+
+    async with team_of(fail) as team:
+        await client.submit("shop", "my secret", session_id="s", task_id="later", start_at=time.time() + 3600)
+        await team.run("my secret", session_id="s", task_id="done")
+        await until(lambda: failed)
+        await team.session("s").delete()
+    assert not await copies_of("my secret", client)
+    async with team_of(heard.append):
+        await until(lambda: len(heard) == 2)
+    told = {(each.task_id, each.status, each.content, each.warnings[0].code) for each in heard}
+    assert told == {("done", "done", "", "not_stored"), ("later", "cancelled", "", "not_stored")}
+
+
+async def test_a_notice_of_an_entry_that_was_never_stored_tells_nothing(bus, client):
+    heard = []
+
+    async def is_clear():
+        return (await notices(client)).backlog == 0
+
+    async with team_of(heard.append) as team:
+        task = await client.submit("shop", "hi", session_id="s", start_at=time.time() + 3600)
+        await team.session("s").emit("hi")
+        store, (record, _) = await client._link.store(), await task._record()
+        end = (await store.last(store.names.sessions, store.names.log("shop.s"))).seq
+        notice = Notice(end, record, Result(status="done", task_id=task.task_id, session_id="s"))
+        await store.append(store.names.notice("shop.s"), codec.encode(notice))
+        await team.session("s").emit("another decision came first")
+        await until(is_clear)
+    assert heard == []
+
+
+async def test_a_release_without_it_reports_its_backlog_and_leaves_nothing(bus, client, cli):
+    async with team_of(lambda result: 1 / 0) as team:
+        await team.run("hi")
+    code = 'from teambus import FunctionAgent, SwarmTeam\nshop = SwarmTeam([FunctionAgent("clerk", str.upper)])'
+    said = cli("run", cli.write("app.py", code), "hi").stderr
+    assert "on_task_finished was removed, with a backlog of 1" in said
+    store = await client._link.store()
+    assert not await store.api(f"CONSUMER.INFO.{store.names.inboxes}.{store.names.notice_consumer('shop')}")
+    assert not await store.subjects(store.names.inboxes, store.names.notice("shop.*"))
+
+
+@pytest.mark.parametrize("fn", ["url", lambda: None, contextlib], ids=["text", "no parameter", "module"])
+def test_what_cannot_be_called_with_a_result_is_an_error(fn):
+    with pytest.raises(InvalidInput, match="takes a function of the result"):
+        team_of(fn)
