@@ -8,10 +8,11 @@ from benchmarks.resilience.attachment import attachment
 from benchmarks.resilience.conversion import conversion
 from benchmarks.resilience.growth import growth, refusals
 from benchmarks.resilience.measures import killer, long_outage, outage, overload, priority, rate_limit, takeover
+from benchmarks.resilience.triggers import backlog, scheduled
 from benchmarks.resilience.users import fair_share, many_users, quota, slow_agent, usage
 from benchmarks.resilience.waits import fan_out, long_workflow, waiting
 
-_WORKFLOWS = waiting, long_workflow, fan_out
+_WORKFLOWS = waiting, long_workflow, fan_out, scheduled, backlog
 _SIZES = attachment, conversion, growth, refusals
 _USERS = fair_share, many_users, slow_agent, quota, usage
 _ALL = overload, priority, *_USERS, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, *_SIZES

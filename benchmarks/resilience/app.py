@@ -7,7 +7,18 @@ from pathlib import Path
 
 import anyio
 
-from teambus import Agent, FunctionAgent, Limits, OpenAIChat, Quota, SwarmCenterTeam, Transfer, tool
+from teambus import (
+    Agent,
+    FunctionAgent,
+    Limits,
+    OpenAIChat,
+    Quota,
+    Subscription,
+    SwarmCenterTeam,
+    SwarmTeam,
+    Transfer,
+    tool,
+)
 
 model = OpenAIChat("m", base_url=os.environ["MODEL_URL"], requests_per_minute=float(os.environ.get("RPM", 0)) or None)
 quota = Quota(tokens=int(tokens)) if (tokens := os.environ.get("QUOTA")) else None
@@ -43,4 +54,17 @@ two_desks = SwarmCenterTeam(
     ],
     name="shop",
     after_worker="relay",
+)
+
+
+async def echo(message):
+    return message
+
+
+async def hear(result):
+    pass
+
+
+subscriber = SwarmTeam(
+    [FunctionAgent("echo", echo)], triggers=[Subscription("delayed", "orders.delayed")], on_task_finished=hear
 )

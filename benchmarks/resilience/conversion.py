@@ -1,7 +1,6 @@
 """What it costs to convert the largest files that a task may have. The measure yields rows, as in `measures.py`."""
 
 import asyncio
-import contextlib
 import io
 import os
 import random
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from benchmarks.resilience.rig import running
+from benchmarks.resilience.rig import megabytes, running
 from teambus import Attachment
 from tests.support.commands import descendants
 from tests.support.files import picture, word_file, workbook
@@ -62,17 +61,11 @@ FILES = {
 }
 
 
-def _megabytes(pid):
-    with contextlib.suppress(OSError, TypeError):
-        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
-    return 0
-
-
 async def _peak_of(worker, peak):
     """Keeps in `peak` the most that the worker and its converter have held together."""
     while True:
         children = " ".join(path.read_text() for path in Path(f"/proc/{worker}/task").glob("*/children")).split()
-        peak[0] = max(peak[0], sum(map(_megabytes, (worker, *children))))
+        peak[0] = max(peak[0], sum(map(megabytes, (worker, *children))))
         await asyncio.sleep(0.01)
 
 
@@ -82,7 +75,7 @@ async def conversion():
         async with running(Quick(), app="benchmarks.resilience.viewers:team") as rig:
             await rig.client.run("viewers", "Look.")
             [worker] = [pid for pid, title in descendants(os.getpid()).items() if re.match(r"teambus .*leader", title)]
-            peak, slowest = [before := _megabytes(worker)], 0
+            peak, slowest = [before := megabytes(worker)], 0
             watching = asyncio.create_task(_peak_of(worker, peak))
             task = await rig.client.submit("viewers", "Look.", attachments=[file])
             began, reading = time.monotonic(), asyncio.create_task(task.result())

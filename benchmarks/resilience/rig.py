@@ -103,3 +103,9 @@ async def running(model, *, app="benchmarks.resilience.app:team", replicas=1, bu
         commands.start("up", app, "--replicas", replicas, ready="is ready on", env=env)
         async with Client(bus.url) as client:
             yield Rig(client, Path(name), functools.partial(commands.start, env=env))
+
+
+def megabytes(pid):
+    with contextlib.suppress(OSError, TypeError):
+        return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1000
+    return 0

@@ -60,6 +60,8 @@ def judge(scenario):
     harmed = sum(steering.was_harmed(chat, found) for chat in found.chats)
     print(f"  summaries: {summaries}; messages that joined a task: {events['task_joined']}", end="")
     print(f", in {len(found.chats)} chats, of which lost writes harmed {harmed}")
+    kinds = Counter(message.split()[0] for message, _ in {(row["message"], row["key"]) for row in found.rows["taken"]})
+    print(f"  tasks that started by themselves: {dict(kinds)}; notices: {len(found.rows['notice'])}")
     counted, served, _ = usage.tokens_by_user(found)
     print(f"  tokens: {counted.total():,} counted of {served.total():,} served", end="")
     print(f"; users who must match exactly: {len(usage.users_with_no_call_abandoned(found))}")
@@ -95,7 +97,7 @@ def main():
     parser.add_argument(
         "--break",
         dest="broken",
-        choices=["fence", "journal", "halt", "admission"],
+        choices=["fence", "journal", "halt", "admission", "triggers"],
         default="",
         help="the run should then fail",
     )

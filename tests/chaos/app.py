@@ -1,4 +1,4 @@
-"""The teams under test: a swarm, a leader that fans out, and a workflow. One clerk process serves them all."""
+"""The teams under test: a swarm, a leader that fans out and a workflow, which share a clerk; one with triggers."""
 
 import asyncio
 import contextlib
@@ -9,11 +9,30 @@ import uuid
 
 import anyio
 
-from teambus import Agent, Limits, OpenAIChat, OutcomeUnknown, SwarmCenterTeam, Team, ToolContext, Workflow, tool
+from teambus import (
+    Agent,
+    FunctionAgent,
+    Limits,
+    OpenAIChat,
+    OutcomeUnknown,
+    Schedule,
+    Subscription,
+    SwarmCenterTeam,
+    SwarmTeam,
+    Team,
+    ToolContext,
+    ToolError,
+    Workflow,
+    tool,
+)
 from teambus.coordinator.admission.lane import Lane
+from teambus.coordinator.triggers import subscriptions
 from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.queue import Delivery
 from teambus_protocol.storage.journal import Journal
-from tests.chaos.records import blocking, mended, note
+from teambus_protocol.storage.triggers import SubscriptionPosition
+from tests.chaos import triggers
+from tests.chaos.records import blocking, heard, mended, note
 
 TIMEOUT = 25
 LIMITS = Limits(history_tokens=250)
@@ -84,6 +103,28 @@ async def pipeline(message, ctx):
     return f"{reply.content} {paid} {looked} {filed}"
 
 
+async def handle(message, ctx):
+    note("taken", message=message, task=ctx.task_id, key=ctx.idempotency_key)
+    kind, _, number = message.partition(" ")
+    if kind == "order" and (fate := triggers.fate_of(int(number))) in ("follow", "aside"):
+        where = {"start_at": time.time() + 2} if fate == "follow" else {"session_id": f"aside{number}"}
+        await ctx.submit(f"{fate} {number}", **where)
+    await anyio.sleep(random.uniform(0.05, 2.5))
+    return message
+
+
+def order_in(message):
+    return f"order {int(message.data)}"
+
+
+async def hear(result):
+    await anyio.sleep(random.uniform(0, 0.2))
+    if random.random() < 0.1:
+        raise ToolError("The system that is to hear of it is down.")
+    note("notice", task=result.task_id, status=result.status)
+    heard(result.session_id).touch()
+
+
 def model(agent):
     """The request tells the model server who is calling."""
     return OpenAIChat(agent, base_url=os.environ["CHAOS_MODEL"], user=str(os.getpid()))
@@ -91,9 +132,12 @@ def model(agent):
 
 clerk = Agent("clerk", model=model("clerk"), tools=[charge, lookup, refund, expire, book], ask_user=True)
 auditor = Agent("auditor", model=model("auditor"), tools=[lookup])
-swarm = SwarmCenterTeam(Agent("triage", model=model("triage")), [clerk], limits=LIMITS)
-panel = Team([clerk, auditor], model=model("leader"), limits=LIMITS)
-flow = Workflow(pipeline, [clerk], limits=LIMITS)
+swarm = SwarmCenterTeam(Agent("triage", model=model("triage")), [clerk], limits=LIMITS, on_task_finished=hear)
+panel = Team([clerk, auditor], model=model("leader"), limits=LIMITS, on_task_finished=hear)
+flow = Workflow(pipeline, [clerk], limits=LIMITS, on_task_finished=hear)
+handler = FunctionAgent("handler", handle, idempotent=True)
+orders = Subscription("orders", triggers.SUBJECT, message=order_in, session_id=order_in)
+auto = SwarmTeam([handler], triggers=[Schedule("tick", "*/2 * * * * *", "tick"), orders], on_task_finished=hear)
 
 # To show that the checker can fail, a run may break what it checks.
 if os.environ.get("CHAOS_BREAK") == "fence":
@@ -122,3 +166,12 @@ elif os.environ.get("CHAOS_BREAK") == "halt":
     Journal.halt = leave_open
 elif os.environ.get("CHAOS_BREAK") == "admission":
     Lane.has_room = lambda *_: True
+elif os.environ.get("CHAOS_BREAK") == "triggers":
+    acknowledge = Delivery.ack
+
+    async def mostly_acknowledge(delivery):
+        if delivery.message.subject != triggers.SUBJECT or random.random() < 0.8:
+            await acknowledge(delivery)
+
+    Delivery.ack, SubscriptionPosition.has_passed = mostly_acknowledge, lambda *_: False
+    subscriptions.digest = lambda *_, length: uuid.uuid4().hex[:length]

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos import steering, usage
+from tests.chaos import steering, triggers, usage
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
 TOLD_OF_LOSS = re.compile("lost its latest writes|restored from a copy|'code': 'lost'|a retry might repeat a call")
@@ -16,8 +16,8 @@ LOSS_REACHES_BACK = 30
 
 
 class Run:
-    def __init__(self, sessions, chats, records, events, rejections, orphans, counted_tokens):
-        self.chats, self.counted_tokens = chats, counted_tokens
+    def __init__(self, sessions, chats, records, events, rejections, orphans, counted_tokens, trigger_events):
+        self.chats, self.counted_tokens, self.trigger_events = chats, counted_tokens, trigger_events
         self.sessions, self.events, self.rejections, self.orphans = sessions, events, rejections, orphans
         self.tasks = {task.id: task for tasks in sessions for task in tasks}
         self.rows = defaultdict(list)
@@ -73,7 +73,7 @@ class Run:
             8: self._usable,
             10: self._overload_and_outages,
             12: self._losses,
-            14: lambda: steering.violations(self.chats, self),
+            14: lambda: [*steering.violations(self.chats, self), *triggers.violations(self)],
         }
         found = [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
         return found + [f"usage: {problem}" for problem in usage.violations(self)]
@@ -103,7 +103,9 @@ class Run:
         return id in self._told_of_restore or id in self._submitted_anew
 
     def was_near_a_loss(self, ids):
-        times = [at for id in ids for at in self._times[id]]
+        return self.is_near_a_loss([at for id in ids for at in self._times[id]])
+
+    def is_near_a_loss(self, times):
         return bool(times) and any(
             min(times) - 5 < f["at"] and f["began"] - LOSS_REACHES_BACK < max(times) for f in self.losses
         )

@@ -66,7 +66,7 @@ class Faults:
             await asyncio.sleep(0.1)
         # These run the tools and the steps, which is where a fault can do most harm.
         victim = self._rng.choices(
-            able, [4 if member.name in ("worker clerk", "worker flow") else 1 for member in able]
+            able, [4 if member.name in ("worker clerk", "worker flow", "worker auto") else 1 for member in able]
         )[0]
         pid, began, victim.busy = victim.process.pid, time.time(), True
         with contextlib.suppress(ProcessLookupError):

@@ -9,10 +9,12 @@ import time
 
 import msgspec
 
-from teambus import BusUnavailable, Client, InvalidInput, NotFound, Result, TaskCancelled, TaskFailed
+from teambus import BusUnavailable, Client, InvalidInput, NotFound, Result, TaskCancelled, TaskFailed, TeamUnavailable
 from teambus_protocol.schema.results import Failure
-from tests.chaos import plan, records, steering
+from tests.chaos import plan, records, steering, triggers
 from tests.chaos.usage import user_of
+
+SECONDS_FOR_A_NOTICE = 15
 
 
 async def persistently(call):
@@ -39,6 +41,24 @@ async def chat_and_correct(client, chat, due):
         handles.append(await persistently(functools.partial(client.submit, chat.team, f"book {id}", **options)))
     for id, handle in zip(chat.ids, handles, strict=True):
         records.note("chat_result", message=id, task=id, result=await unless_lost(result_of(handle), id))
+
+
+async def place_order(client, order, due, was_published):
+    await asyncio.sleep(due - time.time())
+    store, fate = await client._link.store(), triggers.fate_of(order)
+    if not was_published:
+        body, once = b"nonsense" if fate == "unreadable" else b"%d" % order, {"Nats-Msg-Id": str(order)}
+        await persistently(lambda: store.append(triggers.SUBJECT, body, once))
+        if fate == "later":
+            options = {"task_id": f"later{order}", "start_at": due + 3}
+            await persistently(lambda: client.submit(triggers.TEAM, f"later {order}", **options))
+        records.note("published", order=order)
+    while fate == "deleted" and time.time() < due + SECONDS_FOR_A_NOTICE:
+        if records.heard(f"order {order}").exists():
+            with contextlib.suppress(NotFound, TeamUnavailable):
+                await persistently(client.session(triggers.TEAM, f"order {order}").delete)
+            return
+        await asyncio.sleep(0.05)
 
 
 async def unless_lost(outcome, task_id):
@@ -115,6 +135,13 @@ async def main(seed, count, start, seconds):
             for chat in steering.chats(seed, int(count)):
                 if chat.ids[-1] not in answered:
                     group.create_task(chat_and_correct(client, chat, float(start) + float(seconds) * chat.share))
+            published, orders = (
+                {row["order"] for row in rows if row["what"] == "published"},
+                triggers.order_count(int(count)),
+            )
+            for order in range(orders):
+                due = float(start) + float(seconds) * order / orders
+                group.create_task(place_order(client, order, due, order in published))
         deciding.cancel()
 
 

@@ -25,3 +25,8 @@ def mended(task, folder=None):
 def blocking(pid, folder=None):
     """A file that tells the next tool in that process to block its event loop."""
     return Path(folder or os.environ["CHAOS_FOLDER"], f"{pid}.blocking")
+
+
+def heard(session, folder=None):
+    """A file that exists once a notice has told of a task of the session."""
+    return Path(folder or os.environ["CHAOS_FOLDER"], f"{session}.heard")

@@ -11,7 +11,7 @@ import msgspec
 
 from teambus import BusUnavailable, Client
 from teambus_protocol.bus.streams import ensure_streams
-from tests.chaos import checker, plan, records, steering, system
+from tests.chaos import checker, plan, records, steering, system, triggers
 from tests.chaos.faults import Faults
 from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
@@ -19,6 +19,7 @@ from tests.support.disks import can_make_disks, small_disk
 from tests.support.model_server import ModelServer
 
 STORAGE = 2 * 10**9
+ORDERS = {"name": "ORDERS", "subjects": ["orders.>"], "duplicate_window": 3600 * 10**9}
 SECONDS_PER_FAULT = 1.2
 SECONDS_PER_LONE_KILL = 11
 SECONDS_TO_FINISH = 120
@@ -61,13 +62,15 @@ async def run(scenario, folder):
         url = ",".join(node.url for node in nodes)
         async with await _connected(url) as client:
             store = await client._link.store(patient=True)
+            await store.api("STREAM.CREATE.ORDERS", ORDERS | {"num_replicas": scenario.nodes})
             counted = await _under_faults(scenario, folder, nodes, disk, environment, client, store, model)
             events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
-        (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events))
+            of_triggers = [msgspec.to_builtins(event) async for event in client.events(triggers.TEAM)]
+        (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events + of_triggers))
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
     chats = steering.chats(str(scenario.seed), scenario.tasks)
-    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans, counted)
+    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans, counted, of_triggers)
 
 
 async def _connected(url):
@@ -106,10 +109,34 @@ async def _under_faults(scenario, folder, nodes, disk, environment, reader, stor
                     await asyncio.sleep(SECONDS_PER_FAULT)
                 await faults.inject(scenario.faults, storm - 3)
                 await client.done.wait()
+                await _let_triggers_settle(reader, folder)
         counted = {row.key: row.input_tokens for row in await reader.usage(by="user")}
         for task in running:
             task.cancel()
     return counted
+
+
+async def _let_triggers_settle(client, folder):
+    """Waits until no message, no task but a tick's, and then no notice is left."""
+
+    async def backlogs(kind):
+        views = [view for team in (*plan.TEAMS, triggers.TEAM) for view in await client.triggers(team)]
+        return any(view.backlog != 0 for view in views if view.kind == kind)
+
+    async def has_work():
+        if await backlogs("subscription"):
+            return True
+        for status in "running", "scheduled", "queued", "running":  # A task that runs can submit another.
+            if any([row.message != "tick" async for row in client.tasks(triggers.TEAM, status=status)]):
+                return True
+        return False
+
+    while await has_work() or await has_work():
+        await asyncio.sleep(0.5)
+    up_to = time.time()
+    while await backlogs("notices"):
+        await asyncio.sleep(0.2)
+    records.note("settled", folder, up_to=up_to, set_aside=(await client.triggers(triggers.TEAM))[1].set_aside)
 
 
 def _orphans_of_a_killed_launcher(folder, environment):

@@ -17,6 +17,8 @@ SERVICES = {
     "coordinator swarm": ["coordinator", f"{APP}:swarm"],
     "coordinator panel": ["coordinator", f"{APP}:panel"],
     "coordinator flow": ["coordinator", f"{APP}:flow"],
+    "coordinator auto": ["coordinator", f"{APP}:auto"],
+    "worker auto": ["worker", f"{APP}:handler"],
     "worker flow": ["worker", f"{APP}:flow", "--agent", "leader"],
     "worker triage": ["worker", f"{APP}:swarm", "--agent", "triage"],
     "worker leader": ["worker", f"{APP}:panel", "--agent", "leader"],

@@ -16,6 +16,7 @@ async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
     assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
     assert any(event["type"] == "task_joined" for event in found.events)
     assert any(event.get("reason") == "summary" for event in found.events)
+    assert {row["message"].split()[0] for row in found.rows["taken"]} == {"tick", "order", "follow", "aside", "later"}
 
 
 @pytest.mark.skipif(not can_make_disks(), reason="needs root, to mount a disk of its own")

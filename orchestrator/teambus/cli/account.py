@@ -22,7 +22,7 @@ async def check_account(store: Store, teams: list[TeamSpec]) -> AsyncIterator[Fi
     needs = f"the namespace needs {len(infos)}, beside {others} of others"
     yield _within("streams", needs, len(infos) + others, limits.max_streams, "Raise max_streams")
 
-    for_teams = len(names.consumers_of("any")) * max(len(teams), 1)
+    for_teams = 2 * max(len(teams), 1) + sum(team.notifies for team in teams)  # Its inbox, wake-ups and notices.
     for_agents = len({agent.queue for team in teams for agent in team.agents()})
     needs = f"its teams need {for_teams} on one stream, and their agents {for_agents} on another"
     remedy = "Raise max_consumers, which counts for each stream, or split the teams among namespaces"

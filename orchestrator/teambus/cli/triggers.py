@@ -1,8 +1,10 @@
 """`teambus triggers`."""
 
+import time
+
 from teambus import Client
 from teambus.cli.console import AsJson, Nats, TeamName, command, say
-from teambus.cli.tables import clock, print_rows
+from teambus.cli.tables import print_rows
 from teambus_protocol.schema.text import one_line
 
 
@@ -16,7 +18,10 @@ async def triggers(team: TeamName, as_json: AsJson = False, nats: Nats = None) -
         counts = {"skipped": row.skipped, "set aside": row.set_aside, "failing": row.failing}
         trouble = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
         last = (row.last_task_id, row.last_status or "deleted") if row.last_task_id else ("-", "-")
-        upcoming = clock(row.next_at) if row.next_at else "-", "-" if row.backlog is None else row.backlog
+        upcoming = (
+            time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(row.next_at)) if row.next_at else "-",
+            "-" if row.backlog is None else row.backlog,
+        )
         table.append((row.name, row.kind, row.source or "-", *upcoming, *last, trouble or "-"))
     heading = "NAME, KIND, SOURCE, NEXT, BACKLOG, LAST TASK, STATUS, TROUBLE"
     print_rows(rows, as_json, heading, table, f"{one_line(team, 256)} has no triggers.")

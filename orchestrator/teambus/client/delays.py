@@ -74,7 +74,7 @@ def describe_wait(wait: WaitView) -> str:
 
 
 def _local_time(at: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(at, LATEST_TIME)))
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(min(at, LATEST_TIME)))
 
 
 def _about(wait: WaitView) -> Delay:

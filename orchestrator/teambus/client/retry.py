@@ -9,10 +9,8 @@ from teambus.core.retry import FailedTaskState
 from teambus_protocol.bus.jetstream import MAKE_ROOM, Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import TaskFinished
-from teambus_protocol.schema.commands import Retry, Submit, TaskRecord
+from teambus_protocol.schema.commands import Retry, Submit, TaskRecord, retry_id_of
 from teambus_protocol.schema.errors import InvalidInput, StoreFull, TaskConflict
-from teambus_protocol.schema.ids import digest
-from teambus_protocol.schema.limits import MAX_ID_CHARS
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.schema.text import cut
 from teambus_protocol.storage.sealing import new_sealing_key
@@ -21,9 +19,7 @@ from teambus_protocol.telemetry.tracing import callers_trace
 
 
 def retry_id(failed: Submit) -> str:
-    origin, number = _line_of(failed)
-    plain = f"{origin}~{number}"
-    return plain if len(plain) <= MAX_ID_CHARS else f"{digest(origin)}~{number}"
+    return retry_id_of(*_line_of(failed))
 
 
 def retry_of(failed: Submit, record: int, *, has_started: bool) -> Submit:

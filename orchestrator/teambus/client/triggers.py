@@ -17,7 +17,9 @@ from teambus_protocol.schema.results import plain
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.triggers import NOTICES, ScheduleSpec, TriggerSpec
 from teambus_protocol.storage.inbox import find_claim
-from teambus_protocol.storage.triggers import NoticeFailures, Positions, SubscriptionPosition
+from teambus_protocol.storage.triggers import TASKS_AT_WORK, NoticeFailures, Positions, SubscriptionPosition
+
+_NO_CONSUMER = "It has no consumer. See that a stream holds its subject, and that a coordinator is up."
 
 
 class TriggerView(Struct, frozen=True, kw_only=True):
@@ -60,14 +62,11 @@ async def _view_of_trigger(store: Store, team: str, trigger: TriggerSpec) -> Tri
         return TriggerView(
             name=trigger.name, kind="schedule", source=source, next_at=next_at, skipped=passed_over, **last
         )
-    waiting = None
+    waiting: int | None = None
+    problem: str | None = _NO_CONSUMER
     if isinstance(position, SubscriptionPosition):
         waiting = await backlog_of(store, position.stream, position.consumer)
-    problem = None
-    if waiting is None:
-        problem = f"It has no consumer. See that a stream holds {trigger.subject}, and that a coordinator is up."
-    elif passed_over:
-        problem = f"Messages that it could not read are in {store.names.set_aside}. The coordinator's log says why."
+        problem = _problem_of(store, position, waiting)
     return TriggerView(
         name=trigger.name,
         kind="subscription",
@@ -77,6 +76,20 @@ async def _view_of_trigger(store: Store, team: str, trigger: TriggerSpec) -> Tri
         problem=problem,
         **last,
     )
+
+
+def _problem_of(store: Store, position: SubscriptionPosition, waiting: int | None) -> str | None:
+    if waiting is None:
+        return _NO_CONSUMER
+    if waiting and position.moved_at < time.time() - 2 * store.bus.settings.lease:
+        if len(position.open_tasks) >= TASKS_AT_WORK:
+            return (
+                f"It waits, since {TASKS_AT_WORK} of its tasks are queued or running, such as {position.open_tasks[0]}."
+            )
+        return "It has taken no message for a while. It needs a coordinator with the code that was started last."
+    if position.passed_over:
+        return f"Messages that it could not read are in {store.names.set_aside}. The coordinator's log says why."
+    return None
 
 
 async def _status_of(store: Store, task_id: str | None) -> str | None:

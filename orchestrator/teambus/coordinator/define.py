@@ -67,7 +67,8 @@ async def define(store: Store, team: TeamSpec, *, reset: bool) -> None:
 def differences(live: TeamSpec, ours: TeamSpec) -> list[str]:
     """The parts in which two definitions of a team differ, by name."""
     options = [name for name in TeamSpec.__struct_fields__ if name not in ("members", "former", "guests")]
-    found = [f"its {name.replace('_', ' ')}" for name in options if getattr(live, name) != getattr(ours, name)]
+    differing = (name for name in options if getattr(live, name) != getattr(ours, name))
+    found = ["its on_task_finished" if name == "notifies" else f"its {name.replace('_', ' ')}" for name in differing]
     # A remote member's name, role and tools are its worker's to say.
     theirs, mine = ({member.service_id or member.id: member for member in team.members} for team in (live, ours))
     for id in theirs | mine:

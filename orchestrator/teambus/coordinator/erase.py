@@ -17,6 +17,7 @@ from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.commands import Action, Begin, Command, Submit, WakeUp, WithWords
 from teambus_protocol.schema.ids import is_unnamed, session_key, team_keys
 from teambus_protocol.schema.messages import Attachment
+from teambus_protocol.schema.results import Result
 from teambus_protocol.storage.content import unpack
 from teambus_protocol.storage.inbox import erase_claim
 from teambus_protocol.storage.index import Index, label_tags
@@ -25,19 +26,20 @@ from teambus_protocol.storage.registry import Roster
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.storage.triggers import NoticeFailures, Positions
 from teambus_protocol.storage.usage import UsageStore
+from teambus_protocol.telemetry.logs import log
 
 
-async def erase_deleted(log: SessionLog, count: int, tally: Tally) -> None:
+async def erase_deleted(session: SessionLog, count: int, tally: Tally) -> None:
     """Removes all before the last of the session's `count` deletions, whose entry stays to fence stale writers."""
-    store, names, key = log.store, log.store.names, log.key
+    store, names, key = session.store, session.store.names, session.key
     # Nothing of the session's next life is sent until its log is erased, so these bounds are read before the log is.
     journals, set_aside = await store.info(names.journals), await store.info(names.set_aside)
-    oldest = Replay(log)
+    oldest = Replay(session)
     if first := await store.next(names.sessions, names.log(key), 0):
-        oldest.take(first.seq, await log.open(first))
+        oldest.take(first.seq, await session.open(first))
     if oldest.state.deletions >= count and oldest.base:
         return
-    deletions = [(seq, entry) async for seq, entry in log.read() if c.deletion_in(entry.changes)]
+    deletions = [(seq, entry) async for seq, entry in session.read() if c.deletion_in(entry.changes)]
     if not deletions:
         return
     last, deletion = deletions[-1]
@@ -46,7 +48,7 @@ async def erase_deleted(log: SessionLog, count: int, tally: Tally) -> None:
         await tally.catch_up()  # Totals outlive the entries that they come from.
     incarnations = range(oldest.state.deletions - len(deletions), oldest.state.deletions)
     incarnation, users = incarnations.start, set[str]()
-    async for _, entry in log.read(until=last - 1):
+    async for _, entry in session.read(until=last - 1):
         incarnation += bool(c.deletion_in(entry.changes))
         await _erase_records(store, entry, incarnation)
         users.update(filter(None, [entry.user_id]))
@@ -83,11 +85,17 @@ async def _erase_name_with_last_session(store: Store, team: str, user_id: str) -
             await usage.keep_name(team, user_id)
 
 
-async def erase_team(store: Store, roster: Roster) -> None:
-    """Removes an unnamed team, which nothing can ever serve again, with all its sessions."""
+async def erase_team(store: Store, roster: Roster) -> list[Result]:
+    """Removes an unnamed team, which nothing can ever serve again. Returns a result for each task that had none."""
     names, team = store.names, roster.current()
     keys = team_keys(team.name)
+    unfinished: dict[str, tuple[str, Submit]] = {}
     async for _, entry in SessionLog(store, keys).read():
+        for change in entry.changes:
+            if isinstance(change, c.TaskAccepted):
+                unfinished[change.task.task_id] = entry.session_id, change.task
+            elif isinstance(change, c.TaskFinished | c.TaskJoined):
+                unfinished.pop(change.message_id if isinstance(change, c.TaskJoined) else change.result.task_id, None)
         await _erase_records(store, entry, 0, for_good=True)
     for subject in (names.session_row(keys), names.witness(keys, ALL), names.session_tag(ALL, f"{keys}.{ALL}")):
         await store.purge(names.index, subject)
@@ -108,6 +116,12 @@ async def erase_team(store: Store, roster: Roster) -> None:
         await store.delete_consumers(names.turns, [names.consumer(queue)])
         await store.purge(names.registry, names.agent(queue))
     await store.purge(names.registry, names.team(team.name))
+    if unawaited := sum(bool(task.options.parent_id or task.options.start_at) for _, task in unfinished.values()):
+        log().warning("an unnamed team has ended with tasks still to come. Name it to keep them", dropped=unawaited)
+    return [
+        Result(status="cancelled", task_id=task.task_id, session_id=session_id, **task.options.origin())
+        for session_id, task in unfinished.values()
+    ]
 
 
 async def erase_raw_input(replay: Replay) -> None:
@@ -132,14 +146,14 @@ async def erase_raw_input(replay: Replay) -> None:
         await store.delete(names.inboxes, stored.seq, overwrite=True)
 
 
-async def _files_not_kept(log: SessionLog, command: int, action: Action) -> set[Attachment]:
+async def _files_not_kept(session: SessionLog, command: int, action: Action) -> set[Attachment]:
     """The files of a command that its entry does not hold, since the policy has rewritten or refused them."""
     if isinstance(action, Submit) and not action.retry:
         given, after = set(action.attachments), action.record
     else:
         given, after = set(attachments_in(action.memory.history) if isinstance(action, Begin) else ()), 0
     if given:
-        async for _, entry in log.read(after):
+        async for _, entry in session.read(after):
             if entry.admitted == command:
                 return given - {file for change in entry.changes for file in _files_in(change)}
     return set()

@@ -46,6 +46,7 @@ def _without_text(result: Result) -> Result:
         task_id=result.task_id,
         session_id=result.session_id,
         usage=result.usage,
+        trigger=result.trigger,
         error=Failure(result.error.code, _ERASED) if result.error else None,
         warnings=[TaskWarning("not_stored", _ERASED)],
     )

@@ -29,14 +29,14 @@ async def keep_up(store: Store, team: TeamSpec) -> None:
     pause = min(
         PRIVATE_QUEUE_SECONDS, journal_lifetime(team.limits.deadline) / 4, retention / 4 if retention else math.inf
     )
-    examined, markers_due = 0, 0.0
+    expiry, markers_due = Expiry(store, team.name), 0.0
     while True:
         try:
             for roster in await Registry(store).rosters():  # Of every team, since one that is down tidies nothing.
                 await _remove_old_journals(store, roster)
                 await _forget_if_abandoned(store, roster)
             if retention:
-                examined = await _expire_sessions(store, team.name, time.time() - retention, examined)
+                await expiry.expire_before(time.time() - retention)
             if time.time() >= markers_due:
                 await _remove_markers_of_ended_waits(store, team.name)
                 markers_due = time.time() + MARKERS_CHECKED_EVERY
@@ -70,20 +70,37 @@ async def _remove_markers_of_ended_waits(store: Store, team: str) -> None:
                 await store.delete(names.registry, marker.seq)
 
 
-async def _expire_sessions(store: Store, team: str, cutoff: float, examined: int) -> int:
-    """Asks for each session whose last entry is older than `cutoff` to be deleted. Returns how far it has looked."""
-    names = store.names
-    async for stored in store.scan(names.sessions, names.log(team_keys(team)), examined):
-        session = SessionLog(store, names.key_in(stored.subject))
-        entry = await session.open(stored)
-        if entry.at > cutoff:
-            break
-        examined = stored.seq
-        in_use = entry.writer and not deletion_in(entry.changes)
-        if in_use and not await store.next(names.sessions, stored.subject, stored.seq):
-            command = Command(entry.session_id, Delete(idle_since=stored.seq))
-            await store.append(names.inbox(session.key), codec.encode(command))
-    return examined
+class Expiry:
+    """Asks for a team's sessions to be deleted once their last entry is old."""
+
+    def __init__(self, store: Store, team: str) -> None:
+        self._store, self._team = store, team
+        self._examined = 0
+        """How far it has looked through the logs."""
+        self._unheard: dict[str, tuple[str, int]] = {}
+        """By key, the id and the last entry of each session that is kept because a notice needs its result."""
+
+    async def expire_before(self, cutoff: float) -> None:
+        store, names = self._store, self._store.names
+        for key, (session_id, seq) in list(self._unheard.items()):
+            await self._expire(key, session_id, seq)
+        async for stored in store.scan(names.sessions, names.log(team_keys(self._team)), self._examined):
+            session = SessionLog(store, names.key_in(stored.subject))
+            entry = await session.open(stored)
+            if entry.at > cutoff:
+                break
+            if entry.writer and not deletion_in(entry.changes):
+                await self._expire(session.key, entry.session_id, stored.seq)
+            self._examined = stored.seq
+
+    async def _expire(self, key: str, session_id: str, seq: int) -> None:
+        store, names = self._store, self._store.names
+        if not await store.next(names.sessions, names.log(key), seq):
+            if await store.last(names.inboxes, names.notice(key)):
+                self._unheard[key] = session_id, seq
+                return
+            await store.append(names.inbox(key), codec.encode(Command(session_id, Delete(idle_since=seq))))
+        self._unheard.pop(key, None)
 
 
 async def _forget_if_abandoned(store: Store, roster: Roster) -> None:

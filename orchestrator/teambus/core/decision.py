@@ -148,6 +148,8 @@ class Decision:
     def record(self, change: c.Change) -> None:
         if isinstance(change, c.ThreadChange) and change.thread != ROOT:
             change = self._placed(change)
+        elif isinstance(change, c.TaskFinished):
+            change = self._with_origin(change)
         self.state = apply(self.state, change, UNSTORED, len(self.changes))
         self.changes.append(change)
 
@@ -193,6 +195,14 @@ class Decision:
         """Empty if the policy failed, or left nothing."""
         rewrites = self.team.policy.rewrites_input if direction == "input" else self.team.policy.rewrites_output
         return self.ask(Rewrite(direction, text)) if rewrites and text else text
+
+    def _with_origin(self, change: c.TaskFinished) -> c.TaskFinished:
+        task, task_id = self.state.task, change.result.task_id
+        unstarted = (each for each in self.state.unstarted() if each.task_id == task_id)
+        options = task.options if task and task.id == task_id else next(unstarted).options
+        if options.user_id not in (None, self.state.owner):  # A stranger's task keeps only a hash of its user.
+            options = replace(options, user_id=None)
+        return replace(change, result=replace(change.result, **options.origin()))
 
     def _placed(self, change: InThread) -> InThread:
         """A delegation and its answer happen in the team that delegates."""

@@ -1,6 +1,7 @@
 """A team running on this machine: its bus, its coordinator and a process for each local agent."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from teambus.local.loop import first_error, spawn
 from teambus.local.runners import InChild, InProcess, Runner
 from teambus.serve.app import App, JobInApp
 from teambus.serve.callbacks import calling_back
+from teambus.serve.notices import tell_of
 from teambus.serve.plan import Plan
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Store
@@ -236,7 +238,9 @@ class Launch:
 
     async def _forget(self, store: Store) -> None:
         with anyio.move_on_after(10), contextlib.suppress(TeambusError):  # Or another team's upkeep will.
-            await erase_team(store, await Registry(store).roster(self._plan.spec.name))
+            dropped = await erase_team(store, await Registry(store).roster(self._plan.spec.name))
+            if self._plan.on_task_finished:
+                await anyio.amap(functools.partial(tell_of, self._plan.on_task_finished), dropped)
 
 
 def _slot(job: Job) -> str:

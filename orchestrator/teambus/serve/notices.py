@@ -64,7 +64,7 @@ class Notifier:
         session = SessionLog(store, store.names.key_in(delivery.message.subject))
         if not await self._has_gone_on(session, notice) and await is_still_claimed(store, notice.record):
             return await delivery.give_back(delay=store.bus.settings.lease)
-        if (result := await result_for(session, notice)) and (cause := await self._call(result)):
+        if (result := await result_for(session, notice)) and (cause := await tell_of(self._fn, self._typed(result))):
             seconds = min(2 ** min(delivery.attempt - 1, 20), LONGEST_BACKOFF_SECONDS)
             log().warning(f"on_task_finished {cause}, and will be called again in {seconds} s", task=result.task_id)
             await self._failures.put(NoticeFailure(notice.record, delivery.attempt, cause))
@@ -82,12 +82,13 @@ class Notifier:
                 return True
         return False
 
-    async def _call(self, result: Result) -> str | None:
-        """Returns how it failed, if it did."""
-        with anyio.move_on_after(CALL_SECONDS):
-            try:
-                await invoke(functools.partial(self._fn, self._typed(result)), users_own=True)
-            except ToolError as error:
-                return f"raised {error.type_name if isinstance(error, UsersError) else type(error).__name__}"
-            return None
-        return f"took more than {CALL_SECONDS} s"
+
+async def tell_of(fn: Callable[[Result], Any], result: Result) -> str | None:
+    """Returns how the function failed, if it did."""
+    with anyio.move_on_after(CALL_SECONDS):
+        try:
+            await invoke(functools.partial(fn, result), users_own=True)
+        except ToolError as error:
+            return f"raised {error.type_name if isinstance(error, UsersError) else type(error).__name__}"
+        return None
+    return f"took more than {CALL_SECONDS} s"

@@ -1,7 +1,7 @@
 """Digests of users' code, by which two scripts can tell that their agents or their subscriptions differ."""
 
 from collections.abc import Iterator
-from types import CodeType
+from types import CellType, CodeType, FunctionType
 from typing import Any
 
 from teambus_protocol.schema.ids import digest
@@ -31,9 +31,21 @@ def fingerprint(agent: LocalAgent) -> str:
 
 
 def fingerprint_of_functions(*functions: Any) -> str:
-    """Any of them may be None."""
-    codes = ([*_code_of(getattr(layers(fn)[-1], "__code__", None))] if fn else None for fn in functions)
-    return digest(*map(repr, codes), length=12)
+    """It covers the functions of their own module that they call, and the text and numbers that they use."""
+    return digest(*(repr([*_with_what_it_uses(layers(fn)[-1], set())] if fn else None) for fn in functions), length=12)
+
+
+def _with_what_it_uses(fn: Any, seen: set[Any]) -> Iterator[str]:
+    if isinstance(fn, FunctionType) and fn not in seen:
+        seen.add(fn)
+        parts = [*_code_of(fn.__code__)]
+        yield from parts
+        enclosed = (cell.cell_contents for cell in fn.__closure__ or () if cell != CellType())
+        for used in (*enclosed, *(fn.__globals__.get(name) for name in parts)):
+            if isinstance(used, str | int):
+                yield repr(used)
+            elif getattr(used, "__module__", None) == fn.__module__:
+                yield from _with_what_it_uses(used, seen)
 
 
 def _code_of(code: Any) -> Iterator[str]:

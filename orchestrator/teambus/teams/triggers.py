@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from teambus.teams.fingerprint import fingerprint_of_functions
 from teambus_protocol.schema.cron import check_cron
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.limits import check_id
+from teambus_protocol.schema.limits import check_id, check_user
 from teambus_protocol.schema.triggers import BY_A_CALL, NOTICES, ScheduleSpec, SubscriptionSpec
 from teambus_protocol.schema.values import message_text
 from teambus_worker.tools.deferred import signature_of
@@ -35,6 +35,7 @@ class Schedule:
     _: KW_ONLY
     timezone: str = "UTC"
     session_id: str | None = None
+    user_id: str | None = None
 
     def __post_init__(self) -> None:
         _check_name(self.name)
@@ -46,7 +47,8 @@ class Schedule:
 
     def _spec(self) -> ScheduleSpec:
         session_id = None if self.session_id is None else check_id("session id", self.session_id)
-        return ScheduleSpec(self.name, self.cron, str(self.timezone), message_text(self.message), session_id)
+        message, user_id = message_text(self.message), check_user(self.user_id)
+        return ScheduleSpec(self.name, self.cron, str(self.timezone), message, session_id, user_id)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,7 @@ class Subscription:
     Args:
         message: Gives the task's text from the NATS message, or None to skip it. By default the body is the text.
         session_id: Gives the task's session from the NATS message. By default, or for None, it has a new one.
+        user_id: Gives the task's user from the NATS message. By default, or for None, it is the session's owner.
     """
 
     name: str
@@ -63,6 +66,7 @@ class Subscription:
     _: KW_ONLY
     message: "Callable[[Msg], Any] | None" = None
     session_id: "Callable[[Msg], Any] | None" = None
+    user_id: "Callable[[Msg], Any] | None" = None
 
     def __post_init__(self) -> None:
         about = f"The subscription {_check_name(self.name)!r}"
@@ -73,13 +77,13 @@ class Subscription:
                 f"{about} cannot take {self.subject!r}, which covers subjects of teambus's own or of the server's. "
                 "Name a subject of your own stream. To hear of a task's end, use on_task_finished."
             )
-        for option in "message", "session_id":
+        for option in "message", "session_id", "user_id":
             check_takes_one(f"{about}: {option}=", "the NATS message", getattr(self, option))
 
     @functools.cached_property
     def _code(self) -> str:
         """It is worked out once, since a copy in another process must give the same."""
-        return fingerprint_of_functions(self.message, self.session_id)
+        return fingerprint_of_functions(self.message, self.session_id, self.user_id)
 
     def _spec(self) -> SubscriptionSpec:
         return SubscriptionSpec(self.name, self.subject, self._code)
@@ -108,7 +112,7 @@ def check_takes_one(option: str, argument: str, fn: Any) -> None:
     except ValueError:  # Some builtins have no signature.
         pass
     except TypeError:
-        raise InvalidInput(f"{option} takes a function of {argument}, not {fn!r}.") from None
+        raise InvalidInput(f"{option} takes a function of {argument}, with that one parameter, not {fn!r}.") from None
 
 
 def _check_name(name: str) -> str:

@@ -2,7 +2,8 @@
 
 from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.earlier import Summary
-from teambus_protocol.schema.ids import session_key
+from teambus_protocol.schema.ids import digest, session_key
+from teambus_protocol.schema.limits import MAX_ID_CHARS
 from teambus_protocol.schema.messages import (
     AssistantMessage,
     Attachment,
@@ -97,6 +98,11 @@ class Retry(Wire, frozen=True):
     origin: str
     """The first task of the line."""
     number: int
+
+
+def retry_id_of(origin: str, number: int) -> str:
+    plain = f"{origin}~{number}"
+    return plain if len(plain) <= MAX_ID_CHARS else f"{digest(origin)}~{number}"
 
 
 class Submit(Wire, frozen=True, tag="submit"):

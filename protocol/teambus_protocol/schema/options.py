@@ -31,6 +31,10 @@ class TaskOptions(Wire, frozen=True, kw_only=True):
     family: str = ""
     """Names the first task of those that have led to it, for `Limits.submissions`."""
 
+    def origin(self) -> Json:
+        """The fields of a result that say whose task it was, and what sent it."""
+        return {"user_id": self.user_id or None, "trigger": self.trigger or None}
+
     def once_started(self, session_labels: dict[str, str]) -> "TaskOptions":
         """The context has gone into the session's memory, of which a member may be shown only a part."""
         return replace(self, context={}, labels=session_labels | self.labels)

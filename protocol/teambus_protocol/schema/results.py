@@ -83,6 +83,9 @@ class Result(Struct, frozen=True, kw_only=True):
     usage_by_agent: dict[str, Usage] = {}
     error: Failure | None = None
     warnings: list[TaskWarning] = []
+    user_id: str | None = None
+    trigger: str | None = None
+    """If no client submitted the task: the name of its trigger, or "ctx.submit"."""
 
     def to_dict(self) -> dict[str, Any]:
         """Plain JSON values, as `--json` prints them."""

@@ -18,6 +18,7 @@ class ScheduleSpec(Wire, frozen=True, tag="schedule"):
     timezone: str
     message: str
     session_id: str | None = None
+    user_id: str | None = None
 
 
 class SubscriptionSpec(Wire, frozen=True, tag="subscription"):

@@ -1,6 +1,7 @@
 """How far each trigger has got, and which notices keep failing. Neither holds any of a user's words."""
 
 import contextlib
+import time
 from collections.abc import Callable
 
 from msgspec.structs import replace
@@ -10,6 +11,9 @@ from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.ids import new_call_id
 from teambus_protocol.schema.messages import Wire
+
+TASKS_AT_WORK = 64
+"""No more messages are taken while so many of a subscription's tasks are queued or running."""
 
 
 class Position(Wire, frozen=True, kw_only=True):
@@ -21,6 +25,7 @@ class Position(Wire, frozen=True, kw_only=True):
     last_task: str | None = None
     passed_over: int = 0
     """Ticks that were skipped, or messages that were set aside."""
+    moved_at: float = 0
     write: str = ""
     """A write is known by its bytes."""
 
@@ -72,7 +77,7 @@ class Positions:
             if (after := change(before)) in (None, before):
                 return
             assert after
-            data = codec.encode(replace(after, write=new_call_id()))
+            data = codec.encode(replace(after, moved_at=time.time(), write=new_call_id()))
             with contextlib.suppress(Conflict):
                 await self._store.append_after(self._names.registry, self._names.position(self.team, name), data, seq)
                 return

@@ -120,6 +120,39 @@ async def test_after_an_erasure_a_notice_has_no_text_and_a_dropped_task_has_one_
     assert told == {("done", "done", "", "not_stored"), ("later", "cancelled", "", "not_stored")}
 
 
+async def test_retention_spares_a_session_until_its_notice_is_through(bus, client, monkeypatch):
+    heard, mended_at = [], time.time() + 3
+
+    def hear(result):
+        assert time.time() > mended_at
+        heard.append(result.content)
+
+    async def has_expired():
+        return not [row async for row in client.sessions()]
+
+    monkeypatch.setenv("TEAMBUS_RETENTION", "0.5")
+    async with team_of(hear) as team:
+        await team.run("hi")
+        await until(has_expired)
+        assert await until(lambda: heard) == ["hi"]
+
+
+def test_an_unnamed_team_tells_of_the_tasks_that_it_drops(cli):
+    code = """
+        import time
+        from teambus import FunctionAgent, SwarmTeam
+
+        async def clerk(message, ctx):
+            return await ctx.submit("later", start_at=time.time() + 3600) and "ok"
+
+        team = SwarmTeam([FunctionAgent("clerk", clerk)], on_task_finished=lambda r: print(r.status, r.trigger))
+        team.print_response("hello")
+    """
+    done = cli.python(cli.write("script.py", code))
+    assert sorted(done.stdout.splitlines()) == ["cancelled ctx.submit", "done None", "ok"]
+    assert "tasks still to come" in done.stderr
+
+
 async def test_a_notice_of_an_entry_that_was_never_stored_tells_nothing(bus, client):
     heard = []
 

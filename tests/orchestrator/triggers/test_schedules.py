@@ -5,8 +5,8 @@ from collections import Counter
 import pytest
 from msgspec.structs import replace
 
-from teambus import Agent, FunctionAgent, InvalidInput, OpenAIChat, Policy, Schedule, SwarmTeam, Team
-from teambus.coordinator.triggers.submitting import submit_for_trigger
+from teambus import Agent, FunctionAgent, InvalidInput, OpenAIChat, Policy, Schedule, SwarmTeam, Team, Workflow
+from teambus.coordinator.triggers.submitting import NewTask, submit_for_trigger
 from teambus_protocol.storage.triggers import Positions
 from tests.support.commands import until
 from tests.support.model_server import ModelServer
@@ -70,6 +70,33 @@ async def test_a_tick_is_skipped_while_the_last_is_unfinished(bus, client):
         await until(has_gone_on)
 
 
+async def test_a_tick_is_skipped_while_a_retry_of_the_last_is_unfinished(bus, client):
+    async def wait(message, ctx):
+        return await ctx.receive("never")
+
+    async def has_skipped():
+        return (await client.triggers("shop"))[0].skipped > 0
+
+    schedule = daily(3600)
+    async with Workflow(wait, name="shop", triggers=[schedule], processes=False):
+        pass
+    await as_if_down_for(client, DAY)
+    async with Workflow(wait, name="shop", triggers=[schedule], processes=False):
+        [first] = await until(lambda: tasks(client))
+        await client.task(first.task_id).cancel()
+        await client.task(first.task_id).retry()
+    async with Workflow(wait, name="shop", triggers=[Schedule("daily", EVERY_SECOND, "hi")], processes=False):
+        await until(has_skipped)
+    assert len(await tasks(client)) == 2
+
+
+async def test_a_schedule_can_name_its_user(bus, client):
+    heard = []
+    async with team_of(Schedule("tick", EVERY_SECOND, "hi", user_id="ann"), on_task_finished=heard.append):
+        await until(lambda: heard)
+    assert (heard[0].user_id, heard[0].trigger) == ("ann", "tick")
+
+
 async def test_of_the_ticks_that_were_missed_the_latest_runs_in_the_new_release(bus, client):
     async with team_of(schedule := daily(3600, "old")):
         pass
@@ -94,10 +121,10 @@ async def test_a_release_that_moves_a_time_into_the_past_runs_nothing(bus, clien
 async def test_a_tick_whose_session_was_deleted_is_not_run_again_by_a_late_replica(bus, client):
     async with team_of() as team:
         store, spec = await client._link.store(), await client.team("shop")
-        await submit_for_trigger(store, spec, "daily", "shop.daily.1", "s", "hi")
+        await submit_for_trigger(store, spec, "daily", "shop.daily.1", NewTask("hi", "s"))
         await client.task("shop.daily.1").result()
         await team.session("s").delete()
-        await submit_for_trigger(store, spec, "daily", "shop.daily.1", "s", "hi")
+        await submit_for_trigger(store, spec, "daily", "shop.daily.1", NewTask("hi", "s"))
         await team.run("after", session_id="s")
         assert [row.message for row in await tasks(client)] == ["after"]
 

@@ -105,6 +105,13 @@ async def test_a_workflows_own_ctx_submits_only_in_a_step(bus, client):
             await team.run("outside")
 
 
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+async def test_a_submit_that_is_not_awaited_is_told_of(bus):
+    async with team_of(lambda message, ctx: ctx.submit("later") and "ok") as team:
+        [warning] = (await team.run("hi")).warnings
+    assert "did not await ctx.submit" in warning.message
+
+
 async def test_tasks_that_multiply_stop_at_the_limit_of_their_whole_family(bus, client):
     refusals = []
 

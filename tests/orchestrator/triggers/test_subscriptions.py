@@ -42,6 +42,10 @@ def clerk():
     return Clerk()
 
 
+async def says(client, problem):
+    return problem in ((await client.triggers("shop"))[0].problem or "")
+
+
 async def test_each_new_message_is_a_task_and_none_from_before(orders, clerk, client):
     await orders.publish("before")
     await asyncio.sleep(0.01)
@@ -64,6 +68,23 @@ async def test_the_functions_choose_the_text_and_the_session_whose_user_it_is_fo
         await clerk.hears(client, "hi", "delayed 1042")
         [view] = await client.triggers("shop")
         assert (await client.task(view.last_task_id).result()).content == "s ann"
+
+
+async def test_a_session_that_a_message_begins_can_be_a_users(orders, clerk, client):
+    async with clerk.team(Subscription("late", orders.delayed, user_id=lambda message: message.data.decode())):
+        await orders.publish("ann")
+        await clerk.hears(client, "ann")
+    assert [row.user_id async for row in client.sessions(user_id="ann")] == ["ann"]
+
+
+def test_a_change_to_a_helper_or_a_constant_is_new_code():
+    def code_of(prefix="a", helper="text.upper()", unrelated=1):
+        source = f"PREFIX, OTHER = {prefix!r}, {unrelated}\ndef helper(text): return {helper}\n"
+        exec(f"{source}def read(message): return PREFIX + helper(message.data)", module := {"__name__": "app"})
+        return Subscription("late", "orders", message=module["read"])._spec().code
+
+    assert code_of() == code_of(unrelated=2)
+    assert len({code_of(), code_of(prefix="b"), code_of(helper="text.lower()")}) == 3
 
 
 async def test_a_message_that_cannot_be_read_is_set_aside_and_the_rest_go_on(orders, clerk, client, cli):
@@ -146,10 +167,18 @@ async def test_a_release_takes_over_from_an_old_replica_and_a_removal_leaves_no_
         return len(rows) == 64 and (await client.triggers("shop"))[0].backlog == 6 and rows
 
     assert set(await until(taken)) == {"new"}
+    await until(lambda: says(client, "64 of its tasks are queued or running"))
     last = cli.start("coordinator", cli.write("last.py", code.format("")))
     assert "the trigger late was removed, with a backlog of 6" in last.output
     await asyncio.sleep(2)
     assert await orders.consumers() == []
+
+
+async def test_a_subscription_that_nobody_serves_says_so(orders, clerk, client):
+    async with clerk.team(Subscription("late", orders.delayed)):
+        pass
+    await orders.publish("one")
+    await until(lambda: says(client, "It needs a coordinator"))
 
 
 async def test_a_consumer_that_is_lost_goes_on_from_its_position(orders, clerk, client):

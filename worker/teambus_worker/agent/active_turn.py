@@ -328,7 +328,9 @@ class ActiveTurn:
         tasks_shown = sent.abridgement.shown if sent and sent.abridgement else 0
         show_progress = functools.partial(self.progress.tool_progress, call)
         submit = functools.partial(self._submit_for_code, key, itertools.count())
-        made.access = TurnAccess(show_progress, self._history_for_code, [], self.read, self.past, tasks_shown, submit)
+        made.access = TurnAccess(
+            show_progress, self._history_for_code, [], self.read, self.past, tasks_shown, submit, []
+        )
         return made
 
     def in_span(self, call: ToolCall | None = None) -> contextlib.AbstractContextManager[object]:

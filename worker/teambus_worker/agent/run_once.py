@@ -33,7 +33,7 @@ class Finished(Generic[T]):
     value: T
     context: ContextChange | None
     not_stored: str
-    """Why a part of its change to the context is left out, if one is."""
+    """Why a part of its change to the context, or a task that it meant to submit, is left out."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,8 @@ async def run_once(
     try:
         with stop or anyio.move_on_after(timeout), active.in_span(tool_call), running(call.name, timeout):
             value = await fn()
-            return Finished(value, *storable_changes(context.context_at_start, context.context))
+            change, not_stored = storable_changes(context.context_at_start, context.context)
+            return Finished(value, change, not_stored or context.forgotten_submit())
     except Withheld as cause:
         change, _ = storable_changes(context.context_at_start, context.context)
         return ResultWithheld(change, encodable(f"A hook withheld it. {cause}"))

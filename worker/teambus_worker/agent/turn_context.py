@@ -1,6 +1,7 @@
 """The `ToolContext` that code is given in a running turn."""
 
-from collections.abc import Awaitable, Callable
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import fields
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -22,7 +23,8 @@ class TurnAccess(NamedTuple):
     past: Past | None
     tasks_shown: int
     """How many of that past's latest tasks the model was shown."""
-    submit: Callable[[Any, str | None, str | None, float | None], Awaitable[str]]
+    submit: Callable[[Any, str | None, str | None, float | None], Coroutine[Any, Any, str]]
+    submissions: list[Coroutine[Any, Any, str]]
 
 
 class TurnContext(ToolContext):
@@ -45,16 +47,26 @@ class TurnContext(ToolContext):
     async def history(self) -> list[Message]:
         return await self.access.read_history() if self.access else []
 
-    async def submit(
+    def submit(
         self,
         message: Any,
         *,
         team: str | None = None,
         session_id: str | None = None,
         start_at: datetime | float | None = None,
-    ) -> str:
+    ) -> Coroutine[Any, Any, str]:
         assert self.access
-        return await self.access.submit(message, team, session_id, check_start_at(start_at))
+        self.access.submissions.append(made := self.access.submit(message, team, session_id, check_start_at(start_at)))
+        return made
+
+    def forgotten_submit(self) -> str:
+        """Says so if the call has not awaited one, as a plain `def` cannot."""
+        made = self.access.submissions if self.access else ()
+        if any(inspect.getcoroutinestate(each) == inspect.CORO_CREATED for each in made):
+            return (
+                "It did not await ctx.submit, so that task was not submitted. Make it an `async def`, and await that."
+            )
+        return ""
 
     def added_usage(self) -> Usage | None:
         return sum(self.access.usages, NO_USAGE) if self.access and self.access.usages else None

@@ -1,7 +1,7 @@
 """Submitting a task from inside a coordinator, and telling how far it has got."""
 
 import time
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
@@ -39,10 +39,17 @@ async def enqueue_unless_accepted(store: Store, claimed: Claim, message: str, op
         await enqueue(store, record.team, Command(record.session_id, task))
 
 
-async def submit_for_trigger(
-    store: Store, team: TeamSpec, trigger: str, task_id: str, session_id: str | None, message: str
-) -> None:
-    options = TaskOptions(trigger=trigger)
+class NewTask(NamedTuple):
+    """What a trigger asks for."""
+
+    message: str
+    session_id: str | None = None
+    user_id: str | None = None
+
+
+async def submit_for_trigger(store: Store, team: TeamSpec, trigger: str, task_id: str, task: NewTask) -> None:
+    message, session_id, user_id = task
+    options = TaskOptions(trigger=trigger, user_id=user_id)
     claimed = await claim_for(store, team, task_id, session_id, message, options)
     await enqueue_unless_accepted(store, claimed, message, options)
 

@@ -17,7 +17,7 @@ from nats.aio.msg import Msg
 
 from teambus.coordinator.triggers.consumers import ensure_consumer, has_lost_messages
 from teambus.coordinator.triggers.releases import bring_in_line, position_for
-from teambus.coordinator.triggers.submitting import progress_of, submit_for_trigger, trigger_task_id
+from teambus.coordinator.triggers.submitting import NewTask, progress_of, submit_for_trigger, trigger_task_id
 from teambus.teams.triggers import Subscription
 from teambus_protocol.bus.jetstream import Rejected, Store, Stored
 from teambus_protocol.bus.queue import Delivery, Queue
@@ -25,17 +25,15 @@ from teambus_protocol.bus.streams import NANOSECONDS
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.ids import digest, team_keys, token
-from teambus_protocol.schema.limits import check_id, check_message
+from teambus_protocol.schema.limits import check_id, check_message, check_user
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.triggers import SubscriptionSpec
 from teambus_protocol.schema.values import message_text
 from teambus_protocol.storage.content import set_aside
-from teambus_protocol.storage.triggers import AnyPosition, Positions, SubscriptionPosition
+from teambus_protocol.storage.triggers import TASKS_AT_WORK, AnyPosition, Positions, SubscriptionPosition
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.tools.invoke import invoke
 
-TASKS_AT_WORK = 64
-"""No more messages are taken while so many of a subscription's tasks are queued or running."""
 FUNCTION_SECONDS = 10
 SHORTEST_PAUSE = 0.5
 IDLE_SECONDS = 60
@@ -73,30 +71,30 @@ class Subscriber:
         if not position.has_passed(*place):
             assert delivery.original
             try:
-                text, session_id = await self._read(dataclasses.replace(delivery.original, reply=""))
+                task = await self._read(dataclasses.replace(delivery.original, reply=""))
             except (InvalidInput, ToolError) as error:
                 problem = Damaged(f"{self._spec.name!r} cannot read #{message.seq} of {position.stream}. {error}")
                 key = f"{token(self._team.name)}.={token(self._spec.name)}"  # No session's token holds `=`.
                 await set_aside(self._store, position.stream, key, message, problem)
                 await self._note(place, None, is_set_aside=True)
             else:
-                await self._note(place, await self._submit(message, text, session_id) if text else None)
+                await self._note(place, await self._submit(message, task) if task else None)
         await delivery.ack()
 
-    async def _submit(self, message: Stored, text: str, session_id: str | None) -> str:
+    async def _submit(self, message: Stored, task: NewTask) -> str:
         """The id holds the message's time too, since a stream that is made again uses the same sequences."""
         task_id = trigger_task_id(self._team.name, self._spec.name, f"{message.seq}.{digest(message.time, length=8)}")
-        await submit_for_trigger(self._store, self._team, self._spec.name, task_id, session_id, text)
+        await submit_for_trigger(self._store, self._team, self._spec.name, task_id, task)
         return task_id
 
-    async def _read(self, message: Msg) -> tuple[str | None, str | None]:
-        """Returns the task's text, or None to skip the message, and the id of its session."""
-        said = await _call(self._functions.message, message) if self._functions.message else _body(message)
-        if said is None:
-            return None, None
+    async def _read(self, message: Msg) -> NewTask | None:
+        """None skips the message."""
+        functions = self._functions
+        if (said := await _call(functions.message, message) if functions.message else _body(message)) is None:
+            return None
         text = message_text(said) if self._team.is_workflow else check_message(said)
-        session_id = await _call(self._functions.session_id, message) if self._functions.session_id else None
-        return text, None if session_id is None else check_id("session id", session_id)
+        session_id, user_id = await _call(functions.session_id, message), await _call(functions.user_id, message)
+        return NewTask(text, None if session_id is None else check_id("session id", session_id), check_user(user_id))
 
     async def _note(self, place: tuple[int, float], task_id: str | None, *, is_set_aside: bool = False) -> None:
         def moved_on(position: AnyPosition | None) -> AnyPosition | None:
@@ -197,7 +195,9 @@ def _body(message: Msg) -> str:
         raise ToolError("Its body is not UTF-8 text. Give the Subscription a message= that can read it.") from None
 
 
-async def _call(fn: Callable[[Msg], Any], message: Msg) -> Any:
+async def _call(fn: Callable[[Msg], Any] | None, message: Msg) -> Any:
+    if fn is None:
+        return None
     with anyio.move_on_after(FUNCTION_SECONDS):
         return await invoke(functools.partial(fn, message), users_own=True)
     raise ToolError(f"Its function took more than {FUNCTION_SECONDS} s.")
