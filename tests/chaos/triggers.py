@@ -10,6 +10,8 @@ from itertools import pairwise
 TEAM = "auto"
 SUBJECT = "orders.delayed"
 TASKS_PER_ORDER = 4
+SECONDS_TO_NOTICE = 5
+"""For which a worker may go on with a turn that a loss has removed."""
 LONGEST_SILENCE = 30
 """Seconds without a tick, when no fault is left."""
 
@@ -41,17 +43,29 @@ def violations(run):
     yield from _of_notices(run)
 
 
+def _was_taken_twice(run, rows):
+    """With no loss in between, which may have removed every trace of the first time."""
+    firsts = {}
+    for row in rows:
+        firsts.setdefault(row["key"], row["at"])
+    return any(
+        not any(first < loss["at"] + SECONDS_TO_NOTICE and loss["began"] < second for loss in run.losses)
+        for first, second in pairwise(sorted(firsts.values()))
+    )
+
+
 def _of_orders(run, runs):
     published = {row["order"]: row["at"] for row in run.rows["published"]}
     for order in range(order_count(len(run.tasks))):
         if order not in published:
             yield f"order {order} was never published"
             continue
-        if run.is_near_a_loss([published[order], *(row["at"] for each in messages_from(order) for row in runs[each])]):
-            continue
+        times = [published[order], *(row["at"] for each in messages_from(order) for row in runs[each])]
         for message in messages_from(order):
-            if (count := len({row["key"] for row in runs[message]})) != 1:
-                yield f"{message} was taken {count} times"
+            if not (runs[message] or run.is_near_a_loss(times)):
+                yield f"{message} was never taken"
+            if _was_taken_twice(run, runs[message]):
+                yield f"{message} was taken twice"
     for event in run.trigger_events:
         early = [row for row in runs[event.get("content")] if row["at"] < event.get("start_at", 0)]
         if early and not run.is_near_a_loss([row["at"] for row in early]):
@@ -64,7 +78,7 @@ def _of_orders(run, runs):
 def _of_ticks(run, runs):
     ticks = {task: rows for task, rows in runs.items() if rows and rows[0]["message"] == "tick"}
     for task, rows in ticks.items():
-        if len({row["key"] for row in rows}) > 1 and not run.is_near_a_loss([row["at"] for row in rows]):
+        if _was_taken_twice(run, rows):
             yield f"the tick {task} was taken twice"
     at = {(event["type"], event["task_id"]): event["at"] for event in run.trigger_events}
     accepted = sorted(event["task_id"] for event in run.trigger_events if event.get("trigger") == "tick")

@@ -1,6 +1,8 @@
 """Whole tasks on a real model, each agent in its own process, with default options and no coaching."""
 
+import asyncio
 import dataclasses
+import time
 
 import pytest
 
@@ -10,6 +12,7 @@ from teambus import (
     Client,
     Limits,
     ModelError,
+    Schedule,
     SemanticRouter,
     SwarmCenterTeam,
     SwarmTeam,
@@ -152,3 +155,20 @@ async def test_a_leader_does_not_ask_again_for_what_a_failed_member_had_paid(llm
         result = await team.run("Refund order 1042.")
     print(f"\nafter a failed member: {result.content}", end="")
     assert paid == ["refund"]
+
+
+async def test_a_triggers_message_is_routed_and_answered_like_a_persons(llm):
+    """The model is told that it is automatic, which must not keep it from the work."""
+    desks = [Agent(d.name, d.instructions, role=d.role, tools=[d.tool], model=llm) for d in ORGANISATIONS["shop"]]
+    questions, heard = {f"q{n}": each for n, each in enumerate(QUESTIONS[:8])}, {}
+    soon = time.gmtime(time.time() + 10)
+    triggers = [Schedule(name, f"{soon.tm_sec} {soon.tm_min} * * * *", each.text) for name, each in questions.items()]
+    options = {"triggers": triggers, "on_task_finished": lambda result: heard.update({result.trigger: result.content})}
+    async with SwarmCenterTeam(Agent("triage", model=llm), desks, **options) as team:
+        async with asyncio.timeout(240):
+            while len(heard) < len(questions):
+                await asyncio.sleep(1)
+        by_person = sum([is_right(each, (await team.run(each.text)).content) for each in questions.values()])
+    by_trigger = sum(is_right(each, heard[name]) for name, each in questions.items())
+    print(f"\nright of {len(questions)}: {by_trigger} from a trigger, {by_person} from a person", heard)
+    assert by_trigger >= by_person - 1

@@ -1,6 +1,7 @@
 """Listing tasks, newest first."""
 
 import functools
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
@@ -9,6 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus.client.access import owner_of
+from teambus.client.handle import ABANDONED_AFTER_SECONDS
 from teambus.client.link import Link
 from teambus.client.listing import Listing, Page, Search, current_row, page_of, require_index
 from teambus.client.pending import commands_in_inbox
@@ -216,8 +218,13 @@ async def _busy_sessions(store: Store, keys: str, *, with_waits: bool) -> set[st
 
 
 async def _without_a_row(store: Store, seq: int, record: TaskRecord) -> TaskRow | str | None:
-    """Returns the row that the task will get, or its status if it has not ended. None if its message joined another."""
+    """Returns the row that the task will get, or its status if it has not ended.
+
+    None if its message joined another, or if it is only an id: its submitter died, or the store lost its message.
+    """
+    is_old = record.at < time.time() - ABANDONED_AFTER_SECONDS
+    cannot_come = is_old and not await store.last(store.names.inboxes, store.names.inbox(record.key))
     view = await read_view(store, seq, record)
-    if view.joined:
+    if view.joined or (cannot_come and not view.accepted):
         return None
     return TaskRow.of(view.result) if view.result else view.status

@@ -28,7 +28,7 @@ async def result_for(log: SessionLog, notice: Notice) -> Result | None:
         if c.deletion_in(entry.changes):
             return notice.without_text
         for change in entry.changes if entry.previous == notice.after else ():
-            if isinstance(change, c.TaskFinished) and change.result.task_id == notice.without_text.task_id:
+            if isinstance(change, c.TaskFinished) and change.result.task_id == notice.task_id:
                 return change.result
     return None
 

@@ -8,6 +8,7 @@ from typing import Any
 import anyio
 
 from teambus.coordinator.notices import result_for
+from teambus.coordinator.triggers.submitting import progress_of
 from teambus.local.loop import spawn
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.queue import Delivery, Queue
@@ -17,7 +18,6 @@ from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.triggers import Notice
-from teambus_protocol.storage.inbox import is_still_claimed
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.storage.triggers import NoticeFailure, NoticeFailures
 from teambus_protocol.telemetry.logs import log
@@ -29,6 +29,7 @@ LONGEST_BACKOFF_SECONDS = 300
 SECONDS_TO_FINISH = 10
 """For the notices that wait when the team stops. A script's last task has only just ended."""
 PAUSES_FOR_THE_ENTRY = (0.005, 0.02, 0.1, 0.5)
+TRIES_FOR_THE_ENTRY = 3
 
 
 class Notifier:
@@ -62,8 +63,11 @@ class Notifier:
     async def _take(self, delivery: Delivery) -> None:
         store, notice = self._store, codec.decode(delivery.message.data, Notice)
         session = SessionLog(store, store.names.key_in(delivery.message.subject))
-        if not await self._has_gone_on(session, notice) and await is_still_claimed(store, notice.record):
-            return await delivery.give_back(delay=store.bus.settings.lease)
+        if not await self._has_gone_on(session, notice):
+            # Its writer has died, and another will end the task. Or the store has lost the task, and none will.
+            is_lost = delivery.attempt > TRIES_FOR_THE_ENTRY and await progress_of(store, notice.task_id) == "over"
+            if not is_lost:
+                return await delivery.give_back(delay=store.bus.settings.lease)
         if (result := await result_for(session, notice)) and (cause := await tell_of(self._fn, self._typed(result))):
             seconds = min(2 ** min(delivery.attempt - 1, 20), LONGEST_BACKOFF_SECONDS)
             log().warning(f"on_task_finished {cause}, and will be called again in {seconds} s", task=result.task_id)

@@ -43,3 +43,7 @@ class Notice(Wire, frozen=True):
     record: int
     without_text: Result
     """What is left to tell if the session is erased meanwhile."""
+
+    @property
+    def task_id(self) -> str:
+        return self.without_text.task_id

@@ -10,8 +10,10 @@ import pytest
 from teambus import FunctionAgent, InvalidInput, Policy, SwarmTeam, TaskFailed
 from teambus.web.metrics import Metrics
 from teambus_protocol.schema import codec
+from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.triggers import Notice
+from teambus_protocol.storage.inbox import claim
 from tests.support.commands import until
 from tests.support.streams import copies_of
 
@@ -169,6 +171,21 @@ async def test_a_notice_of_an_entry_that_was_never_stored_tells_nothing(bus, cli
         await team.session("s").emit("another decision came first")
         await until(is_clear)
     assert heard == []
+
+
+async def test_a_task_of_which_the_store_has_kept_only_the_id_is_neither_listed_nor_waited_for(bus, client):
+    heard = []
+
+    async def is_clear():
+        return (await notices(client)).backlog == 0
+
+    async with team_of(heard.append):
+        store = await client._link.store()
+        record = (await claim(store, TaskRecord("t", "shop", "s", "", time.time() - 3600))).seq
+        notice = Notice(record + 1, record, Result(status="done", task_id="t", session_id="s"))
+        await store.append(store.names.notice("shop.s"), codec.encode(notice))
+        await until(is_clear)
+    assert heard == [] and [row async for row in client.tasks()] == []
 
 
 async def test_a_release_without_it_reports_its_backlog_and_leaves_nothing(bus, client, cli):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,6 +87,8 @@ def echo_reply(request):
         return json.dumps({"said": [[said.role, said.content] for said in request.messages], "params": request.params})
     if message.startswith("note") and last.role == "user":
         return ["Let me note that.", call("note", text=message)]
+    if message == "remind me" and last.role == "user":
+        return call("remind")
     if message == "note and fail":
         raise ModelError("It is out of credit.")
     return f"You said: {message}"
@@ -107,7 +110,11 @@ class Drafting(ScriptedModel):
         return await super().complete(request, text)
 
 
-echo = SwarmTeam([Agent("parrot", model=Drafting(echo_reply), tools=[note])], name="echo")
+async def remind(ctx: ToolContext) -> str:
+    return await ctx.submit("Remind them.", start_at=time.time() + 86400)
+
+
+echo = SwarmTeam([Agent("parrot", model=Drafting(echo_reply), tools=[note, remind])], name="echo")
 
 guarded = SwarmTeam(
     [Agent("censor", model=ScriptedModel(echo_reply), tools=[note])],

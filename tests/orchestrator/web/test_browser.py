@@ -161,6 +161,17 @@ def test_tasks_are_paged_and_searched(page, site):
     expect(rows).to_have_text(["paged 00"])
 
 
+def test_a_scheduled_task_holds_up_no_chat_and_says_that_no_person_sent_it(page, site):
+    visit(page, site, "chat", team="echo")
+    say(page, "remind me")
+    expect(page.get_by_text("Sent by an earlier task, not by a person")).to_be_visible()
+    expect(page.get_by_text("Scheduled for")).to_be_visible()
+    say(page, "hello")
+    expect(page.locator(".answer .text")).to_have_text(["You said: remind me", "You said: hello"])
+    page.get_by_role("button", name="Cancel").click()
+    expect(page.get_by_text("This task was cancelled.")).to_be_visible()
+
+
 def test_a_session_begun_through_the_api_shows_its_past(page, site):
     said = [("user", "hi"), ("assistant", "hello"), ("user", "hi")]
     request = {"model": "echo", "messages": [{"role": role, "content": content} for role, content in said]}

@@ -63,7 +63,7 @@ async def progress_of(store: Store, task_id: str) -> Literal["at_work", "waiting
     inbox_has_commands = await store.last(store.names.inboxes, store.names.inbox(record.key)) is not None
     if not await SessionLog(store, record.key).has_accepted(task_id, claimed.seq):
         if not inbox_has_commands:
-            log().error("a trigger's task is gone, since the bus's store has lost writes", task=task_id)
+            log().error("a task is gone, since the bus's store has lost writes", task=task_id)
         return "at_work" if inbox_has_commands else "over"
     state = (await load(store, record.key)).state
     if task_id not in state.unfinished():
