@@ -62,6 +62,7 @@ def judge(scenario):
     print(f", in {len(found.chats)} chats, of which lost writes harmed {harmed}")
     kinds = Counter(message.split()[0] for message, _ in {(row["message"], row["key"]) for row in found.rows["taken"]})
     print(f"  tasks that started by themselves: {dict(kinds)}; notices: {len(found.rows['notice'])}")
+    print(f"  replays: {dict(Counter(row['verdict'] for row in found.replayed.rows))}")
     counted, served, _ = usage.tokens_by_user(found)
     print(f"  tokens: {counted.total():,} counted of {served.total():,} served", end="")
     print(f"; users who must match exactly: {len(usage.users_with_no_call_abandoned(found))}")

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from itertools import pairwise
 
-from tests.chaos import steering, triggers, usage
+from tests.chaos import replays, steering, triggers, usage
 
 NONCE = re.compile(r"n[0-9a-f]{12}")
 TOLD_OF_LOSS = re.compile("lost its latest writes|restored from a copy|'code': 'lost'|a retry might repeat a call")
@@ -16,7 +16,8 @@ LOSS_REACHES_BACK = 30
 
 
 class Run:
-    def __init__(self, sessions, chats, records, events, rejections, orphans, counted_tokens, trigger_events):
+    def __init__(self, sessions, chats, records, events, rejections, orphans, counted_tokens, trigger_events, replayed):
+        self.replayed = replayed
         self.chats, self.counted_tokens, self.trigger_events = chats, counted_tokens, trigger_events
         self.sessions, self.events, self.rejections, self.orphans = sessions, events, rejections, orphans
         self.tasks = {task.id: task for tasks in sessions for task in tasks}
@@ -76,6 +77,7 @@ class Run:
             14: lambda: [*steering.violations(self.chats, self), *triggers.violations(self)],
         }
         found = [f"guarantee {number}: {problem}" for number, check in checks.items() for problem in check()]
+        found += (f"replay: {problem}" for problem in replays.violations(self))
         return found + [f"usage: {problem}" for problem in usage.violations(self)]
 
     def _one_result(self):

@@ -11,7 +11,7 @@ import msgspec
 
 from teambus import BusUnavailable, Client
 from teambus_protocol.bus.streams import ensure_streams
-from tests.chaos import checker, plan, records, steering, system, triggers
+from tests.chaos import checker, plan, records, replays, steering, system, triggers
 from tests.chaos.faults import Faults
 from tests.chaos.model import Model
 from tests.support.commands import Commands, descendants, is_running
@@ -66,11 +66,13 @@ async def run(scenario, folder):
             counted = await _under_faults(scenario, folder, nodes, disk, environment, client, store, model)
             events = [msgspec.to_builtins(event) for team in plan.TEAMS async for event in client.events(team)]
             of_triggers = [msgspec.to_builtins(event) async for event in client.events(triggers.TEAM)]
+            replayed = await asyncio.to_thread(replays.of_every_team, folder, environment | {"NATS_URL": url})
         (folder / "events").write_bytes(msgspec.json.Encoder().encode_lines(events + of_triggers))
         orphans = await asyncio.to_thread(_orphans_of_a_killed_launcher, folder, environment)
     sessions = [tasks for _, tasks in plan.sessions(str(scenario.seed), scenario.tasks)]
     chats = steering.chats(str(scenario.seed), scenario.tasks)
-    return checker.Run(sessions, chats, records.read(folder), events, server.rejections, orphans, counted, of_triggers)
+    rows = records.read(folder)
+    return checker.Run(sessions, chats, rows, events, server.rejections, orphans, counted, of_triggers, replayed)
 
 
 async def _connected(url):

@@ -14,6 +14,7 @@ async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
     found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), coordinators=coordinators), tmp_path)
     assert found.violations() == []
     assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
+    assert len(found.replayed.rows) > 200
     assert any(event["type"] == "task_joined" for event in found.events)
     assert any(event.get("reason") == "summary" for event in found.events)
     assert {row["message"].split()[0] for row in found.rows["taken"]} == {"tick", "order", "follow", "aside", "later"}

@@ -16,6 +16,7 @@ _COMMANDS = {
     "serving": ("init", "run", "up", "coordinator", "worker"),
     "tasks": ("submit", "result", "cancel", "retry", "send", "tasks", "events"),
     "model_calls": ("inspect",),
+    "replay": ("replay",),
     "chat": ("chat",),
     "waits": ("approvals", "approve", "deny", "questions", "answer"),
     "teams": ("agents",),

@@ -1,6 +1,7 @@
 """Commands that run a team's processes."""
 
 import contextlib
+import dataclasses
 import os
 import shutil
 from pathlib import Path
@@ -118,21 +119,35 @@ async def up(
     replicas: Annotated[int, typer.Option(min=1, help="Processes for the coordinator and for each agent.")] = 1,
     serve: Services = None,
     reset_team: Reset = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Restart them when a Python file changes.")] = False,
+    ready_fd: Annotated[int | None, typer.Option(hidden=True)] = None,
+    successor: Annotated[bool, typer.Option(hidden=True)] = False,
     health_port: HealthPort = None,
     health_host: HealthHost = LOOPBACK,
     nats: Nats = None,
 ) -> None:
     """Start the coordinator and a process for each local agent, and restart any that die."""
     os.environ.setdefault(LEVEL_VARIABLE, "info")
-    plan = App(app).plan()
-    launch = Launch(plan, Options.for_serving(nats, app, serve or (), replicas, reset_team), early_forks())
     health, watchdog = Health(), Watchdog(ends_process=False)
+    if reload:
+        from teambus.serve.reload import Reloader
+
+        early_forks().close()
+        os.environ.update({"NATS_URL": nats} if nats else {})  # Any user can read a command line.
+        arguments = [f"--replicas={replicas}", *(f"--serve={each}" for each in serve or ())]
+        reloader = Reloader([*arguments, *["--reset-team"] * reset_team, "--", app], say)
+        with health.served(health_host, health_port):
+            raise typer.Exit(await reloader.run([app, *(serve or ())], nats, health))
+    plan, options = App(app).plan(), Options.for_serving(nats, app, serve or (), replicas, reset_team)
+    launch = Launch(plan, dataclasses.replace(options, is_successor=successor), early_forks())
     with health.served(health_host, health_port):
         await launch.start()
         try:
             stop = stop_on_signals()
             health.checks = [watchdog.problem, lambda: None if launch.link.connected else NO_BUS]
             _ready(f"team {plan.spec.name}", launch.settings.url)
+            if ready_fd is not None:  # Our parent is `up --reload`.
+                os.write(ready_fd, b"!")
             with watchdog.watching():
                 await stop.wait()
         finally:

@@ -119,8 +119,18 @@ async def unban(team: TeamName, session: SessionName, nats: Nats = None) -> None
 
 
 @command
-async def export(team: TeamName, session: SessionName, nats: Nats = None) -> None:
+async def export(
+    team: TeamName,
+    session: SessionName,
+    full: Annotated[bool, typer.Option("--full", help="Write all that is stored, for `teambus replay`.")] = False,
+    nats: Nats = None,
+) -> None:
     """Write the session's events as JSON Lines."""
+    if full:
+        from teambus.replay.run import export_session
+
+        print(*await export_session(nats, team, session), sep="\n")
+        return
     async with Client(nats) as client:
         async for event in client.session(team, session).events(follow=False):
             print_json(event)

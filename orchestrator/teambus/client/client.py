@@ -20,6 +20,7 @@ from teambus.client.submit import Submission, SubmitOptions
 from teambus.client.task_listing import TaskFilter, TaskSummary
 from teambus.client.teams import TeamView, add_service, remove_member, survey
 from teambus.client.triggers import TriggerView, triggers_of
+from teambus.client.typed import reading_as
 from teambus.client.usage import UsageRow, When, usage
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.backlog import with_backlogs
@@ -30,7 +31,7 @@ from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.limits import check_id, check_labels, check_user
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Result, TaskStatus, WarningCode
+from teambus_protocol.schema.results import Output, Result, TaskStatus, TypeOf, WarningCode
 from teambus_protocol.schema.teams import Member, TeamSpec
 from teambus_protocol.schema.usage import By
 from teambus_protocol.schema.users import NO_USER
@@ -67,11 +68,17 @@ class Client:
         return await Submission(team_name, msg, options).store(self._link)
 
     async def run(
-        self, team_name: str, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
-    ) -> Result:
-        """Submits a task and waits for its result."""
-        task = Submission(team_name, msg, options)
-        return await result_of(task.events(self._link, detailed=False, timeout=timeout), task.task_id)
+        self,
+        team_name: str,
+        msg: Any,
+        *,
+        timeout: float | None = None,
+        output_type: TypeOf[Output] = None,
+        **options: Unpack[SubmitOptions],
+    ) -> Result[Output]:
+        """Submits a task and waits for its result. `output_type` makes a value of that type of its `output`."""
+        typed, task = reading_as(output_type), Submission(team_name, msg, options)
+        return typed(await result_of(task.events(self._link, detailed=False, timeout=timeout), task.task_id))
 
     def stream(
         self, team_name: str, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]

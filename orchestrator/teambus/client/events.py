@@ -12,7 +12,7 @@ from teambus_protocol.bus.names import ALL
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.errors import InvalidInput
-from teambus_protocol.schema.events import Event, Progress, StoredEvent, TurnEvents
+from teambus_protocol.schema.events import Event, EventType, Progress, StoredEvent, TurnEvents
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog
@@ -49,7 +49,7 @@ async def check_cursor(store: Store, cursor: Cursor) -> None:
         )
 
 
-def live_event(type: str, team: str, session_id: str, task_id: str | None, **fields: Any) -> Event:
+def live_event(type: EventType, team: str, session_id: str, task_id: str | None, **fields: Any) -> Event:
     return Event(v=1, type=type, team=team, session_id=session_id, task_id=task_id, id="", at=time.time(), **fields)
 
 
@@ -164,6 +164,6 @@ class EventMaker:
         return events
 
 
-def _event_in(turn: TurnEvents, progress: Progress, type: str, **fields: Any) -> Event:
+def _event_in(turn: TurnEvents, progress: Progress, type: EventType, **fields: Any) -> Event:
     fields |= {"agent_name": progress.agent_name, "turn": turn.number, "path": [*turn.teams], "user_id": turn.user_id}
     return live_event(type, turn.team, turn.session_id, progress.task_id, **fields)

@@ -17,17 +17,18 @@ from teambus.client.link import Link
 from teambus.client.pending import state_and_commands
 from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, submit_retry
 from teambus.client.signals import new_signal, send_signal
+from teambus.client.typed import reading_as
 from teambus.client.view import TaskView, read_view
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
-from teambus_protocol.schema.events import Event
+from teambus_protocol.schema.events import Event, EventType
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_flag
 from teambus_protocol.schema.messages import Attachment, ToolMessage
 from teambus_protocol.schema.nesting import report_progress
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Output, Result, TypeOf
 from teambus_protocol.schema.steps import messages_of
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.inbox import find_claim
@@ -62,11 +63,12 @@ class TaskHandle:
         """None until a handle from `Client.task` has been used."""
         return self._found[1].session_id if self._found else None
 
-    async def result(self, timeout: float | None = None) -> Result:
+    async def result(self, timeout: float | None = None, *, output_type: TypeOf[Output] = None) -> Result[Output]:
         """Waits for the answer. Raises `TaskFailed`, `TaskCancelled` or `WaitTimeout`."""
+        typed = reading_as(output_type)
         if timeout is not None and (stored := (await self._view()).result):
-            return answer_in(stored)  # However short the timeout, a result that is there is not missed.
-        return await result_of(self._events(False, timeout, report_progress.get()), self.task_id)
+            return typed(answer_in(stored))  # However short the timeout, a result that is there is not missed.
+        return typed(await result_of(self._events(False, timeout, report_progress.get()), self.task_id))
 
     def events(self, timeout: float | None = None, *, after: str | None = None) -> AsyncGenerator[Event, None]:
         """Yields the task's events, with the text of a reply under way, up to `task_finished`.
@@ -366,7 +368,7 @@ class TaskFollower:
         is_abandoned = self._record.at < time.time() - ABANDONED_AFTER_SECONDS
         return is_abandoned or not await store.get(store.names.sessions, self._seq)
 
-    def _event(self, type: str, **fields: Any) -> Event:
+    def _event(self, type: EventType, **fields: Any) -> Event:
         view = self.view
         return live_event(type, view.team, view.session_id, view.task_id, user_id=view.user_id, **fields)
 

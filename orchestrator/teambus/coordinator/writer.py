@@ -42,7 +42,7 @@ from teambus.core.losses import Loss
 from teambus.core.state import State
 from teambus_protocol.bus import presence
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
-from teambus_protocol.schema.changes import Entry, TaskFinished
+from teambus_protocol.schema.changes import Entry
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Command, Delete, Submit
 from teambus_protocol.schema.cursors import Cursor
@@ -298,12 +298,7 @@ class SessionWriter:
             case IsServed(queue):
                 return any(queue in worker.queues for worker in await presence.workers(self._store.bus))
             case Reread(task_id, record):
-                entries = []
-                async for seq, entry in self.replay.log.read(record):
-                    entries.append((seq, entry))
-                    if any(isinstance(c, TaskFinished) and c.result.task_id == task_id for c in entry.changes):
-                        break
-                return entries
+                return await self.replay.log.entries_of(task_id, record)
             case Close(turns):
                 return [await self._close(number) for number in turns]
             case Halt(turns):

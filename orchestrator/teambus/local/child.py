@@ -5,7 +5,7 @@ import pickle
 import socket
 import sys
 import traceback
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from setproctitle import setproctitle
 
@@ -21,6 +21,7 @@ from teambus_protocol.telemetry.logs import log
 
 def main(parent: socket.socket) -> int:
     status = 0
+    sys.breakpointhook = _explain_breakpoint
     try:
         with parent.makefile("rb") as orders:
             job, settings = _read(orders)
@@ -38,6 +39,18 @@ def main(parent: socket.socket) -> int:
     sys.stdout.flush()
     sys.stderr.flush()
     return status
+
+
+def _explain_breakpoint(*args: Any, **options: Any) -> None:
+    """pdb has no terminal here, and would fail the call. A debugger that PYTHONBREAKPOINT names may need none."""
+    if os.environ.get("PYTHONBREAKPOINT"):
+        sys.__breakpointhook__(*args, **options)
+        return
+    caller = sys._getframe(1)
+    log().warning(
+        "breakpoint() is skipped, since this agent's process has no terminal. Pass processes=False to the team",
+        at=f"{caller.f_code.co_filename}:{caller.f_lineno}",
+    )
 
 
 def _read(orders: BinaryIO) -> tuple[jobs.Job, Settings]:

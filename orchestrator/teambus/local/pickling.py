@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 import io
+import marshal
 import pickle
 import re
 import sys
 import typing
 from pathlib import Path
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, BinaryIO
 
 import cloudpickle
@@ -72,6 +73,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _dispatching, (dict(vars(value)["registry"]),)
         if isinstance(value, functools.cached_property):  # Before Python 3.12 it holds a lock.
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
+        if isinstance(value, CodeType):  # cloudpickle would drop its file's name, which tracebacks need.
+            return marshal.loads, (marshal.dumps(value),)
         if value is dataclasses.MISSING:  # A copy of it would read as a field's default.
             return getattr, (dataclasses, "MISSING")
         if type(value) is getattr(typing, "TypeAliasType", None) and value.__module__ == "__main__":

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, Generic, Self
 
 import anyio
 
@@ -12,7 +12,7 @@ from teambus.local.jobs import WorkerJob, serve, serve_as_process
 from teambus.serve.teams import SwarmTeam
 from teambus.teams.agents import AnyAgent, RemoteDefinition
 from teambus_protocol.schema.ids import service_queue
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Output, Result
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_worker.agent.base import LocalAgent
 from teambus_worker.agent.function_agent import CodeAgent
@@ -22,10 +22,10 @@ from teambus_worker.runtime.worker import AgentQueue
 from teambus_worker.tools.toolset import ToolSet
 
 
-class _RunsAlone:
+class _RunsAlone(Generic[Output]):
     _team_of_one: SwarmTeam | None = None
 
-    async def run(self, msg: str, **options: Any) -> Result:
+    async def run(self, msg: str, **options: Any) -> Result[Output]:
         """Runs the agent alone, as a team of one, and takes what `team.run` takes. Its process lasts until `close`."""
         assert isinstance(self, AnyAgent)
         self._team_of_one = self._team_of_one or SwarmTeam([self])
@@ -39,7 +39,7 @@ class _RunsAlone:
         return {name: value for name, value in vars(self).items() if name != "_team_of_one"}
 
 
-class _Serves(_RunsAlone, LocalAgent):
+class _Serves(_RunsAlone[Output], LocalAgent):
     async def serve(self, url: str | None = None) -> None:
         """Makes this process the agent's worker, for the whole bus, until SIGTERM or Ctrl-C."""
         self.check()
@@ -50,7 +50,7 @@ class _Serves(_RunsAlone, LocalAgent):
             await serve(job, require_bus(url), anyio.Event(), lambda _: None)
 
 
-class Agent(ModelAgent, _Serves):
+class Agent(ModelAgent[Output], _Serves[Output]):
     """A model with instructions and tools.
 
     Args:

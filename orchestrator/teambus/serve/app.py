@@ -23,9 +23,7 @@ from teambus_worker.runtime.worker import AgentQueue
 class App:
     def __init__(self, text: str) -> None:
         self.text = text
-        source, colon, self._name = text.rpartition(":")
-        if not colon or not self._name.isidentifier():
-            source, self._name = text, ""
+        source, self._name = _split(text)
         found = vars(_load(source))
         self._teams = {name: value for name, value in found.items() if isinstance(value, TeamDefinition)}
         self._agents = {name: value for name, value in found.items() if isinstance(value, LocalAgent)}
@@ -96,12 +94,27 @@ class JobInApp:
         return job_in, (self.app, self.part)
 
 
+def folder_of(app: str) -> Path:
+    """Returns the folder from which an APP imports its neighbours."""
+    source, _ = _split(app)
+    return Path(source).absolute().parent if _is_file(source) else Path.cwd()
+
+
+def _split(app: str) -> tuple[str, str]:
+    source, colon, name = app.rpartition(":")
+    return (source, name) if colon and name.isidentifier() else (app, "")
+
+
+def _is_file(source: str) -> bool:
+    return source.endswith(".py") or "/" in source
+
+
 def _load(source: str) -> ModuleType:
-    is_file = source.endswith(".py") or "/" in source
+    is_file = _is_file(source)
     path = Path(source).absolute()
     if is_file and not path.is_file():
         raise InvalidInput(f"There is no file {source}. APP is file.py[:name] or module[:name].")
-    folder = str(path.parent if is_file else Path.cwd())
+    folder = str(folder_of(source))
     if folder not in sys.path:
         sys.path.insert(0, folder)
     try:

@@ -53,6 +53,8 @@ class Options:
     reset: bool = False
     patient: bool = False
     """Start even if a remote member has never been seen."""
+    is_successor: bool = False
+    """A live team of its name is its own earlier code, which is about to be stopped."""
     grace: float = 3
     """Seconds that the steps under way get, when the team stops."""
 
@@ -102,7 +104,8 @@ class Launch:
         store = await self.link.store()
         if not plan.spec.private and await self.link.has_coordinator(plan.spec.name):
             self._grace = math.inf  # We are one more replica, and may be running other people's tools when we stop.
-            if changes := differences((await Registry(store).roster(plan.spec.name)).defined, plan.spec):
+            changes = differences((await Registry(store).roster(plan.spec.name)).defined, plan.spec)
+            if changes and not options.is_successor:
                 log().warning(
                     f"the live team {plan.spec.name!r} differs from this one in {', '.join(changes)}. Both will now "
                     "answer its tasks. Stop the other, or give this one another name"
@@ -119,7 +122,7 @@ class Launch:
 
     async def _must_keep_apart(self) -> bool:
         """A test's scripted team must not answer the users of the team that `teambus up` serves in its folder."""
-        if not self._plan.scripted or not await self._is_live_in_folder():
+        if not self._plan.scripted or self._options.is_successor or not await self._is_live_in_folder():
             return False
         if self._options.folder:
             raise InvalidInput(_SCRIPTED.format(self._plan.spec.name))

@@ -26,15 +26,14 @@ from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.limits import check_user
 from teambus_protocol.schema.messages import Json
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Output, Result
 from teambus_protocol.schema.teams import remote_stand_in_refused
-from teambus_protocol.schema.text import json_text
 from teambus_protocol.storage.registry import Roster
 from teambus_worker.agent.output import OutputType
 
 
-class RunnableTeam(TeamDefinition):
-    async def run(self, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]) -> Result:
+class RunnableTeam(TeamDefinition[Output]):
+    async def run(self, msg: Any, *, timeout: float | None = None, **options: Unpack[SubmitOptions]) -> Result[Output]:
         """Runs one task, in a new session unless one is named.
 
         Raises `TaskFailed` or `TaskCancelled`. `timeout` ends only the wait, with `WaitTimeout`.
@@ -51,7 +50,7 @@ class RunnableTeam(TeamDefinition):
 
     def print_response(
         self, msg: Any, stream: bool = True, *, timeout: float | None = None, **options: Unpack[SubmitOptions]
-    ) -> Result:
+    ) -> Result[Output]:
         """Runs one task and prints its answer; with `stream`, also the work as it happens. Blocks until it ends."""
         from teambus.terminal import print_answer, print_warnings, show
 
@@ -138,13 +137,7 @@ class RunnableTeam(TeamDefinition):
         """`output` crosses the bus as JSON. Here, where the type is known, it becomes a value of it again."""
         for output_type in () if result.output is None else self._output_types(result.agent_name):
             with contextlib.suppress(ValueError):
-                reader = OutputType(output_type)
-                value = reader.parse(result.content)
-                if reader.as_json(result.content) != result.output:  # The type makes something up, such as an id.
-                    with contextlib.suppress(ValueError):
-                        if reader.as_json(stored := json_text(result.output)) == result.output:
-                            value = reader.parse(stored)
-                return replace(result, output=value)
+                return OutputType(output_type).in_result(result)
         return result
 
     def _output_types(self, agent_name: str) -> list[Any]:
@@ -200,17 +193,17 @@ class RunnableTeam(TeamDefinition):
             self._members = [other for other in self._members if agent_id(label_of(other)) != member.id]
 
 
-class Team(LeaderDefinition, RunnableTeam):
+class Team(LeaderDefinition[Output], RunnableTeam[Output]):
     __doc__ = LeaderDefinition.__doc__
 
 
-class SwarmTeam(SwarmDefinition, RunnableTeam):
+class SwarmTeam(SwarmDefinition[Output], RunnableTeam[Output]):
     __doc__ = SwarmDefinition.__doc__
 
 
-class SwarmCenterTeam(HubDefinition, SwarmTeam):
+class SwarmCenterTeam(HubDefinition[Output], SwarmTeam[Output]):
     __doc__ = HubDefinition.__doc__
 
 
-class Workflow(WorkflowDefinition, RunnableTeam):
+class Workflow(WorkflowDefinition[Output], RunnableTeam[Output]):
     __doc__ = WorkflowDefinition.__doc__

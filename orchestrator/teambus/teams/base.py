@@ -1,7 +1,7 @@
 """What every definition of a team has."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, Generic, TypeAlias, TypedDict
 
 from teambus.core.kinds.base import Kind
 from teambus.teams.agents import AnyAgent
@@ -11,7 +11,7 @@ from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import agent_id, new_id
 from teambus_protocol.schema.limits import Limits, check_examples, check_id
-from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.results import Output, Result, TypeOf
 from teambus_protocol.schema.teams import Member, Path, TeamSpec
 from teambus_worker.agent.output import OutputType
 from teambus_worker.models.choice import ModelChoice
@@ -21,14 +21,14 @@ Joinable: TypeAlias = "AnyAgent | TeamDefinition"
 Describe = Callable[[Joinable, Path], Member]
 
 
-class TeamOptions(TypedDict, total=False):
+class TeamOptions(TypedDict, Generic[Output], total=False):
     """What every team takes."""
 
     role: str | None
     """What a leader is told of this team, when it is a member of another."""
     examples: Iterable[str]
     """Requests that this team should get, when it is a member of another. By default, its members'."""
-    output_type: Any
+    output_type: TypeOf[Output]
     """A dataclass, msgspec or pydantic type that the team's answers must have."""
     limits: Limits | None
     policy: Policy | None
@@ -46,7 +46,7 @@ class TeamOptions(TypedDict, total=False):
     """With False the agents run in this process, and so share its live objects."""
 
 
-class TeamDefinition:
+class TeamDefinition(Generic[Output]):
     """A team's name is its identity on the bus. Without one it is private to its script."""
 
     _kind: Kind

@@ -14,6 +14,7 @@ from teambus.teams.policy import Policy
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.ids import agent_id
 from teambus_protocol.schema.limits import check_count, check_seconds
+from teambus_protocol.schema.results import Output
 from teambus_protocol.schema.teams import LEADER, Path, Reasoning, Sharing, TeamSpec
 from teambus_worker.agent.model_agent import ModelAgent
 from teambus_worker.models.choice import ModelChoice
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 Mode = Literal["route", "coordinate", "collaborate"]
 
 
-class LeaderDefinition(TeamDefinition):
+class LeaderDefinition(TeamDefinition[Output]):
     """A leader, itself an agent in a process of its own, delegates to members: agents, or other teams.
 
     Args:
@@ -66,7 +67,7 @@ class LeaderDefinition(TeamDefinition):
         reasoning_max_steps: int = 10,
         strict_routing: bool = False,
         member_timeout: float | None = None,
-        **options: Unpack[TeamOptions],
+        **options: Unpack[TeamOptions[Output]],
     ) -> None:
         if mode not in get_args(Mode):
             raise InvalidInput(f'mode must be "route", "coordinate" or "collaborate", not {mode!r}.')

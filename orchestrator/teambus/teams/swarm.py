@@ -11,10 +11,11 @@ from teambus.core.kinds.swarm import Swarm
 from teambus.teams.agents import AnyAgent
 from teambus.teams.base import Describe, Joinable, TeamDefinition, TeamOptions, as_list
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.results import Output
 from teambus_protocol.schema.teams import Path, TeamSpec
 
 
-class SwarmDefinition(TeamDefinition):
+class SwarmDefinition(TeamDefinition[Output]):
     """Any agent transfers to any other, through a tool that returns that agent or a `Transfer`.
 
     A new session starts at the first agent, and the last speaker stays active. Also takes `role`, `examples`,
@@ -24,7 +25,9 @@ class SwarmDefinition(TeamDefinition):
 
     _kind: Kind = Swarm()
 
-    def __init__(self, agents: Iterable[AnyAgent], *, name: str | None = None, **options: Unpack[TeamOptions]) -> None:
+    def __init__(
+        self, agents: Iterable[AnyAgent], *, name: str | None = None, **options: Unpack[TeamOptions[Output]]
+    ) -> None:
         super().__init__(agents, name=name, **options)
 
     @property
@@ -37,7 +40,7 @@ class SwarmDefinition(TeamDefinition):
             raise InvalidInput("A swarm's members must be agents. To have a team as a member, use Team(members=[...]).")
 
 
-class HubDefinition(SwarmDefinition):
+class HubDefinition(SwarmDefinition[Output]):
     """A triage agent transfers each request to a worker, through tools that the team provides.
 
     Args:
@@ -57,7 +60,7 @@ class HubDefinition(SwarmDefinition):
         name: str | None = None,
         after_worker: Literal["return", "relay", "stay"] = "return",
         strict_routing: bool = False,
-        **options: Unpack[TeamOptions],
+        **options: Unpack[TeamOptions[Output]],
     ) -> None:
         if after_worker not in ("return", "relay", "stay"):
             raise InvalidInput(f'after_worker must be "return", "relay" or "stay", not {after_worker!r}.')

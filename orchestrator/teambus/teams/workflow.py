@@ -8,11 +8,12 @@ from teambus.core.kinds import BUILT_IN
 from teambus.teams.base import Describe, Joinable, TeamDefinition, TeamOptions, label_of
 from teambus.teams.leader import check_led
 from teambus_protocol.schema.ids import agent_id
+from teambus_protocol.schema.results import Output
 from teambus_protocol.schema.teams import Path, TeamSpec
 from teambus_worker.workflow.leader import WorkflowFunction, WorkflowLeader
 
 
-class WorkflowDefinition(TeamDefinition):
+class WorkflowDefinition(TeamDefinition[Output]):
     """A team led by `async def fn(message, ctx)`, which returns the answer.
 
     After a crash or a deploy, `fn` runs again from its start, and each finished step of `ctx` gives its stored result.
@@ -29,7 +30,7 @@ class WorkflowDefinition(TeamDefinition):
         members: Iterable[Joinable] = (),
         *,
         name: str | None = None,
-        **options: Unpack[TeamOptions],
+        **options: Unpack[TeamOptions[Output]],
     ) -> None:
         WorkflowLeader(fn, {})
         super().__init__(members, name=name, **options)

@@ -1,7 +1,7 @@
 """Events: the public view of a session's log."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +23,19 @@ from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
 from teambus_protocol.schema.results import Failure, Result, Usage, plain
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep
 
+if TYPE_CHECKING:
+    EventType = Literal[
+        "task_accepted", "task_due", "task_started", "task_finished", "task_joined", "task_held",
+        "turn_started", "turn_finished", "model_call", "tool_call", "function_call", "recovery",
+        "transfer", "delegation", "member_response", "reasoning",
+        "approval_requested", "approval_decided", "question_asked", "question_answered", "question_withdrawn",
+        "sleep_started", "sleep_ended", "signal_accepted", "signal_awaited", "signal_received", "signal_withdrawn",
+        "clean_up_started", "agent_changed", "agent_ref_changed", "emit", "ban", "unban", "output_cancelled",
+        "session_begun", "session_deleted", "text", "text_reset", "tool_started", "tool_progress", "waiting",
+    ]  # fmt: skip
+else:
+    EventType = str  # A newer coordinator may publish a type that this release does not know.
+
 
 class AttachmentInfo(Struct, frozen=True):
     name: str | None
@@ -34,7 +47,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     """Something that happened in a session. `type` says which other fields are set; the manual lists them."""
 
     v: int
-    type: str
+    type: EventType
     team: str
     session_id: str
     task_id: str | None
@@ -160,7 +173,7 @@ class TurnEvents(NamedTuple):
         fields |= {"tool": tool, "call_id": call_id, "arguments": None if self.guarded else arguments}
         return self._event("tool_call", call_id, fields)
 
-    def _event(self, type: str, which: object, fields: Json) -> Event:
+    def _event(self, type: EventType, which: object, fields: Json) -> Event:
         id = "j" + digest(self.team, self.session_id, str(self.number), type, str(which), length=20)
         where: Json = {"team": self.team, "session_id": self.session_id, "task_id": self.task_id, "path": [*self.teams]}
         where["user_id"] = self.user_id
@@ -244,10 +257,10 @@ def _describe(change: c.Change) -> Iterator[Json]:
         case c.TaskHeld():
             yield _event("task_held", agent_name=change.agent_name or None)
         case c.TaskDue() | c.TaskStarted() | c.OutputCancelled() | c.SessionBegun() | c.SessionDeleted():
-            yield _event(str(change.__struct_config__.tag))
+            yield _event(cast(EventType, change.__struct_config__.tag))
 
 
-def _event(type: str, **fields: Any) -> Json:
+def _event(type: EventType, **fields: Any) -> Json:
     return {"type": type, **fields}
 
 
@@ -269,7 +282,7 @@ def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
             decision = {name: getattr(verdict, name) for name in ("approved", "reason", "by", "arguments")}
             return _event("approval_decided", **_about(wait), **decision, withdrawn=verdict.withdrawn or None)
         case QuestionWait():
-            type = "question_withdrawn" if verdict.withdrawn else "question_answered"
+            type: EventType = "question_withdrawn" if verdict.withdrawn else "question_answered"
             return _event(type, question_id=wait.id, agent_name=wait.agent_name, content=verdict.answer)
         case TimerWait():
             return _event("sleep_ended", tool=wait.name)

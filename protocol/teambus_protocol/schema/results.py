@@ -1,9 +1,20 @@
 """What a task leaves behind."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
+
+if TYPE_CHECKING:  # Python 3.11 has no `TypeForm`, and its `TypeVar` takes no default.
+    from typing_extensions import TypeForm, TypeVar
+
+    Output = TypeVar("Output", default=Any, covariant=True)
+    TypeOf: TypeAlias = TypeForm[Output] | None
+else:
+    from typing import TypeVar
+
+    Output = TypeVar("Output", covariant=True)
+    TypeOf = type[Output] | None
 
 Status = Literal["done", "failed", "cancelled"]
 TaskStatus = Literal["scheduled", "queued", "running", "awaiting_approval", "waiting", "done", "failed", "cancelled"]
@@ -68,12 +79,13 @@ class MemberResponse(Struct, frozen=True):
     error: Failure | None = None
 
 
-class Result(Struct, frozen=True, kw_only=True):
+class Result(Struct, Generic[Output], frozen=True, kw_only=True):
     """The one result of a task."""
 
     status: Status
     content: str = ""
-    output: Any = None
+    output: Output = None  # type: ignore[assignment]
+    """A value of the `output_type`. None without one, and unless the task is done."""
     agent_name: str = ""
     task_id: str
     session_id: str

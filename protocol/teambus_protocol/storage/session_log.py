@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from teambus_protocol.bus.jetstream import Store, Stored
-from teambus_protocol.schema.changes import Change, Entry, TaskAccepted
+from teambus_protocol.schema.changes import Change, Entry, TaskAccepted, TaskFinished
 from teambus_protocol.schema.codec import Damaged, Misshapen
 from teambus_protocol.storage.content import pack, text_of, unpack
 from teambus_protocol.telemetry.logs import log
@@ -39,6 +39,15 @@ class SessionLog:
             if any(isinstance(change, TaskAccepted) and change.task.task_id == task_id for change in entry.changes):
                 return True
         return False
+
+    async def entries_of(self, task_id: str, record: int) -> list[tuple[int, Entry]]:
+        """Returns those from the task's record to its end."""
+        entries = []
+        async for seq, entry in self.read(record):
+            entries.append((seq, entry))
+            if any(isinstance(each, TaskFinished) and each.result.task_id == task_id for each in entry.changes):
+                break
+        return entries
 
     async def open(self, stored: Stored) -> Entry:
         try:

@@ -7,7 +7,7 @@ import functools
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio
 from msgspec.structs import replace
@@ -52,6 +52,9 @@ from teambus_worker.agent.team_parts import TeamParts
 from teambus_worker.agent.turn_context import TurnAccess, TurnContext
 from teambus_worker.tools.base import Approved
 from teambus_worker.tools.context import Tracked
+
+if TYPE_CHECKING:
+    from teambus_protocol.telemetry.spans import Spans
 
 LONG_CALL_SECONDS = 0.2
 
@@ -115,6 +118,10 @@ class ActiveTurn:
     def context(self) -> Json:
         return context_after(self.results, self._context)
 
+    @property
+    def tracer(self) -> "Spans | None":
+        return spans()
+
     @functools.cached_property
     def past(self) -> Past | None:
         return self.session.past_of(self.history)
@@ -161,7 +168,7 @@ class ActiveTurn:
             await self._journal.append(step)
         self.progress.step_stored()
         calls = unanswered(self.messages)
-        if isinstance(step, ToolStep) and step.started and (tracer := spans()):
+        if isinstance(step, ToolStep) and step.started and (tracer := self.tracer):
             made = next((call.arguments for call in calls if call.id == step.message.call_id), None)
             tracer.tool_call(self.traced, self.turn.number, step, made if step.arguments is None else step.arguments)
         for news in () if self._ends_turn(step) else self.events.of_steps([step], calls):
@@ -336,7 +343,7 @@ class ActiveTurn:
     def in_span(self, call: ToolCall | None = None) -> contextlib.AbstractContextManager[object]:
         """Spans that a user's code makes meanwhile go under that of the call, or else of the turn."""
         number, call_id = self.turn.number, call.id if call else None
-        return tracer.inside(self.traced, number, call_id) if (tracer := spans()) else contextlib.nullcontext()
+        return tracer.inside(self.traced, number, call_id) if (tracer := self.tracer) else contextlib.nullcontext()
 
     async def _history_for_code(self) -> list[Message]:
         """A user's code may run on a loop of its own, and the bus belongs to ours."""

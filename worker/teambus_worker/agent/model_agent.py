@@ -3,12 +3,13 @@
 import contextlib
 import functools
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Self, cast
 
 from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import InvalidInput, ToolError
 from teambus_protocol.schema.limits import check_flag
+from teambus_protocol.schema.results import Output, TypeOf
 from teambus_protocol.schema.teams import AgentInfo
 from teambus_protocol.schema.text import encodable
 from teambus_worker.agent.active_turn import ActiveTurn
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
     from teambus_worker.knowledge import Knowledge
 
 
-class ModelAgent(LocalAgent):
+class ModelAgent(LocalAgent, Generic[Output]):
     """A model with tools."""
 
     def __init__(
@@ -45,7 +46,7 @@ class ModelAgent(LocalAgent):
         tools: Iterable[Callable[..., Any] | ToolSet] = (),
         hooks: Iterable[Hook] | None = None,
         ask_user: bool = False,
-        output_type: Any = None,
+        output_type: TypeOf[Output] = None,
         knowledge: "Knowledge | None" = None,
         retriever: Callable[[str], Any] | None = None,
         service_id: str | None = None,

@@ -11,7 +11,6 @@ from teambus_protocol.schema.results import NO_USAGE, Usage
 from teambus_protocol.schema.sent import Sent
 from teambus_protocol.schema.steps import ModelStep
 from teambus_protocol.schema.text import encodable
-from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.models.base import CallRecord, Completion, Model, ModelRequest, TextSink
@@ -62,7 +61,7 @@ async def call_model(
         seconds=time.time() - started,
         sent=_sent(active, request, blank, note),
     )
-    if tracer := spans():
+    if tracer := active.tracer:
         tracer.model_call(active.traced, active.turn.number, step, record.target, request, failed=bool(problem))
     return step, completion.usage
 

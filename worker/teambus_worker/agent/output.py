@@ -1,12 +1,16 @@
 """`output_type`: asking for an answer of a given type, and checking it."""
 
+import contextlib
 import re
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from teambus_protocol.schema.errors import InvalidInput
 from teambus_protocol.schema.limits import check_plain
+from teambus_protocol.schema.results import Result
+from teambus_protocol.schema.text import json_text
 from teambus_worker.tools.results import as_text
 from teambus_worker.tools.types import JsonType
 
@@ -40,6 +44,15 @@ class OutputType:
         if self.schema.get("type") == "string":  # Text or a choice, which a model rarely puts in quotes.
             return self._type.convert(answer.strip())
         raise ValueError(f"It is not JSON ({problems[0]})")
+
+    def in_result(self, result: Result) -> Result:
+        """Returns the result with its output, which crossed the bus as JSON, as a value of the type."""
+        value = self.parse(result.content)
+        if result.output is not None and self.as_json(result.content) != result.output:
+            with contextlib.suppress(ValueError):  # The type makes something up, such as an id.
+                if self.as_json(stored := json_text(result.output)) == result.output:
+                    value = self.parse(stored)
+        return replace(result, output=value)
 
     def as_json(self, answer: str) -> Any:
         """The checked answer in the form that crosses the bus."""

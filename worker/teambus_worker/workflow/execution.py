@@ -166,6 +166,13 @@ class Execution:
             choice[1]()
         return choice is not None
 
+    def fail_if_stuck(self) -> None:
+        if not (self.has_ended or self.pending or self.receivers or self.clock.next_timer()):
+            self.loop.fail(
+                "It waits for something that is no step, call, signal or timer of its own, such as a thread or a lock "
+                "that it shares with other tasks. Put that code in a step: await ctx.step(name, fn)."
+            )
+
     def left_out(self) -> Iterator[str]:
         """Yields the names of the stored steps that the function has not come to."""
         return (name for (name, _), item in self._unasked.items() if not item.is_optional)

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import inspect
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from typing import Any
 
 from teambus_protocol.schema import step_results
@@ -55,10 +55,15 @@ class WorkflowLeader(LocalAgent):
 
     @contextlib.asynccontextmanager
     async def opened(self) -> AsyncIterator[tuple[AgentInfo, TakeTurn]]:
-        output_types = {id: OutputType(annotation) for id, annotation in self._output_types.items()}
         allow_open_files_for(self.concurrency + MOST_KEPT)
+        with self.open_workflow() as workflow:
+            yield self.info(), workflow.take_turn
+
+    @contextlib.contextmanager
+    def open_workflow(self) -> Iterator["OpenWorkflow"]:
+        output_types = {id: OutputType(annotation) for id, annotation in self._output_types.items()}
         with contextlib.closing(WaitingFunctions()) as waiting:
-            yield self.info(), OpenWorkflow(self.fn, self._reader_of_messages(), output_types, waiting).take_turn
+            yield OpenWorkflow(self.fn, self._reader_of_messages(), output_types, waiting)
 
     def _reader_of_messages(self) -> OutputType | None:
         if self._message_type is None:
@@ -86,11 +91,10 @@ class OpenWorkflow:
         execution = await self._waiting.take(active)
         try:
             if execution.main is None:
-                context = WorkflowContext(execution, active.turn, self._output_types)
-                execution.start(functools.partial(self._answer, execution, current_request(active.history), context))
+                self.start(execution, active)
             suspended = await Run(active, execution).until_stopped()
             if suspended is None:
-                return await _outcome_of(execution, active, started)
+                return await outcome_of(execution, active, started)
             _add_notes(execution, active)
             self._waiting.keep(active, execution)
             return suspended
@@ -98,6 +102,10 @@ class OpenWorkflow:
             if execution.active is active:
                 execution.active = None
                 execution.loop.drop()
+
+    def start(self, execution: Execution, active: ActiveTurn) -> None:
+        context = WorkflowContext(execution, active.turn, self._output_types)
+        execution.start(functools.partial(self._answer, execution, current_request(active.history), context))
 
     async def _answer(self, execution: Execution, text: str, context: WorkflowContext) -> str | BaseException:
         """Returns the function's answer or its exception. A `SystemExit` that left a task would stop the loop."""
@@ -123,7 +131,7 @@ class OpenWorkflow:
             ) from None
 
 
-async def _outcome_of(execution: Execution, active: ActiveTurn, started: float) -> Outcome:
+async def outcome_of(execution: Execution, active: ActiveTurn, started: float) -> Outcome:
     """Returns the outcome of a function that has ended."""
     if misuse := execution.loop.misuse:
         has_had_effects = any(each.has_effect and execution.has_begun(each) for each in execution.requests)

@@ -166,11 +166,7 @@ class Run:
 
     def _suspended(self, *, has_code_to_run: bool) -> Suspended | None:
         execution = self._execution
-        if not (execution.has_ended or execution.pending or execution.receivers or execution.clock.next_timer()):
-            execution.loop.fail(
-                "It waits for something that is no step, call, signal or timer of its own, such as a thread or a lock "
-                "that it shares with other tasks. Put that code in a step: await ctx.step(name, fn)."
-            )
+        execution.fail_if_stuck()
         if execution.has_ended:
             return None
         self._warn_of_new_steps_before_stored_ones()
