@@ -30,6 +30,7 @@ SAID = {
     "protect-customer-data": ["Deleted 1 session."],
     "serve-a-team-to-other-agents": ["It is "],
     "back-up-and-restore": ["Noted: first order", "this is a copy of a running store", "Noted: third order"],
+    "check-a-change": ["1 task: 1 same, 0 different.", "1 passed"],
     "run-a-large-batch": ["2 done."],
     "serve-many-users": ["Order 1042 left the depot.", "Bob cannot read that.", "ann: 1 task", "(erased)"],
     "audit-and-screen-calls": ["****1111"],

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from teambus_worker.knowledge import Knowledge
 
 
-class ModelAgent(LocalAgent, Generic[Output]):
+class ModelAgent(Generic[Output], LocalAgent):
     """A model with tools."""
 
     def __init__(
