@@ -6,6 +6,7 @@ import os
 
 from benchmarks.resilience.attachment import attachment
 from benchmarks.resilience.conversion import conversion
+from benchmarks.resilience.developing import reload, replay
 from benchmarks.resilience.growth import growth, refusals
 from benchmarks.resilience.measures import killer, long_outage, outage, overload, priority, rate_limit, takeover
 from benchmarks.resilience.triggers import backlog, scheduled
@@ -16,6 +17,7 @@ _WORKFLOWS = waiting, long_workflow, fan_out, scheduled, backlog
 _SIZES = attachment, conversion, growth, refusals
 _USERS = fair_share, many_users, slow_agent, quota, usage
 _ALL = overload, priority, *_USERS, outage, long_outage, rate_limit, killer, takeover, *_WORKFLOWS, *_SIZES
+_ALL += replay, reload
 MEASURES = {measure.__name__: measure for measure in _ALL}
 LONGEST_MEASURE = 1200
 

@@ -61,7 +61,7 @@ class Model:
 
 class Rig:
     def __init__(self, client, folder, start):
-        self.client, self._folder, self.start = client, folder, start
+        self.client, self.folder, self.start = client, folder, start
 
     async def ask(self, task, seconds=0, **options):
         """The task's id, its status, and when it ended."""
@@ -85,7 +85,7 @@ class Rig:
 
     def tool_starts(self):
         """Each as its task, its process and its time."""
-        path = self._folder / "started"
+        path = self.folder / "started"
         rows = [line.split() for line in path.read_text().splitlines()] if path.exists() else []
         return [(task, int(pid), float(at)) for task, pid, at in rows]
 

@@ -26,6 +26,7 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -129,14 +130,28 @@ async def _chosen(link: Link, team: TeamSpec, selection: Selection) -> dict[str,
             raise NotFound(f"The team {team.name!r} has no task {selection.task_id!r}. `teambus tasks` lists them.")
         return {record.session_id: [record.task_id]}
     wanted = TaskFilter(team.name, selection.session_id, labels=selection.labels)
-    found = await _listed(link, wanted, selection.limit)
-    if team.has_workflow() and len(found) == selection.limit:
-        for status in ("running", "waiting"):
+    if not (selection.labels or await Index(store).is_built()):
+        found = await _recorded(link, wanted, 0 if team.has_workflow() else selection.limit)
+    else:
+        found = await _listed(link, wanted, selection.limit)
+        for status in ("running", "waiting") if team.has_workflow() and len(found) == selection.limit else ():
             found |= await _listed(link, dataclasses.replace(wanted, status=status), 0)
     by_session = defaultdict[str, list[str]](list)
     for task_id, session_id in found.items():
         by_session[session_id].append(task_id)
     return by_session
+
+
+async def _recorded(link: Link, wanted: TaskFilter, limit: int) -> dict[str, str]:
+    """A store that is about to be upgraded has no index yet, so nothing tells which of its tasks are unfinished."""
+    store, found = await link.store(), dict[str, str]()
+    async for stored in store.scan_backwards(store.names.sessions, store.names.task(None)):
+        record = codec.decode(stored.data, TaskRecord)
+        if record.team == wanted.team and wanted.session_id in (None, record.session_id):
+            found[record.task_id] = record.session_id
+            if len(found) == limit:
+                break
+    return found
 
 
 async def _listed(link: Link, wanted: TaskFilter, limit: int) -> dict[str, str]:

@@ -16,7 +16,7 @@ from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import CodeCall
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.events import Progress, StoredEvent
-from teambus_protocol.schema.messages import ToolCall, current_request
+from teambus_protocol.schema.messages import ToolCall, current_request, unanswered
 from teambus_protocol.schema.results import NO_USAGE, Failure, Usage
 from teambus_protocol.schema.sent import Target
 from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, ToolStep
@@ -83,7 +83,18 @@ class ReplayedTurn(ActiveTurn):
     async def record(self, step: Step, then_starting: Sequence[CodeCall] = ()) -> None:
         if type(step) is ModelStep:
             self.playback.replies_used[self.turn.agent_name] += 1
+        elif type(step) is ToolStep and step.started and self._was_cut_short_before(step.message.call_id):
+            self._journal.halted = True
+            raise TurnHalted
         await super().record(step)
+
+    def _was_cut_short_before(self, call_id: str) -> bool:
+        """A call that is refused runs no code, and yet the real turn may not have got as far as refusing it."""
+        call = next((each for each in unanswered(self.messages) if each.id == call_id), None)
+        if call is None or not self.playback.task.is_cut_short:
+            return False
+        twin = self.playback.twin_of(call)
+        return twin is not None and self.playback.result_of(twin) is None
 
     async def count_failed_call(self, usage: Usage) -> None:
         self.playback.replies_used[self.turn.agent_name] += 1
