@@ -191,6 +191,19 @@ def test_what_does_not_exist_is_explained(page, site):
         expect(page.locator(".notice")).to_contain_text(said)
 
 
+def test_the_theme_button_stays_under_the_pointer_when_the_connection_changes(page, site):
+    visit(page, site)
+    expect(page.locator(".connection")).to_have_text("Live")
+    places = page.evaluate(
+        """() => ["Live", "Connecting", "Reconnecting"].map((state) => {
+            document.querySelector(".connection").lastChild.data = state;
+            const { x, y } = document.querySelector(".foot button").getBoundingClientRect();
+            return [x, y];
+        })"""
+    )
+    assert places == [places[0]] * 3
+
+
 def test_the_theme_follows_the_system_until_one_is_chosen(page, site):
     page.emulate_media(color_scheme="dark")
     visit(page, site)
