@@ -37,13 +37,17 @@ class ReplayRow(Struct, frozen=True, kw_only=True):
         return plain(self)
 
 
-def compared(session_id: str, recorded: Recording, replayed: Recording, found_in_running: list[str]) -> ReplayRow:
+def compared(
+    session_id: str, recorded: Recording, replayed: Recording, found_in_running: list[str], errors: list[str]
+) -> ReplayRow:
     before, after = _run_in(recorded), _run_in(replayed)
     # A replay that stopped for lack of a recording has not left out what would have followed.
     has_stopped = bool(found_in_running) and replayed.result is None
     differences = [*_in_moves(recorded, replayed, has_stopped=has_stopped), *found_in_running]
     if not has_stopped:
         differences += _in_endings(before, after)
+    if differences:
+        differences += (f"It now meets this: {error}" for error in errors)
     if differences and recorded.has_lost_steps:
         differences.append("The store has lost some of this task's steps, so its recording is not whole.")
     return ReplayRow(

@@ -57,6 +57,7 @@ class TaskReplay:
         self._journals: dict[int, MemoryJournal] = {}
         self._reports: dict[int, Report] = {}
         """Both by the number of their turn. A report waits here while it would run ahead of the recording."""
+        self._unfinished: list[c.OpenTurn] = []
         self._workflows: dict[int, ReplayedWorkflow] = {}
 
     async def run(self) -> list[str]:
@@ -73,6 +74,12 @@ class TaskReplay:
             for workflow in self._workflows.values():
                 workflow.active = None
                 workflow.loop.drop()
+
+    def errors(self) -> list[str]:
+        """Returns those that the replay met, and could not act on since the real task had not got so far."""
+        open_turns = (turn.number for turn in self._unfinished)
+        outcomes = (self._reports[number].outcome for number in open_turns if number in self._reports)
+        return [*self._playback.errors, *(each.error.message for each in outcomes if isinstance(each, Failed))]
 
     async def _take_a_turn(self) -> bool:
         """Members go first, since their workflow may be about to cancel them."""
@@ -203,6 +210,7 @@ class TaskReplay:
         """As the copy of a running session does with its own."""
         d = q.Decision(self._team, self._code.kinds, self._session_id, self.replayed.state, self._now, {})
         for thread_id, turn in d.state.turns().items():
+            self._unfinished.append(turn)
             d.record(c.TurnEnded(d.task.id, thread_id, turn.number, turn.agent_name, (*self._steps_of(turn.number),)))
         await self._commit(d)
 

@@ -74,6 +74,8 @@ class Playback:
         self.epoch = 0
         self.differences: list[str] = []
         """Those that end the replay."""
+        self.errors: list[str] = []
+        """What went wrong beyond the end of the recording. It is no difference, but may explain one."""
         self._threads: dict[ThreadKey, ThreadPlayback] = {}
 
     def thread(self, key: ThreadKey) -> "ThreadPlayback":

@@ -70,6 +70,8 @@ class RecordedThread:
     results: dict[str, tuple[int, ToolStep]] = field(default_factory=dict)
     verdicts: dict[str, tuple[int, Verdict]] = field(default_factory=dict)
     questions: set[str] = field(default_factory=set)
+    approvals: set[str] = field(default_factory=set)
+    """These two hold the ids of the calls that waited for one."""
     # The rest is for workflows.
     last_state: Thread | None = None
     begun: dict[str, OpenCall] = field(default_factory=dict)
@@ -181,9 +183,12 @@ class Recording:
                 thread.questions.add(call.call_id)
                 self._note(thread, Move("call", f"{call.agent_name} asks the user"))
             case c.CallOpened(call=call):
+                thread.approvals.add(call.call_id)
                 self._note(thread, Move("call", f"{call.agent_name} asks for approval of {call.name}"))
             case c.CallEnded(call=call, verdict=verdict) if not verdict.withdrawn:
                 thread.verdicts[call.call_id] = epoch, verdict
+            case c.CleanUpEnded(failed=True):
+                self._note(thread, Move("call", "the workflow's clean-up fails"))
             case c.StepEnded(result=result):
                 thread.given[result.call_id] = result
 

@@ -107,7 +107,7 @@ async def replay_session(
             except Undecodable as error:
                 yield unreadable(recording.task_id, error)
             else:
-                yield compared(session.session_id, recording, replay.replayed, differences)
+                yield compared(session.session_id, recording, replay.replayed, differences, replay.errors())
     except Undecodable as error:
         for task_id in left:
             yield unreadable(task_id, error)

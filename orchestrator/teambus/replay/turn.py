@@ -66,6 +66,10 @@ class ReplayedTurn(ActiveTurn):
         made = ToolCall(call.call_id, call.name, call.arguments or {})
         if (twin := self.playback.twin_of(made)) is None:
             self.playback.task.differences.append(f"A call has no recording: {described(self.turn.agent_name, made)}")
+        elif twin in self.playback.recorded.approvals and not self.verdict(call.call_id):
+            self.playback.task.differences.append(
+                f"A call now needs no approval: {described(self.turn.agent_name, made)}"
+            )
         if twin and (step := self.playback.result_of(twin)):
             await self.record(replace(step, message=replace(step.message, call_id=call.call_id)))
         else:
@@ -84,6 +88,7 @@ class ReplayedTurn(ActiveTurn):
         if type(step) is ModelStep:
             self.playback.replies_used[self.turn.agent_name] += 1
         elif type(step) is ToolStep and step.started and self._was_cut_short_before(step.message.call_id):
+            self.playback.task.errors.append(step.message.content)
             self._journal.halted = True
             raise TurnHalted
         await super().record(step)

@@ -28,7 +28,8 @@ class ReplayedWorkflow(Execution):
         self._to_open: list[Delegation] = []
         self._opened: set[str] = set()
         self._refused: set[str] = set()
-        self._new_warnings: list[str] = []
+        self._latest: Item | None = None
+        self._changes: list[str] = []
 
     async def take_turn(self, active: ReplayedTurn) -> Outcome:
         self.active = active
@@ -50,6 +51,7 @@ class ReplayedWorkflow(Execution):
                 raise TurnHalted
             if step := self._recorded.steps.get(item.message.call_id):  # It may have changed the context.
                 await active.record(step)
+            self._check_order(item)
             hand_over()
         self._take_warnings()
         return await outcome_of(self, active, time.time())
@@ -73,9 +75,12 @@ class ReplayedWorkflow(Execution):
         is_waiting = bool(not result and state and state.waits_for_a_step and not state.new_results)
         if is_waiting and self.main and self.main.done() and isinstance(error := self.main.result(), Exception):
             yield f"The workflow fails. {type(error).__name__}: {error}"
-        yield from self._new_warnings
         if result and any(warning.code == "code_changed" for warning in result.warnings):
             return  # Its history was made by several versions, so none of them comes to all of it.
+        yield from self._changes
+        received = {request.name for request in self.requests if request.kind == "receive"}
+        for name in sorted(name for name, signals in self.history.signals.items() if signals and name not in received):
+            yield f"The workflow no longer waits for the signal {name!r}"
         was_stopped = bool(state and state.stop)
         if not_reached := list(dict.fromkeys(self.left_out() if was_stopped else self.not_reached())):
             yield f"The workflow does not come to these recorded steps: {', '.join(map(repr, not_reached))}"
@@ -134,7 +139,20 @@ class ReplayedWorkflow(Execution):
         self._refused.update(call.call_id for call in calls)
         return Suspended(calls, has_code_to_run=True) if calls else None
 
+    def _check_order(self, item: Item) -> None:
+        """The code that made the history comes to its steps and signals in the order stored."""
+        if item.message.kind not in ("result", "signal") or item.is_optional:
+            return
+        if item.message.kind == "signal" and any(
+            each.cancelled_at and each.name == item.message.name for each in self.requests
+        ):
+            return  # It came just as a wait for it was given up, and was kept for the next.
+        if self._latest and self._latest.position > item.position:
+            self._changes.append(f"{self._latest.message.name!r} now comes before {item.message.name!r}")
+        else:
+            self._latest = item
+
     def _take_warnings(self) -> None:
         for note in self.notes.unstored.values():
-            if note.warning and note.warning.code == "code_changed" and note.warning.message not in self._new_warnings:
-                self._new_warnings.append(note.warning.message)
+            if note.warning and note.warning.code == "code_changed" and note.warning.message not in self._changes:
+                self._changes.append(note.warning.message)

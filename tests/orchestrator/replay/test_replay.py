@@ -192,6 +192,55 @@ async def test_it_says_whether_a_deploy_would_break_a_waiting_workflow(client, s
     assert (said in str(found) if said else found == []) and effects == [(5,)], found
 
 
+@pytest.mark.parametrize(
+    ("stages", "said"),
+    [
+        ([("receive", "paid"), ("ask", "Ship?"), ("ship",)], []),
+        ([("receive", "paid"), ("ship",), ("ask", "Ship?")], ["'ship' now comes before 'confirm'"]),
+        ([("ask", "Ship?"), ("ship",)], ["The workflow no longer waits for the signal 'paid'"]),
+    ],
+)
+async def test_a_step_that_no_longer_waits_its_turn_is_a_difference(client, stages, said):
+    async with order(("receive", "paid"), ("ask", "Ship?"), ("ship",), effects=[]):
+        await (task := await client.submit("order", "go")).send("paid")
+        await client.answer((await until(client.questions))[0].id, "Yes")
+        await task.result()
+    assert await differences(order(*stages, effects=[])) == said
+
+
+async def test_a_clean_up_that_now_raises_is_a_difference(client):
+    def undoing(divisor):
+        async def flow(message, ctx):
+            try:
+                await ctx.ask("ask", "Go on?")
+            finally:
+                print(await ctx.step("undo", lambda: 1) / divisor)
+
+        return Workflow(flow, name="flow", processes=False)
+
+    async with undoing(1):
+        task = await client.submit("flow", "go")
+        await until(client.questions)
+        await task.cancel()
+    assert await differences(undoing(1)) == []
+    assert await differences(undoing(0)) == ["A call is new: the workflow's clean-up fails"]
+
+
+async def test_the_row_of_a_waiting_task_names_the_cause(client):
+    def pay(amount: int):
+        raise AssertionError
+
+    def changed(**options):
+        return SwarmTeam([Agent("clerk", model=ScriptedModel([]), **options)], name="till")
+
+    async with till(pays(500), []):
+        await client.submit("till", "Pay")
+        await until(client.approvals)
+    assert await differences(changed(tools=[pay])) == ["A call now needs no approval: clerk: pay(amount=500)"]
+    assert "no tool 'pay'" in (await differences(changed()))[-1]
+    assert "KeyError" in (await differences(changed(instructions=lambda ctx: ctx.context["plan"])))[-1]
+
+
 async def test_a_waiting_workflow_is_replayed_however_many_tasks_came_after_it(client):
     async def flow(message, ctx):
         return await ctx.receive("go") if message == "wait" else message
