@@ -49,6 +49,7 @@ class PageApi:
             "session/past": self._past,
             "session/events": self._session_events,
             "task/events": self._task_events,
+            "task/latest": self._latest,
             "team/events": self._team_events,
         }
         writes = {"tasks": self._submit, "cancel": self._cancel, "retry": self._retry}
@@ -120,6 +121,9 @@ class PageApi:
         again = await self._client.task((await read_body(request, OfTask)).task_id).retry()
         return as_json({"task_id": again.task_id})
 
+    async def _latest(self, request: web.Request) -> web.Response:
+        return as_json({"task_id": (await self._client.task(request.query.get("id", "")).latest()).task_id})
+
     async def _session_events(self, request: web.Request) -> web.StreamResponse:
         return await self._relay(request, self._session(request).events(after=request.query.get("after")))
 
@@ -154,7 +158,7 @@ class PageApi:
 
 
 def _labels(request: web.Request) -> dict[str, str]:
-    name, equals, value = request.query.get("label", "").partition("=")
+    name, equals, value = request.query.get("label", "").replace(" = ", "=", 1).partition("=")
     if name and not equals:
         raise InvalidInput("Write a label with its value, as in customer=42.")
     return check_labels({name: value} if equals else {})

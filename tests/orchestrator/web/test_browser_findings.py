@@ -222,3 +222,19 @@ def test_a_customer_is_served_in_firefox_too(site, tmp_path):
         wait_until(lambda: shown(".answer .text")[-1].strip() == "Paid 1234567890123456789.")
     finally:
         firefox.cleanup()
+
+
+def test_a_label_is_found_as_people_type_it_or_gets_a_hint(page, site):
+    site.cli("submit", "paper", "say labelled", "--label", "customer=Acme Ltd", env=site.env)
+    visit(page, site, "tasks")
+    page.get_by_label("Label").fill("Acme Ltd")
+    expect(page.get_by_text("Write a label with its value")).to_be_visible()
+    page.get_by_label("Label").fill("customer = Acme Ltd")
+    expect(page.locator("tbody tr")).to_have_count(1)
+
+
+def test_an_empty_file_is_refused_as_it_is_chosen(page, site):
+    visit(page, site, "chat", team="paper", session="hollow")
+    page.locator("input[type=file]").set_input_files({"name": "scan.pdf", "mimeType": "application/pdf", "buffer": b""})
+    expect(page.get_by_text("scan.pdf is empty")).to_be_visible()
+    expect(page.locator(".composer .files")).to_have_count(0)

@@ -1,5 +1,7 @@
 """Guarantee 9 in the page: what runs is exactly what the person read."""
 
+import re
+
 import pytest
 from playwright.sync_api import expect
 
@@ -46,6 +48,34 @@ def test_a_double_click_decides_one_call_whose_card_keeps_its_place(page, site, 
     page.keyboard.press("Enter")
     expect(page.locator(".verdict")).to_have_text(["Approved."])
     assert [card.bounding_box() for card in cards.all()] == places and waiting() == ["double1", "double2"]
+
+
+@pytest.mark.parametrize("view", ["approvals", "chat"])
+def test_the_name_on_screen_is_recorded_whatever_another_tab_holds(page, site, waiting, view):
+    site.submit("bank", "pay 5", f"named-{view}")
+    visit(page, site, view, team="bank", session=f"named-{view}")
+    page.get_by_label("Your name").fill("finance")
+    visit(other := page.context.new_page(), site, "approvals")
+    other.get_by_label("Your name").fill("sales")
+    other.close()
+    page.get_by_role("button", name="Approve").click()
+    expect(page.locator(".verdict")).to_have_text("Approved by finance.")
+    site.result(f"named-{view}")
+
+
+def test_a_tasks_page_leads_to_its_retry_and_clears_when_its_session_is_erased(page, site, waiting):
+    site.submit("bank", "pay 77", "erased")
+    wait_until(waiting)
+    site.ask("/api/cancel", {"task_id": "erased"})
+    visit(page, site, "task", id="erased")
+    expect(page.get_by_role("button", name="Retry")).to_be_visible()
+    site.ask("/api/retry", {"task_id": "erased"})
+    expect(page.get_by_role("link", name="Open its retry")).to_have_attribute("href", re.compile("erased(~|%7E)1"))
+    expect(page.get_by_role("button", name="Retry")).to_have_count(0)
+    expect(page.locator("main")).to_contain_text("pay 77")
+    site.cli("session", "delete", "bank", "erased", env=site.env)
+    expect(page.locator("main")).to_contain_text("This task cannot be shown")
+    expect(page.locator("main")).not_to_contain_text("pay 77")
 
 
 def test_a_card_that_ends_elsewhere_keeps_its_place_too(page, site, waiting):

@@ -27,8 +27,10 @@ export function composer(team, session, submit) {
   function attach(added) {
     const all = [...chosen, ...added];
     const fits = all.length <= MOST_FILES && all.reduce((sum, file) => sum + file.size, 0) <= MOST_BYTES;
+    const empty = all.find((file) => file.size === 0);
     picker.value = "";
-    if (fits) choose(all);
+    if (empty) choose(chosen, { message: `${empty.name} is empty, so nothing was added. Check that it was saved whole.` });
+    else if (fits) choose(all);
     else choose(chosen, { message: "A message may have 20 files, of 20 MiB together. Those were not added." });
   }
 

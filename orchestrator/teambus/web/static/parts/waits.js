@@ -10,7 +10,7 @@ import { moveOn } from "./controls.js";
 import { markdown } from "./markdown.js";
 import { named, problemLine } from "./pieces.js";
 
-export const NAME_KEY = "teambus-name";
+const NAME_KEY = "teambus-name";
 const LONGEST_SHOWN = 200_000;
 const MOVED = { message: "This call moved under your pointer. Read it, and then click again." };
 const TOO_LONG = { message: "These arguments are too long to show. Read them with `teambus approvals --json`." };
@@ -19,12 +19,20 @@ const TOO_LONG = { message: "These arguments are too long to show. Read them wit
 let pointedAt = null;
 addEventListener("pointermove", ({ target }) => (pointedAt = target.closest?.(".approval")?.dataset.key));
 
-/** `wait` has the fields of a row of the server's, and `verdict` once it has ended. `about` follows its first line. */
+/** The name that a new box begins with. Another tab may store another, so a decision takes the one that is on screen. */
+let lastName = localStorage.getItem(NAME_KEY);
+
+export function nameBox() {
+  const oninput = ({ target }) => localStorage.setItem(NAME_KEY, (lastName = target.value));
+  return h("input", { name: "by", value: lastName, placeholder: "Your name", "aria-label": "Your name, for the record", maxlength: 256, oninput });
+}
+
+/** `wait` has the fields of a row of the server's, and `verdict` once it has ended. `about` follows its first line, in a list that has one name box for all its cards. */
 export function waitCard(wait, controls, about) {
   const state = controls.stateOf(wait.id);
   const verdict = wait.verdict ?? state.stored ?? controls.pending.verdicts[wait.id];
   const who = h("strong", null, named(placed(wait.agent_name, wait.path)));
-  const { title, body, choice, ...form } = (wait.tool ? approval : question)(wait, controls, verdict);
+  const { title, body, choice, ...form } = (wait.tool ? approval : question)(wait, controls, verdict, !about);
   return h(
     "form.approval",
     { key: wait.id, class: verdict && "decided", tabindex: -1, ...form },
@@ -43,7 +51,7 @@ export function waitCard(wait, controls, about) {
   );
 }
 
-function approval(wait, controls, verdict) {
+function approval(wait, controls, verdict, hasNameBox) {
   const editing = controls.stateOf(`edit ${wait.id}`).editing && !verdict;
   const tooLong = wait.arguments_text.length > LONGEST_SHOWN;
 
@@ -55,7 +63,8 @@ function approval(wait, controls, verdict) {
     }
     const { form } = event.currentTarget;
     const edited = approved && editing && form.elements.arguments.value;
-    const body = { approval_id: wait.id, approved, by: localStorage.getItem(NAME_KEY)?.trim() || null };
+    const by = (form.elements.by ?? document.querySelector('input[name="by"]')).value.trim() || null;
+    const body = { approval_id: wait.id, approved, by };
     if (!approved) body.reason = form.elements.reason.value;
     if (edited !== false && edited !== wait.arguments_text) body.arguments = edited;
     if (await controls.ask(wait.id, "decide", body, approved ? "Approved." : "Denied.")) settle(form);
@@ -80,6 +89,7 @@ function approval(wait, controls, verdict) {
       button("change", () => controls.set(`edit ${wait.id}`, { editing: !editing }), editing ? "Undo" : "Edit", tooLong),
       h("input", { name: "reason", placeholder: "Reason, if you deny", "aria-label": "Reason for denying", onkeydown }),
       button("danger", (event) => decide(event, false), "Deny"),
+      hasNameBox && nameBox(),
     ],
   };
 }

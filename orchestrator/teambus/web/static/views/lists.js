@@ -83,9 +83,7 @@ function listView(root, params, signal, { view, title, about, hint, table, choic
 
   function typed({ target }) {
     clearTimeout(timer);
-    // A label is looked for once it has a value.
-    const value = target.name === "label" && !/.=./.test(target.value) ? "" : target.value;
-    Object.assign(filter, { [target.name]: value });
+    Object.assign(filter, { [target.name]: target.value });
     timer = setTimeout(() => go([], {}), TYPING_MS);
   }
 

@@ -1,7 +1,7 @@
 // One task: its figures, its timeline, its outcome and every step.
 
 import { href } from "../address.js";
-import { follow, poll } from "../api.js";
+import { follow, get, poll } from "../api.js";
 import { drawing, h, patch } from "../dom.js";
 import { date, dollars, duration, number } from "../format.js";
 import { onOverview } from "../overview.js";
@@ -16,7 +16,7 @@ import { connected, now, Task } from "../task.js";
 
 export function taskView(root, { id = "" }, signal) {
   const task = new Task(id);
-  let problem = null;
+  let [problem, latest] = [null, id];
 
   const redraw = drawing(signal, () => {
     if (problem) return patch(root, notice("This task cannot be shown", withCode(problem.message)));
@@ -25,6 +25,7 @@ export function taskView(root, { id = "" }, signal) {
     for (const about of pending.tasks) if (about.task_id === id && !task.acceptedAt) task.describe(about);
     const cards = [...task.waits.values()].filter((wait) => wait.approval_id || wait.question_id);
     const team = h("a", { href: href("team", { name: task.team }) }, named(task.team));
+    const isRetried = task.result && latest !== id;
     patch(
       root,
       heading(
@@ -35,7 +36,8 @@ export function taskView(root, { id = "" }, signal) {
           labelLinks(task.labels, "tasks"),
         ],
         !task.result && controls.cancel(id),
-        task.result && task.result.status !== "done" && controls.retry(id, (again) => location.assign(href("task", { id: again }))),
+        isRetried && h("a.button", { href: href("task", { id: latest }) }, "Open its retry"),
+        task.result && task.result.status !== "done" && !isRetried && controls.retry(id, (again) => location.assign(href("task", { id: again }))),
         h("a.button", { href: href("chat", { team: task.team, session: task.session }) }, "Open session"),
       ),
       figures(task),
@@ -78,6 +80,16 @@ export function taskView(root, { id = "" }, signal) {
     redraw();
   }
 
+  /** A task's events end with its result. After that it may still be retried, or erased. */
+  async function checkOnIt() {
+    if (problem || task.team === null) return;
+    const found = await get("task/latest", { id }, signal).catch((error) => error);
+    if (found.lasting) problem = found;
+    else if (found.task_id && found.task_id !== latest) latest = found.task_id;
+    else return;
+    redraw();
+  }
+
   follow("task/events", { id }, signal, take, (error) => {
     problem = error;
     redraw();
@@ -85,6 +97,7 @@ export function taskView(root, { id = "" }, signal) {
   controls.watch(signal, () => task.team !== null && !task.result && { team: task.team, session: task.session });
   onArrival(signal, redraw);
   onOverview(signal, () => task.result || redraw());
+  poll(signal, 1000, checkOnIt);
   poll(signal, 250, () => task.openTurns.length && redraw());
   redraw();
   return "Task";

@@ -4,18 +4,11 @@ import { get, poll } from "../api.js";
 import { drawing, h, patch } from "../dom.js";
 import { Controls } from "../parts/controls.js";
 import { chatLink, heading, loading, named, notice, problemLine, taskLink, when, withCode } from "../parts/pieces.js";
-import { NAME_KEY, waitCard } from "../parts/waits.js";
+import { nameBox, waitCard } from "../parts/waits.js";
 import { onArrival } from "../remote.js";
 
 export function approvalsView(root, _params, signal) {
-  const name = h("input", {
-    value: localStorage.getItem(NAME_KEY),
-    placeholder: "Your name",
-    "aria-label": "Your name, for the record",
-    maxlength: 256,
-    oninput: ({ target }) => localStorage.setItem(NAME_KEY, target.value),
-  });
-  root.append(heading("Approvals", "Tool calls that wait for a decision, oldest first.", name));
+  root.append(heading("Approvals", "Tool calls that wait for a decision, oldest first.", nameBox()));
   showWaits(root, "approvals", "Calls of a tool marked `@tool(approval=True)` stop here.", signal);
   return "Approvals";
 }
