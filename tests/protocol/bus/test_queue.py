@@ -42,10 +42,12 @@ async def test_new_messages_come_after_a_killed_server_has_forgotten_acknowledge
             await until(lambda: len(deliveries) == 200)
             restart(lambda: shutil.copytree(consumers, tmp_path / "before"))
             await store.info(names.turns)
-            for number in range(1, 200):  # The first stays, and so the stream's start does not pass the others.
-                await deliveries[b"%d" % number].ack()
 
             async def are_gone():
+                # After a restart the queue may make its consumer again, which loses the acknowledgements on their way.
+                # A real handler would get those messages again. Ours never ends, so it acknowledges them again.
+                for number in range(1, 200):  # The first stays, and so the stream's start does not pass the others.
+                    await deliveries[b"%d" % number].ack()
                 return (await store.info(names.turns)).state["messages"] == 1
 
             await until(are_gone)
