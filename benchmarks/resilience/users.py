@@ -92,6 +92,10 @@ async def usage():
             seconds, counted = time.time() - began, sum(row.input_tokens for row in rows) // 100
             figure = f"{seconds:.3f} s, for {len(rows):,} rows that count {counted:,} tasks"
             yield f"Usage by {by}", figure, "1 s", seconds < 1 and counted == tasks
+        began, report = time.time(), await rig.client.report(days=90)
+        seconds, counted = time.time() - began, report.total.tasks
+        figure = f"{seconds:.3f} s, for {counted:,} tasks of {report.user_count:,} users"
+        yield "The page's overview of 90 days", figure, "1 s", seconds < 1 and counted == tasks
 
 
 def _entry_of_task(number, user_id, days_ago):

@@ -1,4 +1,4 @@
-"""The page in Chromium: how soon each list opens, and how smoothly a long chat streams."""
+"""The page in Chromium: how soon the overview and each list open, and how smoothly a long chat streams."""
 
 import itertools
 import re
@@ -32,10 +32,12 @@ TIME_FRAMES = """() => {
 def measure_page(stage: Stage, bus: Bus, oldest_task: str, chat_messages: int) -> list[Row]:
     """Each filter that few tasks pass must find ones that are older than all the others."""
     lists = [
+        *(("overview", given) for given in ({"days": "1"}, {"days": "90", "by": "agents"})),
         *((view, {}) for view in ("tasks", "sessions", "approvals")),
         *((view, given) for view in ("tasks", "sessions") for given in ({"team": job.TEAM}, {"team": "refunds"})),
         *((view, {"label": "customer=42"}) for view in ("tasks", "sessions")),
-        *(("tasks", {"status": status}) for status in ("done", "failed", "waiting")),
+        *(("tasks", {"status": status}) for status in ("done", "failed", "went_wrong", "waiting", "scheduled")),
+        *((view, {"user": "ann"}) for view in ("tasks", "sessions")),
         ("tasks", {"warning": "any"}),
         ("tasks", {"team": "refunds", "session": "chat"}),
         ("tasks", {"q": oldest_task}),
@@ -57,7 +59,7 @@ def _open_list(page: Page, url: str, view: str, given: dict[str, str]) -> Row:
         page.locator(".tile").first.wait_for()
         started = time.perf_counter()
         page.goto(f"{url}/#/{view}?{urlencode(given)}")
-        page.wait_for_function("() => document.querySelector('td.main, .approval')")
+        page.wait_for_function("() => document.querySelector('td.main, .approval, .chart')")
         times.append((time.perf_counter() - started) * 1000)
     title = f"The page opens `{view}?{urlencode(given)}`"
     return Row(title, spread(times, "ms"), f"under {ALLOWED_MS:,} ms", median(times) < ALLOWED_MS)

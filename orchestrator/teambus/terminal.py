@@ -72,6 +72,8 @@ def describe(event: Event) -> str | None:
             return f"{one_line(event.tool or '')} was {'approved' if event.approved else 'denied'}{by}{changed}"
         case "question_asked":
             return f"{who} asks, as question {event.question_id}: {one_line(event.content or '', 500)}"
+        case "answer_refused":
+            return f"The answer was not taken. {one_line(event.reason or '', 300)}"
         case "question_answered":
             return f"{who} was answered: {one_line(event.content or '')}"
         case "sleep_started":

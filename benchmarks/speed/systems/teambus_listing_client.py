@@ -37,8 +37,9 @@ async def park(client: Client) -> str:
 
 
 async def prepare_page(client: Client, chat_messages: int) -> str:
-    """Stores a task with a warning and a label, a failed one, and a long chat. Gives the first one's id."""
-    first = await client.run(waiting.name, "slip", labels={"customer": "42"})
+    """Stores a task with a warning, a label and a user, a later one, a failed one and a long chat. Gives the first id."""
+    first = await client.run(waiting.name, "slip", labels={"customer": "42"}, user_id="ann")
+    await client.submit(waiting.name, "later", start_at=time.time() + 86400)
     with contextlib.suppress(TaskFailed):
         await client.run(waiting.name, "fail")
     for number in range(chat_messages // 2):

@@ -38,6 +38,8 @@ def _lines(number: int, call: ModelCall) -> Iterator[str]:
     yield _field("system", request.system)
     if request.tools:
         yield _field("tools", ", ".join(tool.name for tool in request.tools))
+    if request.params:
+        yield _field("params", json_text(request.params))
     yield from (_field(message["role"], _text(message)) for message in request.messages)
     yield from (_field("failed", f"{attempt.model}: {attempt.error}") for attempt in call.failed_attempts)
     yield _field("reply", _text(call.reply)) if call.reply else _field("error", call.error or "")

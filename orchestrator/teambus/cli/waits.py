@@ -38,6 +38,7 @@ async def approve(
     id: WaitId,
     by: By = None,
     arguments: Annotated[str | None, typer.Option(metavar="JSON", help="These replace all of the model's.")] = None,
+    reason: Annotated[str, typer.Option(help="For the record. The model is not shown it.")] = "",
     nats: Nats = None,
 ) -> None:
     """Let a tool call run."""
@@ -46,7 +47,7 @@ async def approve(
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise InvalidInput(f"--arguments must be a JSON object, such as '{{\"amount\": 20}}'. {error}.") from None
     async with Client(nats) as client:
-        await client.approve(id, by=by, arguments=changed)
+        await client.approve(id, by=by, arguments=changed, reason=reason)
     say("Approved.")
 
 
@@ -72,6 +73,9 @@ async def questions(team: AnyTeam = None, user: OfUser = None, as_json: AsJson =
         rows = await client.questions(team, user_id=user)
     table = [(row.id, row.team, row.session_id, row.agent_name, row.text) for row in rows]
     print_rows(rows, as_json, "ID, TEAM, SESSION, AGENT, QUESTION", table, "No question waits for an answer.")
+    for row in rows:
+        if row.refusal:
+            say(f"The last answer to {row.id} was not taken. {row.refusal}")
     _warn_about(rows)
 
 

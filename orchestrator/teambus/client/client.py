@@ -15,8 +15,10 @@ from teambus.client.handle import TaskHandle, raising, result_of
 from teambus.client.link import Link
 from teambus.client.listing import Page, Search, SessionSummary
 from teambus.client.repeats import OpenRequests
+from teambus.client.report import Report, report
 from teambus.client.session import Session, SessionBackend
 from teambus.client.submit import Submission, SubmitOptions
+from teambus.client.task_details import TaskDetails, with_details
 from teambus.client.task_listing import TaskFilter, TaskSummary
 from teambus.client.teams import TeamView, add_service, remove_member, survey
 from teambus.client.triggers import TriggerView, triggers_of
@@ -98,13 +100,19 @@ class Client:
         return await listing.approvals(await self._link.store(), team_name, self._user(user_id))
 
     async def approve(
-        self, approval_id: str, *, by: str | None = None, arguments: Json | None = None, key: str | None = None
+        self,
+        approval_id: str,
+        *,
+        by: str | None = None,
+        arguments: Json | None = None,
+        reason: str = "",
+        key: str | None = None,
     ) -> None:
-        """Lets a call run. `arguments` replace the model's. `by` is recorded, and the tool sees it.
+        """Lets a call run. `arguments` replace the model's. `by` and `reason` are recorded, and the tool sees `by`.
 
         Here and in `deny` and `answer`, a repeat with the same `key` does nothing, and is no error.
         """
-        await waits.end_wait(self._link, approval_id, waits.approval(by, arguments, key))
+        await waits.end_wait(self._link, approval_id, waits.approval(by, arguments, key, reason))
 
     async def deny(self, approval_id: str, reason: str = "", *, by: str | None = None, key: str | None = None) -> None:
         """Refuses a call. The model is shown the reason."""
@@ -160,6 +168,10 @@ class Client:
         """Returns the tasks, tokens and cost of each day, user, agent or model. Only whole UTC days are counted."""
         return await usage(self._link, team, by, since, until)
 
+    async def report(self, team: str | None = None, *, days: int = 1) -> Report:
+        """Returns the tasks, failures and cost of the last UTC days over time, in all, by agent and by user."""
+        return await report(self._link, team, days)
+
     async def triggers(self, team_name: str) -> list[TriggerView]:
         """Returns how each of the team's triggers stands, and its notices if it has `on_task_finished`."""
         return await triggers_of(await self._link.store(), await self._link.team(check_id("team's name", team_name)))
@@ -210,13 +222,14 @@ class Client:
         warning: str | None = None,
         labels: Mapping[str, str] | None = None,
         user_id: str | None = None,
+        went_wrong: bool = False,
         before: int | None = None,
-    ) -> Page[TaskSummary]:
-        """Returns as much of `tasks` as a person can be shown at once, and in bounded time."""
+    ) -> Page[TaskDetails]:
+        """Returns as much of `tasks` as a person can be shown at once, in bounded time, and each with its cause."""
         wanted = TaskFilter(
-            team_name, session_id, Search.typed(search), status, warning, labels or {}, self._user(user_id)
+            team_name, session_id, Search.typed(search), status, warning, labels or {}, self._user(user_id), went_wrong
         )
-        return await task_listing.task_page(self._link, wanted, before)
+        return await with_details(self._link, await task_listing.task_page(self._link, wanted, before))
 
     async def session_page(
         self,

@@ -1,6 +1,7 @@
 """Making events from a log's news."""
 
 import time
+from collections import defaultdict
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 from typing import Any
@@ -79,6 +80,8 @@ class EventMaker:
         """By session id and number."""
         self._attempts: dict[int, int] = {}
         self._drafts: dict[int, _Draft] = {}
+        self._calls_shown = defaultdict[int, set[tuple[int, int, str]]](set)
+        """By turn: the attempt, the step and the id of each call whose start was given."""
 
     async def events(self, news: News) -> list[Event]:
         match news:
@@ -111,13 +114,14 @@ class EventMaker:
                     self._open.pop((entry.session_id, number), None)
                     self._attempts.pop(number, None)
                     self._drafts.pop(number, None)
+                    self._calls_shown.pop(number, None)
                 case c.SessionDeleted():
                     self._open = {key: turn for key, turn in self._open.items() if key[0] != entry.session_id}
 
     async def _catch_up_with(self, turn: TurnEvents) -> list[StoredEvent]:
-        """Returns the events in an open turn's journal. Its text so far is asked for, and comes as news."""
+        """Returns the events in an open turn's journal. It also asks for its text and its running calls."""
         await (journal := self._journal_of(turn)).read()
-        await self._ask_for_text(turn, journal)
+        await self._ask_to_repeat(turn, journal)
         takeovers = journal.unreleased - 1 if journal.holder else journal.unreleased
         recoveries = [turn.of_recovery(takeovers, journal.recovered_at)] if takeovers > 0 else []
         return [*recoveries, *turn.of_steps(journal.steps)]
@@ -125,7 +129,7 @@ class EventMaker:
     def _journal_of(self, turn: TurnEvents) -> Journal:
         return Journal(self._store, session_key(turn.team, turn.session_id), turn.number)
 
-    async def _ask_for_text(self, turn: TurnEvents, journal: Journal) -> None:
+    async def _ask_to_repeat(self, turn: TurnEvents, journal: Journal) -> None:
         if self._shows_text and journal.holder:
             bus, name = self._store.bus, f"{journal.key}.{turn.number}"
             await bus.publish(bus.names.holder(journal.holder.worker, "text"), name.encode())
@@ -142,6 +146,9 @@ class EventMaker:
         if progress.type == "tool_progress":
             fields["text"] = progress.text
         elif call:
+            if (start := (progress.attempt, progress.step, call.id)) in self._calls_shown[turn.number]:
+                return []  # It was repeated for another watcher.
+            self._calls_shown[turn.number].add(start)
             fields["arguments"] = call.arguments
         return [_event_in(turn, progress, progress.type, **fields)]
 
@@ -157,7 +164,7 @@ class EventMaker:
             if time.monotonic() >= shown.next_ask:
                 shown.next_ask = time.monotonic() + SECONDS_BETWEEN_ASKS
                 await (journal := self._journal_of(turn)).read()
-                await self._ask_for_text(turn, journal)
+                await self._ask_to_repeat(turn, journal)
         elif new_text := progress.text[shown.length - progress.offset :]:
             shown.length += len(new_text)
             events.append(_event_in(turn, progress, "text", text=new_text, final=progress.final))

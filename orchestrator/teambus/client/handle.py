@@ -81,18 +81,23 @@ class TaskHandle:
         """Returns the task as it stands: its status, its waits, and its result if it has one."""
         return await self._view(whole=True)
 
-    async def watch(self) -> AsyncGenerator[tuple[TaskView, list[Event]], None]:
+    async def watch(
+        self, *, with_past: bool = False, after: str | None = None
+    ) -> AsyncGenerator[tuple[TaskView, list[Event]], None]:
         """Yields the task as it stands, and again with the events of each change, until it has a result.
 
+        The first has no events, unless `with_past` asks for those so far, or `after` for those since that cursor.
         The view is one object, which is kept up to date, unless a message joins a task: it is then that task's.
         """
         seq, record = await self._record()
         present = (await self._view()).read_up_to
-        async with follow(await self._link.store(), record.key, seq, detailed=True) as feed:
-            follower = TaskFollower(self._link, seq, record, feed, detailed=True, report=report_progress.get())
+        await check_cursor(store := await self._link.store(), cursor := Cursor(after))
+        async with follow(store, record.key, seq, detailed=True) as feed:
+            report, past = report_progress.get(), list[Event]()
+            follower = TaskFollower(self._link, seq, record, feed, detailed=True, report=report, cursor=cursor)
             while follower.view.read_up_to < present and not follower.view.result:
-                await follower.advance()
-            yield follower.view, []
+                past += await follower.advance()
+            yield follower.view, past if with_past or after else []
             while not follower.view.result:
                 if events := await follower.advance():
                     yield follower.view, events

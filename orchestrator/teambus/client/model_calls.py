@@ -36,6 +36,7 @@ class Request(Struct, frozen=True):
     messages: list[Json]
     tools: list[ToolSpec]
     schema: Json | None
+    params: Json
 
 
 class Attempt(Struct, frozen=True):
@@ -146,6 +147,7 @@ async def _calls_of(
         if sent.fit and sent.fit.without_recall:
             tools = []
         schema = msgspec.json.decode(texts.get(sent.schema, "null"))
+        params = msgspec.json.decode(texts.get(sent.params, "{}"))
         yield ModelCall(
             agent_name=opened.agent_name,
             path=[*turn.opened.teams],
@@ -153,7 +155,7 @@ async def _calls_of(
             model=model,
             at=step.started,
             seconds=step.seconds,
-            request=Request(texts.get(sent.system, ""), [*map(_shown, messages)], tools, schema),
+            request=Request(texts.get(sent.system, ""), [*map(_shown, messages)], tools, schema, params),
             reply=None if error else _shown(step.message) | {"reasoning": step.reasoning, "rejected": step.rejected},
             error=error,
             usage=step.usage,

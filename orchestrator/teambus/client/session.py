@@ -14,6 +14,7 @@ from teambus.client.link import Link
 from teambus.client.outputs import Outputs
 from teambus.client.pending import Pending, pending_in, pending_verdict
 from teambus.client.teams import remote_member
+from teambus.client.watching import News, watch_session
 from teambus.coordinator.replay import load
 from teambus.core.state import State
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
@@ -26,9 +27,10 @@ from teambus_protocol.schema.errors import InvalidInput, NotFound, TeamUnavailab
 from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.ids import new_id, session_key
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_id, check_message
-from teambus_protocol.schema.messages import Json, Message, split_tasks
+from teambus_protocol.schema.messages import Attachment, Json, Message, split_tasks
 from teambus_protocol.schema.results import TaskWarning
 from teambus_protocol.schema.teams import AgentInfo, Member
+from teambus_protocol.schema.users import NO_USER, may_use
 from teambus_protocol.storage.attachments import read_attachment
 from teambus_protocol.storage.registry import agent_info
 from teambus_protocol.storage.session_log import SessionLog
@@ -166,6 +168,14 @@ class Session:
         return await history.initial_history(SessionLog(await link.store(), self._key, whole=True))
 
     @through_backend
+    async def initial_attachment(self, index: int = 0) -> Attachment:
+        """Returns one of the files of `initial_history`, which are numbered through all its messages."""
+        files = [file for message in await self.initial_history() for file in message.attachments]
+        if not 0 <= index < len(files):
+            raise NotFound("The session began with no such attachment.")
+        return await read_attachment(await (await self._backend.link()).store(), files[index])
+
+    @through_backend
     async def pending(self) -> Pending:
         """Returns the tasks, verdicts and cancels that no coordinator has taken yet, and what holds the work up."""
         return await pending_in(await self._backend.link(), self.team, self._key)
@@ -187,6 +197,10 @@ class Session:
         `after` is the `cursor` of the last one that the caller has had.
         """
         return self._backend.iterate(self._events(follow, Cursor(after)))
+
+    def watch(self, *, after: str | None = None) -> AsyncGenerator[News, None]:
+        """Like `events`, but it yields them in batches, each after the views of the tasks that have changed."""
+        return self._backend.iterate(self._watch(Cursor(after)))
 
     @through_backend
     async def set_agent_name(self, name: str) -> None:
@@ -347,6 +361,15 @@ class Session:
                     return
                 if link.may_see(event):
                     yield event
+
+    async def _watch(self, cursor: Cursor) -> AsyncGenerator[News, None]:
+        link = await self._backend.link()
+        await self._check_access()
+        await link.check_team(self.team)
+        async with contextlib.aclosing(watch_session(await link.store(), self._key, cursor)) as news:
+            async for views, events in news:
+                views = [view for view in views if may_use(view.user_id or NO_USER, link.user_id)]
+                yield views, [event for event in events if link.may_see(event)]
 
     @contextlib.contextmanager
     def _until_disposed(self) -> Iterator[None]:

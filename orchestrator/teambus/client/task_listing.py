@@ -62,6 +62,8 @@ class TaskFilter:
     warning: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     user_id: str | None = None
+    went_wrong: bool = False
+    """Only the tasks that failed or have a warning."""
 
     def __post_init__(self) -> None:
         check_labels(self.labels)
@@ -79,6 +81,8 @@ class TaskFilter:
     def takes(self, task: TaskSummary) -> bool:
         statuses = (None, task.status, "waiting") if task.status == "awaiting_approval" else (None, task.status)
         warnings = (None, WARNED, *task.warnings) if task.warnings else (None,)
+        if self.went_wrong and not (task.status == "failed" or task.warnings):
+            return False
         return self.status in statuses and self.warning in warnings
 
 
@@ -188,6 +192,8 @@ class _TaskSearch:
             return {record for key in self._labelled_keys for record in await index.tasks_of(key)}
         if tags := wanted.tags():
             return set.intersection(*[await index.tagged_tasks(tag) for tag in tags])
+        if wanted.went_wrong:
+            return await index.tagged_tasks("failed") | await index.tagged_tasks(WARNED)
         if wanted.status in _UNFINISHED:
             busy = await _busy_sessions(store, keys, with_waits=wanted.status != "running")
             accepted = {seq for key in busy for seq in (await load(store, key)).state.unfinished().values()}

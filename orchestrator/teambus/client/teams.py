@@ -16,6 +16,7 @@ from teambus_protocol.bus.backlog import Backlog, backlog, backlog_of_agent, hel
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import AgentUnavailable, InvalidInput
 from teambus_protocol.schema.ids import agent_id, service_queue, team_keys, token
+from teambus_protocol.schema.limits import Quota
 from teambus_protocol.schema.model_state import ModelState
 from teambus_protocol.schema.teams import AgentInfo, Member, TeamSpec
 from teambus_protocol.storage.registry import Registry, described_by, fetch_info
@@ -51,6 +52,7 @@ class TeamView(Struct, frozen=True):
     members: list[MemberView]
     held_back: dict[str, int]
     triggers: list[TriggerView] = []
+    quota: Quota | None = None
 
     def agents(self) -> Iterator[tuple[str, MemberView]]:
         """Yields every agent in the tree, with its path."""
@@ -97,8 +99,9 @@ async def survey(store: Store) -> list[TeamView]:
         team = await registry.team(stored.name)
         inbox = await backlog(store, names.inboxes, names.consumer(token(team.name)), names.inbox(team_keys(team.name)))
         members, held = await members_of(team), await held_back(store, team.name)
+        triggers = await triggers_of(store, team)
         return TeamView(
-            team.name, team.kind, team.private, served, inbox, members, held, await triggers_of(store, team)
+            team.name, team.kind, team.private, served, inbox, members, held, triggers, team.limits.per_user
         )
 
     try:

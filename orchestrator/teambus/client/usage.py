@@ -54,23 +54,30 @@ async def usage(link: Link, team: str | None, by: By, since: When | None, until:
         await link.check_team(check_id("team's name", team))
     store = await link.store()
     totals = defaultdict[str, Total](Total)
-    for name, (its_first, its_last) in (await _latest_bookmark(store)).days.items():
+    bookmark, is_behind = await latest_bookmark(store)
+    if is_behind:
+        log().warning("the latest work is not counted yet. It will be once a coordinator of a named team is up")
+    for name, (its_first, its_last) in bookmark.days.items():
         if team in (None, name):
             days = range(int(max(first, its_first)), int(min(last, its_last)) + 1)
             async for key, total in _totals(UsageStore(store), name, days, by, link.user_id):
                 totals[key] += total
-    return [_row(key, totals[key]) for key in sorted(totals)]
+    return [_row(key, totals[key]) for key in sorted(totals) if has_anything(totals[key])]
 
 
-async def _latest_bookmark(store: Store) -> Bookmark:
-    """Coordinators count every few seconds. One of them is asked to do so now."""
+async def latest_bookmark(store: Store) -> tuple[Bookmark, bool]:
+    """Asks a coordinator to count now. Returns the bookmark, and whether work is left out because none is up."""
     try:
         await store.bus.request(store.names.count_usage(), b"", CLIENT_PATIENCE)
     except NoReply:
         bookmark = await UsageStore(store).bookmark()
-        if await store.next(store.names.sessions, store.names.log(f"{ALL}.{ALL}"), bookmark.counted):
-            log().warning("the latest work is not counted yet. It will be once a coordinator of a named team is up")
-    return await UsageStore(store).bookmark()
+        uncounted = await store.next(store.names.sessions, store.names.log(f"{ALL}.{ALL}"), bookmark.counted)
+        return bookmark, uncounted is not None
+    return await UsageStore(store).bookmark(), False
+
+
+def has_anything(total: Total) -> bool:
+    return bool(total.tasks or total.seconds or total.usage != NO_USAGE)
 
 
 async def _totals(

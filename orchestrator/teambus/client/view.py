@@ -1,5 +1,6 @@
 """One task as its session's log tells it: its status, its waits and its result."""
 
+import functools
 import time
 from collections.abc import Callable, Iterator
 from typing import Literal
@@ -23,7 +24,7 @@ from teambus_protocol.schema.calls import (
 )
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.errors import NotFound
-from teambus_protocol.schema.messages import Json, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Json, ToolMessage
 from teambus_protocol.schema.results import Result, TaskStatus
 from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.storage.session_log import SessionLog
@@ -37,7 +38,14 @@ class WaitView(Struct, frozen=True, kw_only=True):
     approval: Approval | None = None
     question: Question | None = None
     step: str = ""
-    """A signal's name, or a sleep's if it has one."""
+    """A signal's name, or the name that a workflow gave its sleep or its question."""
+    agent_name: str = ""
+    path: tuple[str, ...] = ()
+    """The nested teams that it is in."""
+    said: str = ""
+    """What the model wrote together with its call. Empty under an output policy."""
+    began_at: float = 0
+    ended_at: float | None = None
     until: float | None = None
     parameters: Json = {}
     """The schema of an approval's arguments."""
@@ -45,18 +53,19 @@ class WaitView(Struct, frozen=True, kw_only=True):
     """How it ended. None while it is open."""
 
 
-def wait_view(wait: AnyWait) -> WaitView:
+def wait_view(wait: AnyWait, path: tuple[str, ...] = (), said: str = "") -> WaitView:
+    common = functools.partial(
+        WaitView, id=wait.id, agent_name=wait.agent_name, path=path, said=said, began_at=wait.began, until=wait.until
+    )
     match wait:
         case ApprovalWait():
-            return WaitView(
-                id=wait.id, kind="approval", approval=wait.approval, until=wait.until, parameters=wait.parameters
-            )
+            return common(kind="approval", approval=wait.approval, parameters=wait.parameters)
         case QuestionWait():
-            return WaitView(id=wait.id, kind="question", question=wait.question)
+            return common(kind="question", question=wait.question, step=wait.name if wait.is_step else "")
         case SignalWait():
-            return WaitView(id=wait.id, kind="signal", step=wait.name)
+            return common(kind="signal", step=wait.name)
         case TimerWait():
-            return WaitView(id=wait.id, kind="sleep", step=wait.name, until=wait.until)
+            return common(kind="sleep", step=wait.name)
 
 
 def verdicts_in(entry: c.Entry) -> Iterator[tuple[str, str, Verdict]]:
@@ -64,6 +73,20 @@ def verdicts_in(entry: c.Entry) -> Iterator[tuple[str, str, Verdict]]:
     for change in entry.changes:
         if isinstance(change, c.CallEnded):
             yield change.task_id, change.call.id, change.verdict
+
+
+def task_of(change: c.Change) -> str | None:
+    """Returns the id of the task whose view this change alters, if there is one such task."""
+    match change:
+        case c.TaskJoined():
+            return change.message_id
+        case c.TaskChange():
+            return change.task_id
+        case c.TaskAccepted():
+            return change.task.task_id
+        case c.TaskFinished():
+            return change.result.task_id
+    return None
 
 
 class TaskView:
@@ -85,6 +108,8 @@ class TaskView:
         self.guarded = False
         """An output policy withholds all of its text but the result."""
         self.ended_waits: list[WaitView] = []
+        self.failed_model_calls: list[int] = []
+        """The numbers of the turns that ended because a model gave no reply."""
         self.results_with_files: list[ToolMessage] = []
         """Those of its tools' results that have attachments, from turns that have ended. They hold no data."""
 
@@ -98,6 +123,10 @@ class TaskView:
         self.turns: dict[int, c.OpenTurn] = {}
         self.signal_keys: set[str] = set()
         self._waits: dict[str, AnyWait] = {}
+        self._views: dict[str, WaitView] = {}
+        """Of those waits."""
+        self._said: dict[str, str] = {}
+        """By call id, what the model wrote with the call."""
 
     def __repr__(self) -> str:
         return f"TaskView({self.task_id!r}, {self.status})"
@@ -123,7 +152,7 @@ class TaskView:
     @property
     def waits(self) -> list[WaitView]:
         """The open ones, oldest first."""
-        return [] if self.result else [wait_view(wait) for wait in self._shown_waits()]
+        return [] if self.result else [self._views[wait.id] for wait in self._shown_waits()]
 
     def note(self, seq: int, entry: c.Entry) -> None:
         """Moves on by one entry of the session's log."""
@@ -131,32 +160,35 @@ class TaskView:
         for change in entry.changes:
             if self._is_about_task(change):
                 self.updated_at = entry.at
-                self._apply(change)
+                self._note_what_was_said(change)
+                self._apply(change, entry.at)
 
     def _shown_waits(self) -> list[AnyWait]:
         return waits_to_show(self._waits.values(), is_at_work=bool(self.turns))
 
     def _is_about_task(self, change: c.Change) -> bool:
-        match change:
-            case c.TaskJoined():
-                return change.message_id == self.task_id
-            case c.TaskChange():
-                return change.task_id == self.task_id
-            case c.TaskAccepted():
-                return change.task.task_id == self.task_id
-            case c.TaskFinished():
-                return change.result.task_id == self.task_id
-            case c.SessionDeleted():
-                return self.accepted is not None and self.result is None
-        return False
+        if isinstance(change, c.SessionDeleted):
+            return self.accepted is not None and self.result is None
+        return task_of(change) == self.task_id
 
-    def _apply(self, change: c.Change) -> None:
+    def _note_what_was_said(self, change: c.Change) -> None:
+        for message in c.messages_in(change):
+            if isinstance(message, AssistantMessage) and message.content and not self.guarded:
+                self._said |= dict.fromkeys((call.id for call in message.calls), message.content)
+
+    def _end_wait(self, wait_id: str, verdict: Verdict, at: float) -> None:
+        if self._waits.pop(wait_id, None):
+            self.ended_waits.append(replace(self._views.pop(wait_id), verdict=verdict, ended_at=at))
+
+    def _apply(self, change: c.Change, at: float) -> None:
         match change:
             case c.TurnOpened():
                 self.started = True
                 self.turns[change.turn.number] = change.turn
             case c.TurnEnded():
                 self.turns.pop(change.number, None)
+                if change.failed_call:
+                    self.failed_model_calls.append(change.number)
                 for step in change.steps:
                     if isinstance(step, ToolStep) and step.message.attachments:
                         self.results_with_files.append(step.message)
@@ -174,6 +206,8 @@ class TaskView:
                 self.guarded, self.held = change.guarded, None
             case c.TaskFinished():
                 self.result, self.start_at = change.result, None
+                for wait_id in list(self._waits):
+                    self._end_wait(wait_id, Verdict(False, withdrawn=True), at)
             case c.SignalAccepted():
                 self.signal_keys.add(change.signal.key)
             case c.TaskResumed():
@@ -182,11 +216,11 @@ class TaskView:
                 self.held = change
             case c.HoldEnded():
                 self.held = None
-            case c.CallOpened():
-                self._waits[change.call.id] = change.call
+            case c.CallOpened(call=wait) | c.QuestionLeftOpen(call=wait):
+                self._waits[wait.id] = wait
+                self._views[wait.id] = wait_view(wait, change.teams, self._said.get(wait.call_id, ""))
             case c.CallEnded():
-                if wait := self._waits.pop(change.call.id, None):
-                    self.ended_waits.append(replace(wait_view(wait), verdict=change.verdict))
+                self._end_wait(change.call.id, change.verdict, at)
             case c.SessionDeleted():
                 self.was_deleted = True
                 self.result = Result(status="cancelled", task_id=self.task_id, session_id=self.session_id)

@@ -35,15 +35,13 @@ class WaitContext(Struct, frozen=True):
     """The nested teams that it is in."""
 
 
-def approval(by: str | None, arguments: Json | None, key: str | None = None) -> Verdict:
+def approval(by: str | None, arguments: Json | None, key: str | None = None, reason: str = "") -> Verdict:
     checked = None if arguments is None else check_json("arguments", arguments)
-    return Verdict(True, by=_name(by), arguments=checked, key=_key(key))
+    return Verdict(True, _reason(reason), by=_name(by), arguments=checked, key=_key(key))
 
 
 def denial(reason: str, by: str | None, key: str | None = None) -> Verdict:
-    if not isinstance(reason, str):
-        raise InvalidInput(f"The reason must be text, not {type(reason).__name__}.")
-    return Verdict(False, cut(encodable(reason), MAX_SHOWN_CHARS), by=_name(by), key=_key(key))
+    return Verdict(False, _reason(reason), by=_name(by), key=_key(key))
 
 
 def answer(text: str, key: str | None = None) -> Verdict:
@@ -118,6 +116,12 @@ async def _check_verdict(store: Store, ref: SessionRef, kind: str, wait_id: str,
         raise InvalidInput(f"The {kind} {wait_id!r} {_fate(Verdict(False, expired=True))}.")
     if verdict.arguments is not None:
         _check_arguments(wait, verdict.arguments)
+
+
+def _reason(reason: str) -> str:
+    if not isinstance(reason, str):
+        raise InvalidInput(f"The reason must be text, not {type(reason).__name__}.")
+    return cut(encodable(reason), MAX_SHOWN_CHARS)
 
 
 def _key(key: str | None) -> str:

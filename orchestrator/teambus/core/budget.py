@@ -4,10 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from teambus.core.state import ROOT, Task, lineage
-from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import Limits
 from teambus_protocol.schema.results import NO_USAGE
-from teambus_protocol.schema.spending import Cap, UserCap
+from teambus_protocol.schema.spending import Cap, UserCap, counter_of
 from teambus_protocol.schema.teams import TeamSpec
 
 _DEFAULTS = Limits()
@@ -68,7 +67,7 @@ def quotas(top: TeamSpec, task: Task, thread_id: int) -> tuple[UserCap, ...]:
     for above in lineage(task.threads, thread_id):
         work = task.threads[above].assignment
         if work.part == "team" and (team := top.at(work.path)) and (quota := team.limits.per_user):
-            found.append(UserCap(above, digest(user_id, quota.period, *work.path), quota))
+            found.append(UserCap(above, counter_of(user_id, quota, work.path), quota))
     return tuple(reversed(found))
 
 

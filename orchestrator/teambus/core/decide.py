@@ -19,6 +19,7 @@ from teambus.core.signals import accept_signal
 from teambus.core.steering import answer_with
 from teambus.core.turns import cut_turns
 from teambus_protocol.schema import changes as c, commands as do
+from teambus_protocol.schema.calls import QuestionWait
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.options import TaskOptions
 from teambus_protocol.schema.results import Failure, Result, TaskWarning
@@ -200,8 +201,13 @@ def _delete(d: Decision, delete: do.Delete) -> None:
 def _decide_wait(d: Decision, decision: do.Decide) -> None:
     verdict = decision.verdict
     thread_id, wait = find_wait(d, decision.approval_id, verdict, decision.at)
-    if verdict.answer is not None:
-        verdict = replace(verdict, answer=_checked_answer(d, verdict.answer))
+    if isinstance(wait, QuestionWait):
+        try:
+            verdict = replace(verdict, answer=_checked_answer(d, verdict.answer or ""))
+        except InvalidInput as refused:
+            still_open = replace(wait, refusals=wait.refusals + 1, refusal=str(refused))
+            d.record(c.QuestionLeftOpen(d.task.id, thread_id, still_open))
+            raise
     elif verdict.approved and not agent_that_asked(d, thread_id):
         give_up_calls(d, thread_id)
         raise InvalidInput(

@@ -94,7 +94,7 @@ class _ThreadFold:
                 self._close_thread()
                 self._drop_calls([call_id])
                 self._update(thoughts=(*self.thread.thoughts, content), planned=done)
-            case c.CallOpened(call=call):
+            case c.CallOpened(call=call) | c.QuestionLeftOpen(call=call):
                 self._put_call(call)
             case c.CallEnded():
                 self._end_wait(change)

@@ -4,7 +4,7 @@ import anyio
 from aiohttp import web
 from msgspec import Struct
 
-from teambus import Client, TaskHandle
+from teambus import Attachment, Client, TaskHandle
 from teambus.gateways.exact import exact_text
 from teambus.web.bodies import Problem, as_json, read_body, whole_number
 from teambus.web.markdown import tree_of
@@ -28,6 +28,7 @@ class DetailsApi:
             web.post("/api/markdown", self._markdown),
             web.get("/api/task/call", self._model_call, allow_head=False),
             web.get("/api/task/attachment", self.attachment, allow_head=False),
+            web.get("/api/session/attachment", self._initial_attachment, allow_head=False),
         ]
 
     async def _markdown(self, request: web.Request) -> web.Response:
@@ -35,11 +36,11 @@ class DetailsApi:
         return as_json([await anyio.to_thread.run_sync(tree_of, cut(text, MARKDOWN_CHARS)) for text in texts])
 
     async def _model_call(self, request: web.Request) -> web.Response:
-        """Serves one model call of a turn, or without `number` the call that failed."""
+        """Serves one model call of a turn, or without `number` the one that ended the turn by failing."""
         handle, number = self._client.task(request.query.get("id", "")), whole_number(request, "number")
         await self._check_unguarded(handle)
         turn = whole_number(request, "turn")
-        calls = [call for call in await handle.inspect() if (call.error if number is None else call.turn == turn)]
+        calls = [call for call in await handle.inspect() if call.turn == turn]
         if not (found := calls[-1:] if number is None else calls[number : number + 1]):
             raise NotFound("The task has no such model call.")
         row = found[0].to_dict()
@@ -49,14 +50,21 @@ class DetailsApi:
         return as_json(row)
 
     async def attachment(self, request: web.Request) -> web.Response:
-        """Serves a file, but never under its own type, so a browser cannot be made to run it."""
         handle, call_id = self._client.task(request.query.get("id", "")), request.query.get("call")
         if call_id:
             await self._check_unguarded(handle)
-        file = await handle.attachment(whole_number(request, "index") or 0, call_id=call_id)
-        headers = {"Content-Disposition": "attachment"}
-        return web.Response(body=file.data, content_type="application/octet-stream", headers=headers)
+        return _as_download(await handle.attachment(whole_number(request, "index") or 0, call_id=call_id))
+
+    async def _initial_attachment(self, request: web.Request) -> web.Response:
+        session = self._client.session(request.query.get("team", ""), request.query.get("session", ""))
+        return _as_download(await session.initial_attachment(whole_number(request, "index") or 0))
 
     async def _check_unguarded(self, handle: TaskHandle) -> None:
         if (await handle.view()).guarded:
             raise Problem(403, "withheld", "The team's output policy withholds this. `teambus inspect` shows it.")
+
+
+def _as_download(file: Attachment) -> web.Response:
+    """A file is never served under its own type, so a browser cannot be made to run it."""
+    headers = {"Content-Disposition": "attachment"}
+    return web.Response(body=file.data, content_type="application/octet-stream", headers=headers)

@@ -7,7 +7,9 @@ from markdown_it.tree import SyntaxTreeNode
 
 Node = str | tuple[str, dict[str, str], list["Node"]]
 
-_parser = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
+_parser = MarkdownIt("commonmark", {"html": False, "linkify": True}).enable(["table", "strikethrough", "linkify"])
+assert _parser.linkify
+_parser.linkify.set({"fuzzy_link": False, "fuzzy_email": False})  # Or a file's name, such as setup.py, would be a link.
 _SAFE_ADDRESS = re.compile(r"https?://|mailto:", re.IGNORECASE)
 
 

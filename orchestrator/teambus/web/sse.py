@@ -32,8 +32,8 @@ class EventStream:
             finally:
                 beating.cancel()
 
-    async def send(self, value: object) -> None:
-        await self.response.write(b"data: %b\n\n" % msgspec.json.encode(value))
+    async def send(self, *values: object) -> None:
+        await self.response.write(b"".join(b"data: %b\n\n" % msgspec.json.encode(value) for value in values))
 
     async def _beat(self) -> None:
         """Comments keep proxies and read timeouts from ending a stream that has nothing to say yet."""

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from teambus_protocol.schema.events import Event
 
 BACKLOG = 500
+_REASON_IS_A_CODE = ("tool_call", "function_call", "model_call", "agent_changed")
 
 
 class Tap:
@@ -29,11 +30,9 @@ class Tap:
             if event.team == team and send.statistics().current_buffer_used < BACKLOG:
                 result = event.result and replace(event.result, content="", output=None, member_responses=[])
                 result = result and replace(result, warnings=[replace(each, message="") for each in result.warnings])
-                send.send_nowait(
-                    replace(
-                        event, id="", cursor=None, content=None, arguments=None, labels=None, result=result, reason=None
-                    )
-                )
+                reason = event.reason if event.type in _REASON_IS_A_CODE else None
+                without_text = replace(event, content=None, arguments=None, labels=None, result=result, reason=reason)
+                send.send_nowait(replace(without_text, id="", cursor=None))
 
         self.listeners.add(keep)
         try:

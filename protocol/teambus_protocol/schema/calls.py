@@ -49,6 +49,10 @@ class Question(Struct, frozen=True, kw_only=True):
     warnings: tuple[TaskWarning, ...] = ()
     """Its task's `outcome_unknown` warnings."""
     user_id: str | None = None
+    refusals: int = 0
+    """How many answers the team has refused."""
+    refusal: str = ""
+    """Why it refused the last one."""
 
 
 class Verdict(Wire, frozen=True):
@@ -178,10 +182,14 @@ class QuestionWait(Wait, frozen=True, kw_only=True, tag="question"):
     is_for_a_person: ClassVar[bool] = True
 
     text: str = ""
+    refusals: int = 0
+    refusal: str = ""
 
     @property
     def question(self) -> Question:
-        return Question(**self._whereabouts(), text=self.text, asked_at=self.began)
+        return Question(
+            **self._whereabouts(), text=self.text, asked_at=self.began, refusals=self.refusals, refusal=self.refusal
+        )
 
 
 class TimerWait(Wait, frozen=True, kw_only=True, tag="timer"):

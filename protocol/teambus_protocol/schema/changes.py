@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Raw
 
-from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, Returned, Verdict
+from teambus_protocol.schema.calls import AnyWait, CodeCall, OpenCall, QuestionWait, Returned, Verdict
 from teambus_protocol.schema.commands import Begin, Interaction, Signal, Submit
 from teambus_protocol.schema.earlier import Archive
 from teambus_protocol.schema.messages import Excerpt, Message, ToolMessage, UserMessage, Wire
@@ -212,6 +212,12 @@ class CallOpened(ThreadChange, frozen=True, tag="call_opened"):
     call: AnyWait
 
 
+class QuestionLeftOpen(ThreadChange, frozen=True, tag="question_left_open"):
+    """The user's answer was refused. Its sender may be gone by now, so the question itself says why."""
+
+    call: QuestionWait
+
+
 class CallEnded(ThreadChange, frozen=True, tag="call_ended"):
     call: AnyWait
     verdict: Verdict
@@ -361,7 +367,7 @@ _OfQueues = TaskAccepted | TaskDue | CancelledEarly | TaskHeld | HoldEnded
 _OfTasks = TaskStarted | TaskResumed | TaskHalted | TaskJoined | TaskFinished | ClockSet | BriefSet | Warned
 _OfTurns = TurnsSkipped | TurnOpened | TurnEnded | MessagesAdded | AnswerRefused | TransferMade
 _OfThreads = ThreadOpened | ThreadRestored | ThreadShelved | MemberReturned | Reasoned
-_OfCalls = CallOpened | CallEnded
+_OfCalls = CallOpened | QuestionLeftOpen | CallEnded
 _OfWorkflows = WorkflowSuspended | StepEnded | SignalAccepted | ThreadsStopped | CleanUpEnded | DeletionRequested
 _OfCommands = AgentChanged | AgentRepointed | Emitted | OutputCancelled | BanSet | Refused
 _OfSessions = SessionBegun | SessionClaimed | SessionDeleted | TasksArchived

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 from msgspec import Struct
 from msgspec.structs import replace
 
-from teambus_protocol.schema import changes as c
+from teambus_protocol.schema import changes as c, step_results
 from teambus_protocol.schema.calls import (
     ANSWER,
     AnyWait,
@@ -21,7 +21,7 @@ from teambus_protocol.schema.calls import (
 from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Attachment, Json, ToolCall, Wire
 from teambus_protocol.schema.results import Failure, Result, Usage, plain
-from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep
+from teambus_protocol.schema.steps import FunctionStep, ModelStep, Step, SummaryStep, ToolStep, WorkflowStep
 
 if TYPE_CHECKING:
     EventType = Literal[
@@ -29,9 +29,10 @@ if TYPE_CHECKING:
         "turn_started", "turn_finished", "model_call", "tool_call", "function_call", "recovery",
         "transfer", "delegation", "member_response", "reasoning",
         "approval_requested", "approval_decided", "question_asked", "question_answered", "question_withdrawn",
-        "sleep_started", "sleep_ended", "signal_accepted", "signal_awaited", "signal_received", "signal_withdrawn",
-        "clean_up_started", "agent_changed", "agent_ref_changed", "emit", "ban", "unban", "output_cancelled",
-        "session_begun", "session_deleted", "text", "text_reset", "tool_started", "tool_progress", "waiting",
+        "answer_refused", "sleep_started", "sleep_ended", "signal_accepted", "signal_awaited", "signal_received",
+        "signal_withdrawn", "clean_up_started", "agent_changed", "agent_ref_changed", "emit", "ban", "unban",
+        "output_cancelled", "session_begun", "session_deleted",
+        "text", "text_reset", "tool_started", "tool_progress", "waiting",
     ]  # fmt: skip
 else:
     EventType = str  # A newer coordinator may publish a type that this release does not know.
@@ -75,6 +76,7 @@ class Event(Struct, frozen=True, kw_only=True, omit_defaults=True, repr_omit_def
     approval_id: str | None = None
     approved: bool | None = None
     question_id: str | None = None
+    wait_id: str | None = None
     by: str | None = None
     until: float | None = None
     retry_of: str | None = None
@@ -151,7 +153,9 @@ class TurnEvents(NamedTuple):
                 case ToolStep(message) if step.started:  # A team's tool runs no code, and shows as what follows.
                     files = None if self.guarded else _described(message.attachments)
                     fields |= {"failed": message.error, "attachments": files}
-                    fields |= {"reason": "interrupted" if step.interrupted else None, "usage": step.usage}
+                    fields |= {"reason": _why_unfinished(step), "usage": step.usage}
+                    if isinstance(step, WorkflowStep) and message.error and not self.guarded:
+                        fields["content"] = step_results.error_in(message).in_words()
                     given = arguments.get(message.call_id) if step.arguments is None else step.arguments
                     yield StoredEvent(self._tool_call(message.call_id, message.name, given, fields), step.number)
                 case FunctionStep() if step.started:  # An answer from an earlier turn is used again with no call.
@@ -178,6 +182,14 @@ class TurnEvents(NamedTuple):
         where: Json = {"team": self.team, "session_id": self.session_id, "task_id": self.task_id, "path": [*self.teams]}
         where["user_id"] = self.user_id
         return Event(v=1, type=type, id=id, turn=self.number, agent_name=self.agent_name, **where, **fields)
+
+
+def _why_unfinished(step: ToolStep) -> str | None:
+    if step.interrupted:
+        return "interrupted"
+    if step.abandoned:
+        return "timed_out"
+    return "denied" if step.denied else None
 
 
 def stored_events_of(seq: int, entry: c.Entry) -> list[StoredEvent]:
@@ -232,7 +244,8 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("task_finished", task_id=result.task_id, agent_name=result.agent_name, result=result)
         case c.ThreadOpened(assignment=work) if work.part != "reasoner":
             request = shown(change.messages[-1].content)
-            yield _event("delegation", from_agent=change.from_agent, to_agent=work.label, content=request)
+            step = work.step or None
+            yield _event("delegation", from_agent=change.from_agent, to_agent=work.label, content=request, tool=step)
         case c.MemberReturned(response=given):
             content = shown(given.content)
             yield _event("member_response", agent_name=given.agent_name, content=content, error=given.error)
@@ -240,6 +253,8 @@ def _describe(change: c.Change) -> Iterator[Json]:
             yield _event("reasoning", agent_name=change.agent_name, content=shown(change.content))
         case c.CallOpened(call=wait) if not is_asyncio_timer(wait):
             yield _wait_began(wait)
+        case c.QuestionLeftOpen(call=wait):
+            yield _event("answer_refused", question_id=wait.id, agent_name=wait.agent_name, reason=wait.refusal)
         case c.CallEnded(call=wait, verdict=verdict) if not is_asyncio_timer(wait):
             yield _wait_ended(wait, verdict)
         case c.SignalAccepted(signal=signal):
@@ -269,11 +284,14 @@ def _wait_began(wait: AnyWait) -> Json:
         case ApprovalWait():
             return _event("approval_requested", **_about(wait), arguments=wait.arguments, until=wait.until)
         case QuestionWait():
-            return _event("question_asked", question_id=wait.id, agent_name=wait.agent_name, content=wait.text)
+            step = wait.name if wait.is_step else None
+            return _event(
+                "question_asked", question_id=wait.id, agent_name=wait.agent_name, content=wait.text, tool=step
+            )
         case TimerWait():
-            return _event("sleep_started", tool=wait.name, until=wait.until)
+            return _event("sleep_started", wait_id=wait.id, tool=wait.name, until=wait.until)
         case SignalWait():
-            return _event("signal_awaited", tool=wait.name)
+            return _event("signal_awaited", wait_id=wait.id, tool=wait.name)
 
 
 def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
@@ -285,9 +303,11 @@ def _wait_ended(wait: AnyWait, verdict: Verdict) -> Json:
             type: EventType = "question_withdrawn" if verdict.withdrawn else "question_answered"
             return _event(type, question_id=wait.id, agent_name=wait.agent_name, content=verdict.answer)
         case TimerWait():
-            return _event("sleep_ended", tool=wait.name)
+            return _event("sleep_ended", wait_id=wait.id, tool=wait.name)
         case SignalWait():
-            return _event("signal_withdrawn" if verdict.withdrawn else "signal_received", tool=wait.name)
+            return _event(
+                "signal_withdrawn" if verdict.withdrawn else "signal_received", wait_id=wait.id, tool=wait.name
+            )
 
 
 def _about(wait: ApprovalWait) -> Json:

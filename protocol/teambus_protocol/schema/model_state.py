@@ -4,7 +4,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-ModelStatus = Literal["up", "down", "recovering", "rate_limited"]
+ModelStatus = Literal["up", "down", "recovering", "rate_limited", "failing"]
+"""Work waits for a model that is `down`. One is `failing` if its last request failed, and nothing waits for it."""
 
 
 class ModelState(Struct, frozen=True):
@@ -13,4 +14,6 @@ class ModelState(Struct, frozen=True):
     id: str
     state: ModelStatus
     cause: str = ""
-    """Why it is down."""
+    """Why it is down or failing."""
+    failed_at: float | None = None
+    """When it was last tried, if that failed. A model is only tried while there is work for it."""

@@ -64,7 +64,8 @@ class Sent(Wire, frozen=True):
     tools: str = ""
     schema: str = ""
     note: str = ""
-    """These four are digests of texts. The note stood for earlier tasks."""
+    params: str = ""
+    """These five are digests of texts. The note stood for earlier tasks."""
     texts: dict[str, str] = {}
     """By digest, those of them that the session's log may not hold yet."""
     way_out: bool = False

@@ -3,9 +3,11 @@
 import time
 
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.limits import Quota, is_amount
 from teambus_protocol.schema.messages import Wire
 from teambus_protocol.schema.results import NO_USAGE, Usage
+from teambus_protocol.schema.teams import Path
 
 GIVE_A_PRICE = "Give the model a price=Price(input, output), which may be 0, and add_usage a cost. Or limit tokens."
 
@@ -32,6 +34,11 @@ class Cap(Wire, frozen=True):
         if cost > self.cost or (wants_more and cost == self.cost):
             return f"The {self.whose} has cost ${cost:.6g}, and its limit is ${self.cost:g}. {_raise('cost')}"
         return None
+
+
+def counter_of(user_id: str, quota: Quota, path: Path = ()) -> str:
+    """Names a user's counter for the quota of the team at `path`."""
+    return digest(user_id, quota.period, *path)
 
 
 class UserCap(Wire, frozen=True):

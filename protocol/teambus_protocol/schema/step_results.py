@@ -30,6 +30,11 @@ class StepError(Wire, frozen=True):
     """The exception's type, or the member."""
     code: ErrorCode = "agent"
 
+    def in_words(self) -> str:
+        if self.source and not self.message.startswith(self.source):
+            return f"{self.source}: {self.message}".removesuffix(": ")
+        return self.message
+
 
 def done(call_id: str, name: str, value: Any) -> ToolMessage:
     return ToolMessage(call_id, name, msgspec.json.encode(value).decode())

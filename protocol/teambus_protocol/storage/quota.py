@@ -37,6 +37,9 @@ class QuotaCounter:
         _, count = await self._read()
         return self.cap.problem(count.tokens + unrecorded.tokens, count.cost + (unrecorded.cost or 0), count.period_end)
 
+    async def spent(self) -> Count:
+        return (await self._read())[1]
+
     async def add(self, usage: Usage) -> None:
         store, write = self._store, new_call_id()
         async with _adding.setdefault((store.bus.instance, self._subject), anyio.Lock()):

@@ -11,7 +11,7 @@ from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Damaged
 from teambus_protocol.schema.messages import Wire
-from teambus_protocol.schema.usage import By, Total
+from teambus_protocol.schema.usage import Table, Total
 from teambus_protocol.schema.users import user_hash
 from teambus_protocol.storage.content import pack, unpack
 
@@ -26,7 +26,7 @@ _CONTENT_KEY = "=usage.pages"
 class Page(Wire, frozen=True):
     counted: int = 0
     """It has all that the entries up to this sequence add to it."""
-    totals: dict[By, dict[str, Total]] = {}
+    totals: dict[Table, dict[str, Total]] = {}
 
 
 class Bookmark(Wire, frozen=True):
@@ -36,7 +36,7 @@ class Bookmark(Wire, frozen=True):
     """By team, the first and the last that have pages."""
 
 
-def page_for(by: By, key: str) -> str:
+def page_for(by: Table, key: str) -> str:
     return (key[:1] or USER_PAGES[0]) if by == "user" else TEAM_PAGE
 
 

@@ -79,3 +79,24 @@ async def test_a_verdict_that_is_repeated_with_its_key_is_taken_once_and_is_no_e
         with pytest.raises(InvalidInput, match="already approved"):
             await client.deny(approval.id, key="another")
     assert len(ledger.find("refund")) == 1
+
+
+async def test_a_session_is_watched_with_each_tasks_view_and_resumed_from_a_cursor(client):
+    async def until_it_waits(**options):
+        statuses, events = [], []
+        async with contextlib.aclosing(client.session("desk", "s").watch(**options)) as news:
+            async for views, batch in news:
+                statuses += [(view.task_id, view.status) for view in views]
+                events += batch
+                if ("open", "awaiting_approval") in statuses:
+                    break
+        return statuses, events
+
+    async with desk(processes=False) as team:
+        await team.run("hello", session_id="s", task_id="ended")
+        await client.submit("desk", "orders refund:a", session_id="s", task_id="open")
+        await until(client.approvals)
+        statuses, events = await until_it_waits()
+        assert statuses == [("ended", "done"), ("open", "awaiting_approval")]
+        assert events == [event async for event in client.session("desk", "s").events(follow=False)]
+        assert await until_it_waits(after=events[-1].cursor) == ([("open", "awaiting_approval")], [])

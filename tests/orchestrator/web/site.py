@@ -70,7 +70,8 @@ class Site:
     def events(self, task_id, **query):
         """All of a task's events, once it has ended."""
         lines = self.ask("/api/task/events", id=task_id, **query).text.splitlines()
-        return [json.loads(line[6:]) for line in lines if line.startswith("data: ")][1:-1]
+        sent = [json.loads(line[6:]) for line in lines if line.startswith("data: ")][1:-1]
+        return [event for event in sent if event["type"] != "view"]
 
     def result(self, task_id):
         return self.events(task_id)[-1]["result"]

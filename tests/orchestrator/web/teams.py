@@ -7,8 +7,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import anyio
-
 from teambus import (
     Agent,
     Attachment,
@@ -25,15 +23,9 @@ from teambus import (
 from teambus.testing import ScriptedModel, call
 from teambus_protocol.schema.errors import ModelError
 from teambus_protocol.schema.messages import current_request
+from tests.orchestrator.web.troubled_teams import held, led, shop, spare, trip  # noqa: F401  They are served from here.
 from tests.support.asking import team as asking  # noqa: F401  It is served from here.
 from tests.support.files import picture
-
-
-async def held(name):
-    """Waits for as long as the file `name.hold` exists, and says so with `name.reached`."""
-    while Path(f"{name}.hold").exists():
-        Path(f"{name}.reached").touch()
-        await anyio.sleep(0.01)
 
 
 @tool(idempotent=True)

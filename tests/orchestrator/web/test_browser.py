@@ -76,7 +76,8 @@ def test_a_refund_is_asked_for_and_approved_by_keyboard_alone(page, site):
 def test_a_denial_from_the_approvals_view_gives_the_model_its_reason(page, site):
     site.submit("support", "refund order 3", "denied")
     visit(page, site, "approvals")
-    page.get_by_label("Reason for denying").fill("It was delivered.")
+    page.get_by_label("Reason").fill("It was delivered.")
+    tab_to(page, page.get_by_role("button", name="Deny"))
     page.keyboard.press("Enter")
     expect(page.get_by_text("Nothing is waiting")).to_be_visible()
     assert site.result("denied")["content"].endswith("Reason: It was delivered.")

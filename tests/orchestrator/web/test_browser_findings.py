@@ -36,7 +36,8 @@ def test_a_models_text_can_run_nothing_and_fetch_nothing(page, site):
     expect(answer.locator("h1, strong, td, pre")).to_have_text(["Title", "Bold", "1", "2", "x = 1"])
     expect(answer).to_contain_text("<script>alert(2)</script>")
     links = answer.locator("a").evaluate_all("all => all.map(each => each.href)")
-    assert links == ["https://example.com/a", "http://fetch.invalid/b"] and not answer.locator("img, script").count()
+    assert links == ["https://example.com/a", "http://fetch.invalid/a", "http://fetch.invalid/b"]
+    assert not answer.locator("img, script").count()
 
 
 def test_a_long_answer_opens_at_its_start_and_a_growing_box_hides_nothing(page, site):
@@ -69,7 +70,7 @@ def test_files_are_attached_shown_and_saved(page, site):
 def test_a_failed_tool_is_marked_and_found_by_a_filter(page, site):
     site.cli("submit", "bank", "charge declined", "--label", "customer=42", env=site.env)
     visit(page, site, "tasks")
-    page.get_by_label("Warning").select_option("A tool failed")
+    page.get_by_label("Warning").select_option("Something failed")
     expect(page.locator("td .pill")).to_have_text(["Done, with a warning"])
     page.get_by_role("link", name="charge declined").click()
     expect(page.locator(".warning")).to_contain_text("The card was declined.")
@@ -80,7 +81,7 @@ def test_a_failed_tool_is_marked_and_found_by_a_filter(page, site):
     )
     expect(page.locator("details[open] pre").first).to_contain_text('→ charge { "name": "declined" }')
     page.get_by_role("link", name="customer=42").click()
-    expect(page.locator("td.main")).to_have_text(["charge declined"])
+    expect(page.locator("td.main > a")).to_have_text(["charge declined"])
 
 
 def test_a_cancelled_call_is_shown_with_its_arguments_and_the_task_is_retried(page, site):
@@ -176,7 +177,9 @@ def test_every_view_fits_its_screen_and_axe_finds_nothing_serious(page, site, wi
     page.set_viewport_size({"width": width, "height": 800})
     page.emulate_media(color_scheme=scheme, reduced_motion="reduce")
     for view, params, drawn in (
-        ("", {}, ".tile"),
+        ("", {}, ".today .figures"),
+        ("overview", {"by": "agents"}, "polyline"),
+        ("overview", {"days": 1}, ".chart"),
         ("chat", {"team": "bank", "session": session}, ".approval"),
         ("task", {"id": f"paper{session}"}, ".answer .markdown"),
         ("task", {"id": f"1{session}"}, ".warning"),

@@ -114,7 +114,7 @@ def test_a_card_shows_exactly_what_will_run_and_what_led_to_it(page, site, waiti
         expect(page.locator(".approval")).to_contain_text("Expires in 59 min")
     visit(page, site, "approvals")
     expect(page.locator(".quote").first).to_contain_text("pay one")
-    page.get_by_label("Reason for denying").press("Enter")
+    page.get_by_label("Reason").press("Enter")
     page.get_by_role("link", name="Chat with bank").click()
     expect(page.locator(".request")).to_contain_text("pay one")
     assert waiting() == ["exact"]
@@ -132,11 +132,12 @@ def test_arguments_are_changed_by_keyboard_and_checked(page, site, waiting):
         ('{"account": 9007199254740993, "memo": "less"}', None),
     ):
         page.get_by_label("Arguments, as JSON").fill(text)
-        page.keyboard.press("Tab"), page.keyboard.press("Enter")
+        tab_to(page, page.get_by_role("button", name="Approve"))
+        page.keyboard.press("Enter")
         expect(page.locator(".approval .problem" if complaint else ".verdict")).to_contain_text(
             complaint or "by finance, as changed"
         )
-    expect(page.locator(".arguments")).to_contain_text("9007199254740993")
+    expect(page.locator(".arguments")).to_contain_text(["1234567890123456789", "9007199254740993"])
     assert site.result("edited")["content"].endswith("Paid 9007199254740993.")
 
 

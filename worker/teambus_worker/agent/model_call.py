@@ -15,6 +15,7 @@ from teambus_worker.agent.active_turn import ActiveTurn, HandOver, OverLimit
 from teambus_worker.agent.repeats import WAY_OUT
 from teambus_worker.models.base import CallRecord, Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.lenient_json import encode
+from teambus_worker.models.params import without_secrets
 
 AnyModelStep = TypeVar("AnyModelStep", bound=ModelStep)
 
@@ -68,11 +69,12 @@ async def call_model(
 
 def _sent(active: ActiveTurn, request: ModelRequest, blank: ModelStep, note: str) -> Sent:
     """A session stores each text of a prompt once."""
-    tools, schema = (encode(part).decode() if part else "" for part in (request.tools, request.schema))
-    texts = {"system": encodable(request.system), "tools": tools, "schema": schema, "note": note}
+    record = request.record
+    given = without_secrets(request.params if record.params is None else record.params)
+    tools, schema, params = (encode(part).decode() if part else "" for part in (request.tools, request.schema, given))
+    texts = {"system": encodable(request.system), "tools": tools, "schema": schema, "note": note, "params": params}
     digests = {part: text and digest(text, length=12) for part, text in texts.items()}
     new = {digests[part]: text for part, text in texts.items() if text and digests[part] not in active.known_texts}
-    record = request.record
     return replace(
         blank.sent or Sent(""),
         **digests,

@@ -72,6 +72,8 @@ class TurnProgress:
         """That text, until its step is stored."""
         self._batch: list[str] = []
         self._batch_due = 0.0
+        self._running: dict[str, Progress] = {}
+        """The `tool_started` of each call that is under way, by its id."""
         self._timer: asyncio.TimerHandle | None = None
         self._blank = Progress("text", turn.task_id, turn.agent_name, turn.number, 0, attempt, final=turn.final)
 
@@ -94,8 +96,13 @@ class TurnProgress:
         self._send_batch()
         await self._publisher.flush()
 
-    def repeat_text(self) -> None:
-        """For a watcher that came late, or has missed a piece. The others pass over what they have."""
+    def repeat(self) -> None:
+        """Sends the text so far, and the calls under way, for a watcher that came late or has missed a piece.
+
+        The other watchers pass over what they have.
+        """
+        for started in self._running.values():
+            self._add(started)
         if text := "".join(self._unstored):
             self._add(replace(self._blank, text=text, offset=self._length - len(text)))
 
@@ -112,7 +119,12 @@ class TurnProgress:
             self._add(replace(self._blank, type="text_reset"))
 
     def tool_started(self, call: ToolCall) -> None:
-        self._add(replace(self._blank, type="tool_started", call=ToolCall(call.id, call.name, call.arguments)))
+        started = replace(self._blank, type="tool_started", call=ToolCall(call.id, call.name, call.arguments))
+        self._running[call.id] = started
+        self._add(started)
+
+    def tool_ended(self, call_id: str) -> None:
+        self._running.pop(call_id, None)
 
     def tool_progress(self, call: ToolCall | None, text: str) -> None:
         """From any thread. A thread that has outlived its call may outlive the loop too."""

@@ -96,4 +96,5 @@ async def run_once(
         return Raised(error)
     finally:
         report_progress.reset(outer_reporter)
+        active.progress.tool_ended(call.call_id)
     return TimedOut()

@@ -70,8 +70,11 @@ class CallRecord:
     unused: Usage = NO_USAGE
     """Of the attempts that were billed, and whose replies were not used."""
     unread: tuple[UnreadFile, ...] = ()
+    params: Json | None = None
+    """Set by a model that adds its own to the request's."""
 
     def begin(self, target: Target, *, as_stored: bool = False) -> None:
+        self.params = None
         self.target, self.fit, self.as_stored, self.tried_at = target, None, as_stored, time.time()
 
     def fail(self, error: Exception, cause: str) -> None:

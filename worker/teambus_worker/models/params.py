@@ -41,3 +41,14 @@ def check_params(params: Mapping[str, object]) -> None:
                 f"{name!r} is not an argument or a model parameter. {hint} "
                 "A server's own fields go in OpenAIChat(extra_body=...)."
             )
+
+
+_HOLD_NO_SECRET = {"stop", "stop_sequences", "reasoning_effort", "verbosity", "service_tier", "thinking", "tool_choice"}
+
+
+def without_secrets(params: Json) -> Json:
+    """Returns the parameters as they may be stored. Some gateways take a key or a header among them."""
+    return {
+        name: value if name in _HOLD_NO_SECRET or isinstance(value, int | float | None) else "(not recorded)"
+        for name, value in params.items()
+    }

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import random
+import re
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -103,6 +104,8 @@ class Sender:
         self._checking = anyio.Lock()
         self._was_well_at = self._check_failed_at = -math.inf
         """The first is when the latest request that it has answered was sent. Earlier ones may end in an outage."""
+        self._failure: ModelState | None = None
+        """Set if the latest request has failed."""
         self.users = 0
 
     async def close(self) -> None:
@@ -118,10 +121,13 @@ class Sender:
 
     def state(self) -> ModelState:
         if self._outage.is_on:
-            return ModelState(self._model, "down", self._outage.cause)
+            failed_at = self._failure.failed_at if self._failure else None
+            return ModelState(self._model, "down", self._outage.cause, failed_at)
         if self._budget and self._budget.has_waiters:
             return ModelState(self._model, "rate_limited")
-        return ModelState(self._model, "recovering" if self._outage.holds_requests else "up")
+        if self._outage.holds_requests:
+            return ModelState(self._model, "recovering")
+        return self._failure or ModelState(self._model, "up")
 
     async def send(self, request: ModelRequest, history: list[Group], text: TextSink, tokens: int) -> Completion:
         """The one layer of retries. `tokens` is an estimate, of the reply too. Raises `Failed` or `ModelDown`."""
@@ -175,6 +181,7 @@ class Sender:
         except Failed as failure:
             request.record.fail(failure, self.endpoint.quote(failure.cause))
             request.record.unused += self.priced(failure.bill)
+            self._note_failure(failure)
             self._was_reached |= not isinstance(failure, Unreachable)
             if facts and budget and isinstance(failure, Busy) and 0 < failure.wait <= _LONGEST_PAUSE * 10:
                 await budget.pause(facts, failure.wait)
@@ -183,6 +190,7 @@ class Sender:
             log().warning("the model answers again", model=self._model)
         self._outage.note_answer(time.monotonic() - sent_at)
         self._was_reached = self._has_answered = True
+        self._failure = None
         self._was_well_at = max(self._was_well_at, sent_at)
         if facts and (now := time.monotonic()) > self._told_others_at + _TELL_OTHERS_EVERY:
             self._told_others_at = now
@@ -219,6 +227,13 @@ class Sender:
                 if self._was_well_at < since:
                     self._check_failed_at = time.monotonic()
             return self._was_well_at >= since
+
+    def _note_failure(self, failure: Failed) -> None:
+        """Everyone can read a model's state, so it leaves out what a server says of one user's request."""
+        is_about_server = isinstance(failure, Busy | Unreachable)
+        status = re.match(r"HTTP \d+", failure.cause)
+        cause = self.endpoint.quote(failure.cause) if is_about_server else status[0] if status else "a request failed"
+        self._failure = ModelState(self._model, "failing", cause, time.time())
 
     def _note_outage(self, failure: Transient, sent_at: float) -> bool:
         was_on, cause = self._outage.is_on, self.endpoint.quote(failure.cause)

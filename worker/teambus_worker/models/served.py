@@ -115,7 +115,7 @@ class ServedModel(Model):
         try:
             if not sender.endpoint.proxy_is_valid:  # Not an error at start-up, since a fallback may need no proxy.
                 raise Failed("the proxy's address is not like http://host:3128", CHECK_PROXY)
-            params = applicable(self._params | request.params, request)
+            params = request.record.params = applicable(self._params | request.params, request)
             return (await Asking(self.id, sender, self._lessons, replace(request, params=params)).reply(text))._by(self)
         except Failed as failure:
             where, cause = sender.endpoint.shown, sender.endpoint.quote(failure.cause)

@@ -179,7 +179,7 @@ class Worker:
         elif ask.subject.endswith(".text"):
             for runner in runners:
                 if runner.active:
-                    runner.active.progress.repeat_text()
+                    runner.active.progress.repeat()
         elif ask.reply:
             await self._bus.publish(ask.reply, b"yes" if any(runner.claimed for runner in runners) else b"no")
 

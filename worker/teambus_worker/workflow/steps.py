@@ -25,6 +25,7 @@ from teambus_worker.agent.run_once import Finished, Raised, ResultWithheld, Time
 from teambus_worker.tools.base import ToolContext, Unanswered
 from teambus_worker.tools.invoke import UsersError, invoke
 from teambus_worker.tools.layers import signature
+from teambus_worker.workflow.shown import arguments_to_show
 from teambus_worker.workflow.values import return_type_of, what_is_lost
 
 
@@ -69,7 +70,8 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
     context = active.tool_context(f"{active.turn.place} {code.first_attempt_id}", ToolCall(call_id, name))
     running_step.set(RunningStep(name, context))
     bound = functools.partial(code.fn, *code.args, **dict.fromkeys(_context_parameter(code.fn), context))
-    call = CodeCall(call_id=call_id, name=name, is_step=True)
+    arguments = _arguments_by_name(code)
+    call = CodeCall(call_id=call_id, name=name, is_step=True, arguments=arguments_to_show(arguments) or None)
     was_cut_off = active.cut_off(call_id) is not None
     ending = await run_once(
         active,
@@ -78,7 +80,7 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
         functools.partial(invoke, bound, users_own=True),
         idempotent=code.idempotent,
         stop=scope,
-        for_hooks=_arguments_by_name(code) if active.hooks else None,
+        for_hooks=arguments if active.hooks else None,
     )
     match ending:
         case Finished():
@@ -95,7 +97,8 @@ async def run_step(active: ActiveTurn, call_id: str, name: str, code: Code, scop
             if isinstance(ending, TimedOut) and code.idempotent:  # A retry may run it again.
                 error = StepError("raised", "The workflow cancelled it.", "CancelledError")
             step = WorkflowStep(step_results.failed(call_id, name, error), interrupted=True)
-    await active.record(replace(step, started=started, seconds=time.time() - started, usage=context.added_usage()))
+    step = replace(step, arguments=call.arguments, usage=context.added_usage())
+    await active.record(replace(step, started=started, seconds=time.time() - started))
     return isinstance(ending, Finished | ResultWithheld)
 
 

@@ -7,11 +7,20 @@ const WRITE_MS = 40_000; // The server itself waits 30 s for the bus.
 const SILENCE_MS = 15_000; // Three of the server's heartbeats.
 const RETRY_MS = 1000;
 
+/** When a request last failed that may succeed if it is made again. */
+export const lastFailure = { at: 0 };
+
 class Problem extends Error {
   constructor(message, code, lasting = false) {
     super(message);
     this.code = code;
     this.lasting = lasting; // Asking again would get the same answer.
+    this.at = Date.now();
+    if (!lasting) lastFailure.at = this.at;
+  }
+
+  get isOutage() {
+    return this.code === "offline" || this.code === "bus_unavailable";
   }
 }
 
@@ -28,11 +37,11 @@ export function post(path, body) {
   return exchange(path, { method: "POST", body: text, headers: { "Content-Type": "application/json" } });
 }
 
-/** Calls `read` now and then again and again, while the tab can be seen. */
+/** Calls `read` now and then again and again, while the tab can be seen. `milliseconds` may be a function. */
 export async function poll(signal, milliseconds, read) {
   while (!signal.aborted) {
     await read();
-    await pause(milliseconds);
+    await pause(typeof milliseconds === "function" ? milliseconds() : milliseconds);
   }
 }
 

@@ -8,6 +8,7 @@ import { notice } from "./parts/pieces.js";
 import { restorePlace } from "./place.js";
 import { chatView } from "./views/chat.js";
 import { sessionsView, tasksView } from "./views/lists.js";
+import { reportView } from "./views/report.js";
 import { taskView } from "./views/task.js";
 import { teamView } from "./views/team.js";
 import { teamsView } from "./views/teams.js";
@@ -15,6 +16,7 @@ import { approvalsView, questionsView } from "./views/waits.js";
 
 const VIEWS = new Map([
   ["", teamsView],
+  ["overview", reportView],
   ["team", teamView],
   ["chat", chatView],
   ["sessions", sessionsView],

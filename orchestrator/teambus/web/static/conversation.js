@@ -1,4 +1,4 @@
-// One session, folded from its events.
+// One session: its tasks in order, and what came between them.
 
 import { connected, Task } from "./task.js";
 
@@ -16,6 +16,10 @@ export class Conversation {
   /** What is stored and has no event yet. It stays last, since older entries may still be on their way. */
   #sent = new Map();
   #joined = new Set();
+  /** Whose it is, if it is a user's. */
+  user = null;
+  /** When it was given a past, if it was. */
+  begunAt = null;
 
   /** Tasks, and between them `{ id, note }` and `{ id, author, text }`. */
   get entries() {
@@ -24,7 +28,7 @@ export class Conversation {
 
   /** The task that the team is on, or else the last that is not for later. */
   get current() {
-    const tasks = [...this.#tasks.values(), ...this.#sent.values()].filter((task) => !task.startAt);
+    const tasks = [...this.#tasks.values(), ...this.#sent.values()].filter((task) => task.status !== "scheduled");
     return tasks.find((task) => !task.result) ?? tasks.at(-1);
   }
 
@@ -33,9 +37,9 @@ export class Conversation {
   }
 
   /** A task that is stored. With no coordinator up, there is no event of it yet. */
-  stored(team, about) {
+  stored(about) {
     if (this.has(about.task_id)) return;
-    const task = Object.assign(new Task(about.task_id), { team });
+    const task = new Task(about.task_id);
     task.describe(about);
     this.#sent.set(task.id, task);
   }
@@ -53,6 +57,7 @@ export class Conversation {
   #join(id) {
     this.#heard = this.#heard.filter((entry) => entry !== this.#tasks.get(id));
     this.#tasks.delete(id);
+    this.#sent.delete(id);
     this.#joined.add(id);
   }
 
@@ -66,11 +71,20 @@ export class Conversation {
 
   take(event) {
     if (event.type === "open") return connected(event, this.#tasks.values());
-    if (event.type === "session_deleted") [this.#heard, this.#tasks, this.#sent] = [[], new Map(), new Map()];
+    if (event.type === "session_deleted") this.#clear();
+    else this.user ??= event.user_id;
+    if (event.type === "session_begun") this.begunAt = event.at;
     if (event.type === "task_joined") this.#join(event.message_id);
     if (event.type === "task_due") this.#moveToEnd(event.task_id);
+    const id = `event ${event.id}`;
     if (event.task_id !== null) this.#task(event.task_id).take(event);
-    else if (event.type === "emit") this.#heard.push({ id: event.id, author: event.agent_name, text: event.content });
-    else if (event.type in NOTES) this.#heard.push({ id: event.id, note: NOTES[event.type](event) });
+    else if (event.type === "emit") this.#heard.push({ id, author: event.agent_name, text: event.content });
+    else if (event.type in NOTES) this.#heard.push({ id, note: NOTES[event.type](event) });
+  }
+
+  #clear() {
+    this.#heard = [];
+    for (const kept of [this.#tasks, this.#sent, this.#joined]) kept.clear();
+    this.user = this.begunAt = null;
   }
 }

@@ -20,12 +20,14 @@ export function duration(seconds) {
   if (seconds < 0.9995) return `${Math.round(seconds * 1000)} ms`;
   if (seconds < 60) return `${seconds.toFixed(1)} s`;
   if (seconds < 3600) return `${Math.floor(seconds / 60)} min ${Math.floor(seconds % 60)} s`;
-  return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+  if (seconds < 2 * 86400) return `${Math.floor(seconds / 3600)} h ${Math.floor((seconds % 3600) / 60)} min`;
+  return `${Math.floor(seconds / 86400)} days ${Math.floor((seconds % 86400) / 3600)} h`;
 }
 
-export function ago(at) {
-  const minutes = Math.floor((Date.now() / 1000 - at) / 60);
-  if (minutes < 1) return "just now";
+export function ago(at, { exact = false } = {}) {
+  const seconds = Math.floor(Date.now() / 1000 - at);
+  const minutes = Math.floor(seconds / 60);
+  if (minutes < 1) return exact ? `${seconds} s ago` : "just now";
   if (minutes < 60) return `${minutes} min ago`;
   return minutes < 1440 ? `${Math.floor(minutes / 60)} h ago` : new Date(at * 1000).toLocaleDateString();
 }
@@ -39,7 +41,12 @@ export function clip(text, limit = 100_000) {
 /** JSON text from the server, with its line breaks shown as such. Quotes stay escaped, so no text can pass for a field. */
 export const readable = (json) => json.replace(/\\./g, (escape) => (escape === "\\n" ? "\n" : escape));
 
-export const dollars = (cost) => `$${cost.toFixed(cost >= 0.001 || !cost ? 4 : 6)}`;
+/** A sum below a dollar gets more places, unless it is whole cents. */
+export function dollars(cost) {
+  const isWholeCents = Math.abs(cost * 100 - Math.round(cost * 100)) < 1e-9;
+  const places = cost >= 1 || isWholeCents ? 2 : cost >= 0.001 ? 4 : 6;
+  return `$${cost.toLocaleString("en", { minimumFractionDigits: places, maximumFractionDigits: places })}`;
+}
 
 export function bytes(size) {
   if (size < 1000) return `${size} B`;

@@ -4,6 +4,7 @@
 
 import { newId } from "./address.js";
 import { post } from "./api.js";
+import { keep } from "./drafts.js";
 
 const KEY = "teambus-outbox";
 const changes = new EventTarget();
@@ -48,15 +49,6 @@ export function send(message) {
 export function drop(message, isStored = false) {
   messages = messages.filter((each) => each !== message);
   changed(isStored ? message : null);
-}
-
-/** The tab's storage is small. What does not fit lasts only until a reload. */
-export function keep(key, text) {
-  try {
-    sessionStorage.setItem(key, text);
-  } catch {
-    sessionStorage.removeItem(key);
-  }
 }
 
 function changed(stored) {

@@ -1,11 +1,13 @@
 // The teams as last seen, which every view shares. Its polling is also how the page knows that it is cut off.
 
-import { get, poll } from "./api.js";
+import { get, lastFailure, poll } from "./api.js";
+import { askAgain } from "./remote.js";
 
 const EVERY_MS = 1000;
 const changes = new EventTarget();
 
-export const overview = { teams: null, approvals: 0, questions: 0, problem: null };
+/** `reachedAt` is when the last request that succeeded was sent. */
+export const overview = { teams: null, approvals: 0, questions: 0, problem: null, reachedAt: 0 };
 export const teamNamed = (name) => overview.teams?.find((team) => team.name === name);
 
 export function onOverview(signal, listener) {
@@ -14,8 +16,10 @@ export function onOverview(signal, listener) {
 
 export function watchOverview(signal) {
   poll(signal, EVERY_MS, async () => {
+    const [before, reachedAt] = [overview.reachedAt, Date.now()];
     try {
-      Object.assign(overview, await get("overview", {}, signal), { problem: null });
+      Object.assign(overview, await get("overview", {}, signal), { problem: null, reachedAt });
+      if (lastFailure.at >= before) askAgain();
     } catch (problem) {
       overview.problem = problem;
     }

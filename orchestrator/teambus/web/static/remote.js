@@ -13,6 +13,13 @@ export function arrived() {
   changes.dispatchEvent(new Event("arrival"));
 }
 
+/** Once the server answers again, whatever failed is fetched anew, and all that tells of the failure is redrawn. */
+export function askAgain() {
+  changes.dispatchEvent(new Event("again"));
+  arrivals.count++;
+  arrived();
+}
+
 /** Remembers the latest `room` answers of `load(...given)`. */
 export class Remote {
   #found = new Map();
@@ -22,6 +29,9 @@ export class Remote {
 
   constructor(load, room, dispose = () => {}) {
     [this.#load, this.#room, this.#dispose] = [load, room, dispose];
+    changes.addEventListener("again", () => {
+      for (const [key, { problem }] of [...this.#found]) if (problem?.isOutage) this.ask(...JSON.parse(key));
+    });
   }
 
   /** Gives `{ value }`, `{ problem }`, or `{}` while it is on its way or has not been asked for. */

@@ -1,4 +1,4 @@
-// One task, folded from its events.
+// One task. Its status and its waits are the server's view of it. Its events add the story of how it got there.
 
 /** The server's time, as near as we know it. Bars that are still growing end here. */
 let skew = 0;
@@ -6,110 +6,129 @@ export const now = () => Date.now() / 1000 + skew;
 
 export function connected(event, tasks) {
   skew = event.at - Date.now() / 1000;
-  for (const task of tasks) task.forgetDrafts();
+  for (const task of tasks) task.forgetWhatWasLive();
 }
 
-const NOTES = new Set(["transfer", "delegation", "member_response", "reasoning", "agent_changed"]);
+const TOLD = new Set([
+  ...["transfer", "delegation", "member_response", "reasoning", "agent_changed", "clean_up_started"],
+  ...["approval_requested", "question_asked", "sleep_started", "signal_awaited", "signal_accepted"],
+]);
 const noDraft = () => ({ text: "", final: false });
 
 export class Task {
+  /** The latest that the server sent. Null until a coordinator has accepted the task, or while its past is read. */
+  view = null;
+  message = null;
+  attachments = null;
+  labels = null;
+  retryOf = null;
+  /** What sent it, if no person did. */
+  trigger = null;
+  result = null;
+  submittedAt = null;
+  acceptedAt = null;
+  startedAt = null;
+  finishedAt = null;
+  turns = new Map();
+  /** What has happened, in order. */
+  story = [];
+  /** Goes up with each change. */
+  version = 0;
+
   constructor(id) {
     this.id = id;
-    this.team = this.session = this.message = this.attachments = this.labels = this.retryOf = this.result = null;
-    this.submittedAt = this.acceptedAt = this.startedAt = this.finishedAt = null;
-    /** When it is due, while it is scheduled, and what sent it, if no person did. */
-    this.startAt = this.trigger = null;
-    this.turns = new Map();
-    /** Approvals, questions, sleeps and signals: the events that began them, which gain their `end` later. */
-    this.waits = new Map();
-    /** What has happened, in order. */
-    this.story = [];
-    /** Goes up with each event. */
-    this.version = 0;
   }
 
   get status() {
-    if (this.result) return this.result.status;
-    if (this.openWaits.some((wait) => wait.approval_id)) return "awaiting_approval";
-    if (this.openWaits.length) return "waiting";
-    return this.startedAt ? "running" : this.startAt ? "scheduled" : "queued";
+    return this.view?.status ?? "queued";
+  }
+
+  /** Its approvals, questions, sleeps and signals. One that has ended has a `verdict`. */
+  get waits() {
+    return this.view?.waits ?? [];
   }
 
   get openWaits() {
-    return this.result ? [] : [...this.waits.values()].filter((wait) => !wait.end);
+    return this.waits.filter((wait) => !wait.verdict);
   }
 
   get openTurns() {
     return this.result ? [] : [...this.turns.values()].filter((turn) => !turn.end);
   }
 
+  /** The wait that this event began, if it began one. */
+  waitOf(event) {
+    const id = event.approval_id ?? event.question_id ?? event.wait_id;
+    if (!id) return undefined;
+    const namesakes = this.waits.filter((wait) => wait.id === id); // One that was withdrawn can begin again.
+    return namesakes.findLast((wait) => wait.began_at <= event.at) ?? namesakes[0];
+  }
+
   /** From its `task_accepted`, or from what is known of it before that. */
-  describe({ content, attachments, labels, retry_of, submitted_at, start_at, trigger }) {
-    [this.startAt, this.trigger] = [start_at, trigger];
-    [this.message, this.attachments, this.labels, this.retryOf] = [content, attachments, labels, retry_of];
+  describe({ content, attachments, labels, retry_of, submitted_at, trigger }) {
+    Object.assign(this, { message: content, attachments, labels, retryOf: retry_of, trigger });
     this.submittedAt = submitted_at ?? this.submittedAt;
   }
 
   take(event) {
-    [this.team, this.session] = [event.team, event.session_id];
     this.version++;
-    if (NOTES.has(event.type)) this.story.push(event);
+    if (TOLD.has(event.type)) this.story.push(event);
     switch (event.type) {
+      case "view":
+        this.view = event;
+        this.submittedAt ??= event.submitted_at;
+        break;
       case "task_accepted":
-        [this.acceptedAt, this.submittedAt] = [event.at, this.submittedAt ?? event.at];
-        return this.describe(event);
+        this.acceptedAt = event.at;
+        this.submittedAt ??= event.at;
+        this.describe(event);
+        break;
       case "task_due":
         this.submittedAt = event.at;
-        return (this.startAt = null);
+        break;
       case "task_started":
-        return (this.startedAt = event.at);
+        this.startedAt = event.at;
+        break;
       case "task_joined":
-        return event.content != null && this.story.push(event);
+        if (event.content != null) this.story.push(event);
+        break;
       case "task_finished":
-        return ([this.result, this.finishedAt] = [event.result, event.at]);
+        this.result = event.result;
+        this.finishedAt = event.at;
+        break;
       case "turn_started": {
         const { turn: number, agent_name: agent, path = [], at: start } = event;
-        // Live text is not stored, so the text of a turn that began before we connected lacks its beginning.
-        const draft = noDraft();
-        return this.turns.set(number, { number, agent, path, start, steps: [], losses: [], running: [], draft });
+        this.turns.set(number, { number, agent, path, start, steps: [], losses: [], running: [], draft: noDraft() });
+        break;
       }
-      case "approval_requested":
-      case "question_asked":
-      case "sleep_started":
-      case "signal_awaited":
-        this.waits.set(waitKey(event), Object.assign(event, { said: this.#lastSaid(event) }));
-        return this.story.push(event);
-      case "approval_decided":
-      case "question_answered":
-      case "question_withdrawn":
-      case "sleep_ended":
-      case "signal_received":
-      case "signal_withdrawn":
-        return Object.assign(this.waits.get(waitKey(event)) ?? {}, { end: event });
+      default:
+        if (this.turns.has(event.turn)) this.#takeOfTurn(this.turns.get(event.turn), event);
     }
-    if (this.turns.has(event.turn)) this.#takeOfTurn(this.turns.get(event.turn), event);
   }
 
   #takeOfTurn(turn, event) {
     switch (event.type) {
       case "turn_finished":
         turn.end = event.at;
+        this.story.push(event); // It gets a line only if the turn ended in a model call that failed.
         break;
       case "model_call":
       case "tool_call":
       case "function_call":
         if (event.type === "model_call") event.number = turn.steps.filter((step) => step.type === event.type).length;
+        if (event.type === "tool_call") turn.draft = noDraft();
         turn.steps.push(event);
         turn.running = turn.running.filter((call) => call.call_id !== event.call_id);
         this.#insert(event);
         break;
       case "recovery":
-        [turn.running, turn.draft] = [[], noDraft()];
+        turn.running = [];
+        turn.draft = noDraft();
         turn.losses.push(event);
         this.story.push(event);
         break;
       case "text":
-        turn.draft = { ...turn.draft, text: turn.draft.text + event.text, final: event.final };
+        turn.draft = { text: turn.draft.text + event.text, final: event.final };
         break;
       case "text_reset":
         turn.draft = noDraft();
@@ -119,7 +138,7 @@ export class Task {
         turn.draft = noDraft(); // The text so far is not going to be the answer.
         const known = turn.running.find((call) => call.call_id === event.call_id);
         const done = turn.steps.some((step) => step.call_id && step.call_id === event.call_id);
-        if (known) known.text = event.text;
+        if (known) known.text = event.text ?? known.text;
         else if (!done) turn.running.push(event);
         break;
       }
@@ -132,13 +151,8 @@ export class Task {
     this.story.splice(later < 0 ? this.story.length : later, 0, step);
   }
 
-  #lastSaid({ agent_name }) {
-    return this.story.findLast((event) => event.type === "model_call" && event.agent_name === agent_name)?.content;
-  }
-
-  forgetDrafts() {
+  /** Each new connection is told the text so far again, from its beginning. */
+  forgetWhatWasLive() {
     for (const turn of this.openTurns) turn.draft = noDraft();
   }
 }
-
-const waitKey = (event) => event.approval_id ?? event.question_id ?? JSON.stringify([event.path, event.tool, event.type.split("_")[0]]);

@@ -9,6 +9,8 @@ import { loading, problemLine } from "./pieces.js";
 
 const calls = new Remote((params) => get("task/call", params), 50);
 
+const json = (value) => JSON.stringify(value, null, 2);
+
 /** A `details` that fetches the call when it is opened. */
 export function modelCall(params, key, summary) {
   const { value, problem } = calls.peek(params);
@@ -30,7 +32,9 @@ function body({ request, reply, error, failed_attempts, exact }) {
     field("Error", error),
     field("Failed attempts", failed_attempts.map((attempt) => `${attempt.model}: ${attempt.error}`).join("\n")),
     field("Request: system", request.system),
-    field("Request: tools", request.tools.map((tool) => `${tool.name}: ${tool.description}`).join("\n")),
+    field("Request: tools", request.tools.map((tool) => `${tool.name}: ${tool.description}\n${json(tool.parameters)}`).join("\n\n")),
+    field("Request: output schema", request.schema && json(request.schema)),
+    field("Request: parameters", Object.keys(request.params).length > 0 && json(request.params)),
     request.messages.map((each) => message(`Request: ${each.role}`, each)),
     !exact && field("Note", "Another version of teambus made this request, so it may have differed."),
   );

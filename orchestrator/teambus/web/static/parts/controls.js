@@ -5,12 +5,13 @@ import { announce, h } from "../dom.js";
 import { problemLine } from "./pieces.js";
 
 const PENDING_MS = 1000;
+const NOTHING_PENDING = { tasks: [], verdicts: {}, cancels: [], delay: null };
 
 export class Controls {
   #asked = new Map();
   #redraw;
   /** Commands that are stored and that no coordinator has taken, and why the session's next task stands still. */
-  pending = { tasks: [], verdicts: {}, cancels: [], delay: null };
+  pending = NOTHING_PENDING;
   /** Goes up with each change. */
   version = 0;
 
@@ -34,8 +35,18 @@ export class Controls {
 
   set(key, state) {
     this.#asked.set(key, state);
+    this.changed();
+  }
+
+  changed() {
     this.version++;
     this.#redraw();
+  }
+
+  /** For a session that was erased. */
+  forgetPending() {
+    this.pending = NOTHING_PENDING;
+    this.#asked.clear();
   }
 
   /** Gives the server's reply, if it stored the command. */

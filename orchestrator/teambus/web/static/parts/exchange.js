@@ -1,37 +1,37 @@
-// One task in a chat, and a message that is not yet known to be one.
+// The entries of a chat: a task, a message that is not yet known to be one, and what comes between tasks.
 
 import { h } from "../dom.js";
 import { count, dollars, duration } from "../format.js";
 import { canSend, drop, send } from "../outbox.js";
-import { arrivals } from "../remote.js";
 import { moveOn } from "./controls.js";
-import { isParsed } from "./markdown.js";
-import { answerKey, outcome, request, requestOf } from "./outcome.js";
+import { files } from "./files.js";
+import { outcome, reply, request, requestOf } from "./outcome.js";
 import { labelLinks, problemLine, taskLink } from "./pieces.js";
 import { storyLine } from "./story.js";
-import { rowOf, waitCard } from "./waits.js";
+import { hasCard, waitCard } from "./waits.js";
 
-const NOT_IN_CHAT = new Set(["model_call", "function_call"]);
-
-/** Changes whenever a task that has ended would be drawn differently. Null for one that must always be drawn. */
-export function versionOf(task, controls, canRetry) {
-  if (!task.result || task.waits.size) return null;
-  return [task.version, controls.version, arrivals.count, canRetry, isParsed(answerKey(task), task.result.content)].join();
+/** The answer shows what an agent said, so a line for each reply would only be noise. */
+function isInChat(event) {
+  if (event.type === "model_call") return event.reason === "summary";
+  return event.type !== "function_call" || event.reason === "interrupted";
 }
 
-export function exchange(task, controls, { delay, canRetry }) {
+export function exchange(task, controls, isCurrent) {
   const { result } = task;
   const step = (event) => {
-    if (event.type === "task_joined") return h("div.joined", { key: event.id }, request(event.content, event.attachments, { id: event.message_id }));
-    return event.approval_id || event.question_id ? waitCard(rowOf(event, task), controls) : storyLine(event);
+    const wait = task.waitOf(event);
+    if (event.type === "task_joined") return correction(event);
+    if (wait?.kind === "signal" && !wait.verdict) return null; // Its card comes last.
+    return wait && hasCard(wait) ? waitCard(wait, controls) : storyLine(event, task);
   };
-  const steps = task.story.filter((event) => !NOT_IN_CHAT.has(event.type));
+  const steps = task.story.filter(isInChat).map(step).filter(Boolean);
+  const canRetry = isCurrent && result && result.status !== "done";
   return h(
     "article.exchange",
-    { key: task.id, "data-version": versionOf(task, controls, canRetry) },
+    { key: task.id },
     requestOf(task),
-    steps.length > 0 && h("div.steps", null, steps.map(step)),
-    outcome(task, delay),
+    steps.length > 0 && h("div.steps", null, steps),
+    outcome(task, controls, isCurrent && controls.pending.delay),
     h(
       "div.meta",
       null,
@@ -42,9 +42,23 @@ export function exchange(task, controls, { delay, canRetry }) {
   );
 }
 
+function correction({ id, content, attachments, message_id, at }) {
+  const bubble = request(content, attachments, { id: message_id, at });
+  return h("div.joined", { key: id }, bubble, h("p.hint", null, "Added to the request above"));
+}
+
 function spent({ result: { usage }, submittedAt, finishedAt }) {
-  const tokens = count(usage.input_tokens + usage.output_tokens, "token");
-  return [duration(Math.max(finishedAt - submittedAt, 0)), tokens, usage.cost > 0 && dollars(usage.cost)].filter(Boolean).join(" · ");
+  const tokens = usage.input_tokens + usage.output_tokens;
+  const parts = [duration(Math.max(finishedAt - submittedAt, 0)), tokens > 0 && count(tokens, "token"), usage.cost > 0 && dollars(usage.cost)];
+  return parts.filter(Boolean).join(" · ");
+}
+
+/** A note on the session, a message that it emitted, or one of those that it began with. */
+export function otherEntry({ id, note, role, author, text, attachments, first_file, at }, team, session) {
+  const source = { team, session, first: first_file, at };
+  if (note) return h("div.exchange", { key: id }, h("p.note", null, note));
+  if (role === "user") return h("div.exchange", { key: id }, request(text, attachments, source));
+  return h("div.exchange", { key: id }, text && reply("answer", author, `${session} ${id}`, text), files(attachments, source));
 }
 
 export function unsentExchange(message) {

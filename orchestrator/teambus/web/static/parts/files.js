@@ -10,15 +10,21 @@ import { named, problemLine } from "./pieces.js";
 const PICTURES = new Set(["image/png", "image/jpeg", "image/gif", "image/webp"]);
 
 const addresses = new Remote(
-  async (params, type) => URL.createObjectURL(new Blob([await download("task/attachment", params)], { type })),
+  async (params, type) => {
+    const data = await download(params.id ? "task/attachment" : "session/attachment", params);
+    return URL.createObjectURL(new Blob([data], { type }));
+  },
   200,
   (address) => URL.revokeObjectURL(address),
 );
 
-/** `source` names the task, and for a tool's files the call. Without it, they can only be listed. */
+/**
+ * `source` names the task, and for a tool's files the call; or a session, and the number of the `first` among the files
+ * of its past. Its `at` tells them from those of an erased namesake. Without a source, files can only be listed.
+ */
 export function files(list, source) {
   if (!list?.length) return null;
-  const items = list.map((file, index) => h("li", null, source ? stored(file, { ...source, index }) : label(file)));
+  const items = list.map((file, index) => h("li", null, source ? stored(file, { ...source, index: (source.first ?? 0) + index }) : label(file)));
   return h("ul.files", null, items);
 }
 

@@ -3,7 +3,8 @@
 import { here, href } from "../address.js";
 import { h, patch } from "../dom.js";
 import { overview } from "../overview.js";
-import { health, withCode } from "./pieces.js";
+import { health } from "./health.js";
+import { withCode } from "./pieces.js";
 
 const THEME_KEY = "teambus-theme";
 const THEMES = ["auto", "light", "dark"];
@@ -22,6 +23,7 @@ export function drawFrame() {
       "nav.views",
       { "aria-label": "Views" },
       link(href(""), view === "", "Teams"),
+      link(href("overview"), view === "overview", "Overview"),
       link(href("sessions"), view === "sessions", "Sessions"),
       link(href("tasks"), view === "tasks" || view === "task", "Tasks"),
       link(href("approvals"), view === "approvals", "Approvals ", approvals > 0 && h("span.badge", null, approvals)),

@@ -4,7 +4,7 @@ import { drawing, h, patch, svg } from "../dom.js";
 import { count, KINDS } from "../format.js";
 import { onOverview, overview, teamNamed } from "../overview.js";
 import { now } from "../task.js";
-import { modelTrouble, toneOf } from "./pieces.js";
+import { modelTrouble, stateOf, toneOf } from "./health.js";
 
 const FRESH_SECONDS = 3;
 const keyOf = (...path) => JSON.stringify(path);
@@ -70,7 +70,7 @@ export class Graph {
       : [
           agent.replicas ? count(agent.replicas, "replica") : "no worker",
           tone === "busy" && "working",
-          tone === "warn" && `model ${modelTrouble(agent).state.replace("_", " ")}`,
+          tone === "warn" && `model ${stateOf(modelTrouble(agent))}`,
           agent.queue.waiting > 0 && `${agent.queue.waiting} queued`,
         ];
     return h(

@@ -1,21 +1,12 @@
 // Where a task stands: its answer and what went wrong, or else the text and the tools under way.
 
 import { h } from "../dom.js";
-import { clip, date, placed } from "../format.js";
-import { modelCall } from "./call.js";
+import { clip, date, duration, placed } from "../format.js";
+import { now } from "../task.js";
 import { files } from "./files.js";
 import { markdown } from "./markdown.js";
-import { named, taskLink, withCode } from "./pieces.js";
-
-const WARNINGS = {
-  tool_failed: "Something failed. ",
-  outcome_unknown: "Outcome unknown. ",
-  cut_off: "Cut off. ",
-  not_run: "Not run. ",
-  not_stored: "Not stored. ",
-  file_not_read: "File not read. ",
-  history_dropped: "History left out. ",
-};
+import { named, taskLink, WARNINGS, withCode } from "./pieces.js";
+import { waitCard } from "./waits.js";
 
 /** A user's own text stays as it was typed. */
 export function request(text, attachments, source) {
@@ -23,36 +14,38 @@ export function request(text, attachments, source) {
 }
 
 /** `key` tells this text from all others on the page. */
-export function reply(kind, author, key, text) {
-  return h("div.bubble", { class: kind }, author && h("p.author", null, named(author)), markdown(key, text));
+export function reply(kind, author, key, text, options) {
+  return h("div.bubble", { class: kind }, author && h("p.author", null, named(author)), markdown(key, text, options));
 }
 
 export function requestOf(task) {
-  if (task.retryOf) return h("p.note", null, "A retry of ", taskLink(task.retryOf, "an earlier task"));
   const sender = task.trigger === "ctx.submit" ? "an earlier task" : ["the trigger ", named(task.trigger ?? "")];
   return [
-    task.trigger && h("p.note", null, "Sent by ", sender, ", not by a person"),
-    task.message != null && request(task.message, task.attachments, task.acceptedAt && { id: task.id }),
+    task.retryOf && h("p.note", { key: "retry" }, "A retry of ", taskLink(task.retryOf, "an earlier task")),
+    task.trigger && h("p.note", { key: "trigger" }, "Sent by ", sender, ", not by a person"),
+    task.message != null && request(task.message, task.attachments, task.acceptedAt && { id: task.id, at: task.acceptedAt }),
   ];
 }
 
 /** An answer takes the place of its draft, whose tree can stand in until its own has come. */
-export const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task.id} ${turn}`;
+const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task.id} ${turn}`;
 
 /** `delay` is why it stands still, if it does. */
-export function outcome(task, delay) {
+export function outcome(task, controls, delay) {
   if (task.result) return ending(task);
-  if (task.startAt) return h("p.muted", null, "Scheduled for ", date(task.startAt), ".");
-  const sleeps = task.openWaits.filter((wait) => wait.type === "sleep_started");
-  const signals = task.openWaits.filter((wait) => wait.type === "signal_awaited");
-  const held = delay ? `Waiting for ${delay}.` : !task.startedAt && "Queued.";
+  if (task.status === "scheduled") return h("p.muted.standing", null, "Scheduled for ", whenDue(task.view.start_at));
+  const isQueued = task.status === "queued" && !task.startedAt;
+  const held = delay ? `Waiting for ${delay}.` : isQueued && "Queued.";
+  const waitsOfKind = (kind) => task.openWaits.filter((wait) => wait.kind === kind);
   return [
     task.openTurns.map((turn) => underWay(task, turn, held)),
-    sleeps.map((sleep) => h("p.muted", null, "Sleeping until ", date(sleep.until), ".")),
-    signals.map((signal) => h("p.muted", null, `Waiting for the signal “${signal.tool}”.`)),
+    waitsOfKind("sleep").map((sleep) => h("p.muted.standing", null, "Sleeping until ", whenDue(sleep.until))),
+    waitsOfKind("signal").map((signal) => waitCard({ ...signal, task_id: task.id }, controls)),
     held && h("p.held", null, withCode(held)),
   ];
 }
+
+const whenDue = (at) => `${date(at)}${at - now() >= 1 ? `, in ${duration(Math.floor(at - now()))}` : ""}.`;
 
 function ending(task) {
   const { status, content, output, agent_name, error, warnings = [] } = task.result;
@@ -61,16 +54,14 @@ function ending(task) {
   return [
     content && (output !== null && typeof output === "object" ? typed() : said()),
     error && h("p.problem", null, h("strong", null, `Failed (${error.code}). `), withCode(clip(error.message))),
-    error?.message.startsWith("The model of") &&
-      modelCall({ id: task.id }, "failed", h("summary.line", null, h("span.what", null, "What the model was sent"))),
     status === "cancelled" && h("p.muted", null, "This task was cancelled."),
-    warnings.map(({ code, message }) => h("p.held.warning", null, h("strong", null, WARNINGS[code]), message)),
+    warnings.map(({ code, message }) => h("p.held.warning", null, h("strong", null, `${WARNINGS[code] ?? code}. `), withCode(message))),
   ];
 }
 
 function underWay(task, { number, agent, path, draft, running }, held) {
   const name = placed(agent, path);
-  if (draft.text) return reply(`draft ${draft.final ? "" : "aside"}`, name, answerKey(task, number), draft.text);
+  if (draft.text) return reply(`draft ${draft.final ? "" : "aside"}`, name, answerKey(task, number), draft.text, { isGrowing: true });
   const tools = running.map((call) => call.tool).filter(Boolean);
   const progress = running.map((call) => call.text).filter(Boolean);
   const doing = [

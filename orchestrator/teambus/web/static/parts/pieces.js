@@ -2,8 +2,8 @@
 
 import { href } from "../address.js";
 import { h } from "../dom.js";
-import { ago, date } from "../format.js";
-import { agentsOf, overview } from "../overview.js";
+import { ago, clock, date } from "../format.js";
+import { overview } from "../overview.js";
 
 const STATUSES = {
   scheduled: ["idle", "Scheduled"],
@@ -17,11 +17,22 @@ const STATUSES = {
   cancelled: ["idle", "Cancelled"],
 };
 
+export const WARNINGS = {
+  tool_failed: "Something failed",
+  outcome_unknown: "Outcome unknown",
+  cut_off: "Reply cut off",
+  not_run: "Not run",
+  not_stored: "Not stored",
+  code_changed: "Code changed",
+  file_not_read: "File not read",
+  history_dropped: "History left out",
+};
+
 export const pill = (tone, label) => h("span.pill", { class: tone }, label);
 
 /** While the page is cut off, only a task that has ended is sure to be as it was last seen. */
-export function status(name, warnings = []) {
-  const [tone, label] = STATUSES[name] ?? ["idle", name];
+export function status(name, warnings = [], isHeldUp = false) {
+  const [tone, label] = name === "running" && isHeldUp ? ["warn", "Held up"] : (STATUSES[name] ?? ["idle", name]);
   if (overview.problem && !["done", "failed", "cancelled"].includes(name)) return pill("idle", `${label} (stale)`);
   if (!warnings.length) return pill(tone, label);
   return pill(name === "failed" ? tone : "warn", `${label}, with ${warnings.length > 1 ? "warnings" : "a warning"}`);
@@ -41,7 +52,14 @@ export const chatLink = (team, session, ...label) => h("a", { href: href("chat",
 /** Our own messages mark commands with backticks. */
 export const withCode = (message) =>
   message.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
-export const problemLine = (problem) => problem && h("p.problem", { role: "alert" }, withCode(problem.message));
+
+/** Once the server has answered again, a request that could not reach it is told of in the past tense. */
+export function problemLine(problem) {
+  if (!problem) return null;
+  const isOver = problem.isOutage && overview.reachedAt > problem.at;
+  const over = () => `The connection failed at ${clock(problem.at / 1000)}. It is back, and it is safe to try again.`;
+  return h("p.problem", { role: "alert" }, isOver ? over() : withCode(problem.message));
+}
 
 export function notice(title, ...detail) {
   return h("div.notice", null, h("h2", null, title), h("p", null, detail));
@@ -90,21 +108,20 @@ export function table(columns, rows, keyOf) {
   );
 }
 
-export function health(team) {
-  const agents = agentsOf(team);
-  const absent = agents.filter((agent) => !agent.replicas).length;
-  const held = Object.values(team.held_back).reduce((sum, tasks) => sum + tasks, 0);
-  if (overview.problem) return { tone: "idle", label: "Not known" };
-  if (!team.served) return { tone: "bad", label: "No coordinator" };
-  if (absent) return { tone: "warn", label: `${absent} without a worker` };
-  if (agents.some((agent) => modelTrouble(agent)?.state === "down")) return { tone: "warn", label: "A model is down" };
-  return held ? { tone: "warn", label: `${held} held back` } : { tone: "good", label: "Up" };
+/** Each is `[name, value, remark]`. */
+export function figures(shown, kind) {
+  const figure = ([name, value, remark]) =>
+    h("div", { key: name }, h("dt", null, name), h("dd", null, value), remark && h("dd.remark", null, remark));
+  return h("dl.figures", { class: kind }, shown.map(figure));
 }
 
-export const modelTrouble = (agent) => agent.models.find((model) => model.state !== "up");
+/** Each option is `[value, text]`. */
+export function select(label, options, chosen, choose) {
+  const option = ([value, text]) => h("option", { key: value, value, selected: value === (chosen ?? "") }, text);
+  return h("select", { key: label, "aria-label": label, onchange: ({ target }) => choose(target.value) }, options.map(option));
+}
 
-export function toneOf(agent, busy = agent.load > 0) {
-  if (overview.problem) return "idle";
-  if (!agent.replicas) return "bad";
-  return modelTrouble(agent) ? "warn" : busy ? "busy" : "good";
+export function teamChoices(chosen) {
+  const names = new Set([chosen, ...(overview.teams ?? []).map((team) => team.name)].filter(Boolean));
+  return [["", "All teams"], ...[...names].sort().map((name) => [name, name])];
 }

@@ -4,12 +4,14 @@ import { h } from "../dom.js";
 import { count, duration, placed, tokens } from "../format.js";
 import { now } from "../task.js";
 import { scaleOf } from "./scale.js";
+import { secondsOf } from "./story.js";
 
 const KEY = {
   model: "Model call",
   tool: "Tool call",
   code: "Function",
   wait: "Wait",
+  unknown: "Cut off",
   lost: "Recovery",
   open: "At work",
 };
@@ -76,7 +78,7 @@ function lanesOf(task) {
   for (const turn of task.turns.values()) {
     const lane = laneOf(turn.path, turn.agent);
     lane.turns.push({ from: turn.start, to: turn.end ?? end, row: 0 });
-    lane.bars.push(...turn.steps.filter((step) => step.at).map(stepBar));
+    lane.bars.push(...turn.steps.filter((step) => step.at && step.reason !== "denied").map((step) => stepBar(step, turn)));
     for (const { usage } of turn.steps) lane.tokens += usage ? usage.input_tokens + usage.output_tokens : 0;
     lane.bars.push(...turn.losses.map((recovery) => recoveryBar(turn, recovery)));
     if (!turn.end) {
@@ -84,11 +86,12 @@ function lanesOf(task) {
       lane.bars.push({ kind: "open", from: reachedBy(turn, end), to: end, label, about: `${turn.agent} is at work` });
     }
   }
-  for (const wait of task.waits.values()) {
-    const label = wait.approval_id ? "approval" : wait.question_id ? "question" : wait.type === "signal_awaited" ? "signal" : "sleep";
-    const [from, to] = [wait.at, wait.end?.at ?? end];
-    const about = `Wait for ${wait.approval_id ? `approval of ${wait.tool}` : `a ${label}`}, ${duration(to - from)}`;
-    laneOf(wait.path, wait.agent_name ?? "leader").bars.push({ id: wait.id, kind: "wait", from, to, label, about });
+  for (const event of task.story) {
+    const wait = task.waitOf(event);
+    if (!wait) continue;
+    const [from, to] = [wait.began_at, wait.ended_at ?? end];
+    const about = `Wait: ${[wait.kind, wait.tool ?? wait.step].filter(Boolean).join(" ")}, ${duration(to - from)}`;
+    laneOf(wait.path, wait.agent_name).bars.push({ id: event.id, kind: "wait", from, to, label: wait.kind, about });
   }
   return lanes;
 }
@@ -99,22 +102,25 @@ function reachedBy(turn, time) {
   return Math.max(turn.start, ...ends.filter((end) => end < time));
 }
 
-function stepBar(step) {
+function stepBar(step, turn) {
   const [kind, label] = {
     model_call: ["model", step.model || "model"],
     tool_call: ["tool", step.tool],
     function_call: ["code", "function"],
   }[step.type];
+  const isUnknown = step.reason === "interrupted" || step.reason === "timed_out";
   const about = [
     `${KEY[kind]}: ${label}`,
-    step.seconds != null && duration(step.seconds),
+    secondsOf(step) != null && duration(step.seconds),
     step.usage && tokens(step.usage),
-    step.reason === "interrupted" ? "cut off" : step.failed && "failed",
+    isUnknown ? "cut off" : step.failed && "failed",
   ];
-  const span = { from: step.at, to: step.at + Math.max(step.seconds ?? 0, 1e-6) };
+  // A step that was stopped with its turn is dated at that moment. It had run since the step before.
+  const from = step.seconds == null ? reachedBy(turn, step.at) : step.at;
+  const span = { from, to: step.at + Math.max(step.seconds ?? 0, 1e-6) };
   return {
     id: step.id,
-    kind: step.failed ? `${kind} failed` : kind,
+    kind: isUnknown ? "unknown" : step.failed ? `${kind} failed` : kind,
     label,
     about: about.filter(Boolean).join(", "),
     ...span,

@@ -1,9 +1,10 @@
-// The cards on which a person decides a call or answers a question.
+// The cards on which a person decides a call, answers a question or sends a signal.
 //
 // One gesture decides one call, the one that was read. So a card keeps its place and its size when it is decided, a
 // second click or a held key does nothing, and neither does a click on a card that moved under a resting pointer.
 
 import { h } from "../dom.js";
+import { draft, dropDraft, keepDraft, keeping } from "../drafts.js";
 import { clip, date, duration, placed, readable } from "../format.js";
 import { now } from "../task.js";
 import { moveOn } from "./controls.js";
@@ -14,6 +15,7 @@ const NAME_KEY = "teambus-name";
 const LONGEST_SHOWN = 200_000;
 const MOVED = { message: "This call moved under your pointer. Read it, and then click again." };
 const TOO_LONG = { message: "These arguments are too long to show. Read them with `teambus approvals --json`." };
+const FORMS = { approval, question, signal };
 
 /** The id of the card that the mouse was over when it last moved. */
 let pointedAt = null;
@@ -27,18 +29,28 @@ export function nameBox() {
   return h("input", { name: "by", value: lastName, placeholder: "Your name", "aria-label": "Your name, for the record", maxlength: 256, oninput });
 }
 
-/** `wait` has the fields of a row of the server's, and `verdict` once it has ended. `about` follows its first line, in a list that has one name box for all its cards. */
+export const hasCard = (wait) => wait.kind === "approval" || wait.kind === "question";
+
+/** Each answer that the team refuses makes the question new, so what was known of the last try no longer counts. */
+const tryKey = (wait) => `${wait.id} ${wait.began_at} ${wait.refusals ?? 0}`;
+
+/** How the wait ended or, until a coordinator has taken that, what is stored for it. */
+export function verdictOf(wait, controls) {
+  return wait.verdict ?? controls.stateOf(tryKey(wait)).stored ?? controls.pending.verdicts[wait.id];
+}
+
+/** `about` follows the card's first line, in a list that has one name box for all its cards. */
 export function waitCard(wait, controls, about) {
-  const state = controls.stateOf(wait.id);
-  const verdict = wait.verdict ?? state.stored ?? controls.pending.verdicts[wait.id];
+  const state = controls.stateOf(tryKey(wait));
+  const verdict = verdictOf(wait, controls);
   const who = h("strong", null, named(placed(wait.agent_name, wait.path)));
-  const { title, body, choice, ...form } = (wait.tool ? approval : question)(wait, controls, verdict, !about);
+  const { title, body, choice, ...form } = FORMS[wait.kind](wait, controls, verdict, !about);
+  const refusal = wait.refusal && { message: `Your answer was not taken. ${wait.refusal}` };
   return h(
     "form.approval",
     { key: wait.id, class: verdict && "decided", tabindex: -1, ...form },
     h("p", null, who, title, about),
     wait.message && quoted("The user wrote", wait.message),
-    wait.tool && wait.said && quoted("The model said", wait.said),
     body,
     wait.warnings?.map(({ message }) => h("p.problem", null, message)),
     h(
@@ -47,81 +59,121 @@ export function waitCard(wait, controls, about) {
       h("div.choice", { inert: Boolean(verdict), "aria-busy": state.busy && "true" }, choice),
       verdict && h("p.verdict", null, h("span", null, inWords(wait, verdict))),
     ),
-    !verdict && problemLine(state.problem),
+    !verdict && problemLine(state.problem ?? refusal),
   );
 }
 
 function approval(wait, controls, verdict, hasNameBox) {
-  const editing = controls.stateOf(`edit ${wait.id}`).editing && !verdict;
+  const [reasonKey, editKey] = [[wait.id, "reason"], [wait.id, "arguments"]];
+  const editing = draft(editKey) !== null && !verdict;
   const tooLong = wait.arguments_text.length > LONGEST_SHOWN;
 
   async function decide(event, approved) {
     if (event.detail > 1) return;
     if (event.pointerType === "mouse" && pointedAt !== wait.id) {
       pointedAt = wait.id;
-      return controls.set(wait.id, { problem: MOVED });
+      return controls.set(tryKey(wait), { problem: MOVED });
     }
     const { form } = event.currentTarget;
-    const edited = approved && editing && form.elements.arguments.value;
     const by = (form.elements.by ?? document.querySelector('input[name="by"]')).value.trim() || null;
-    const body = { approval_id: wait.id, approved, by };
-    if (!approved) body.reason = form.elements.reason.value;
-    if (edited !== false && edited !== wait.arguments_text) body.arguments = edited;
-    if (await controls.ask(wait.id, "decide", body, approved ? "Approved." : "Denied.")) settle(form);
+    const body = { approval_id: wait.id, approved, by, reason: form.elements.reason.value };
+    const edited = form.elements.arguments?.value ?? wait.arguments_text;
+    if (approved && edited !== wait.arguments_text) body.arguments = edited;
+    if (await controls.ask(tryKey(wait), "decide", body, approved ? "Approved." : "Denied.")) settle(form, reasonKey, editKey);
   }
 
+  function toggleEditing() {
+    if (editing) dropDraft(editKey);
+    else keepDraft(editKey, wait.arguments_text);
+    controls.changed();
+  }
+
+  const isBusy = controls.stateOf(tryKey(wait)).busy;
   const button = (kind, onclick, text, off) =>
-    h(`button.${kind}`, { type: "button", onclick, disabled: off, "aria-disabled": controls.stateOf(wait.id).busy && "true" }, text);
-  const onkeydown = (event) => {
-    if (event.key === "Enter" && event.target.value.trim() && !event.repeat && !event.isComposing) decide(event, false);
+    h(`button.${kind}`, { type: "button", onclick, disabled: off, "aria-disabled": isBusy && "true" }, text);
+  const shown = (text, key) => h("pre.arguments", { key }, clip(readable(text), LONGEST_SHOWN));
+  const editor = () => {
+    const rows = Math.min(wait.arguments_text.split("\n").length, 30);
+    const { oninput } = keeping(editKey);
+    return h("textarea.edit", { name: "arguments", rows, spellcheck: "false", "aria-label": "Arguments, as JSON", oninput }, draft(editKey));
   };
-  const rows = Math.min(wait.arguments_text.split("\n").length, 30);
-  const shown = editing
-    ? h("textarea.edit", { name: "arguments", rows, spellcheck: "false", "aria-label": "Arguments, as JSON" }, wait.arguments_text)
-    : h("pre.arguments", null, clip(readable(verdict?.arguments_text ?? wait.arguments_text), LONGEST_SHOWN));
+  const changed = editing ? editor() : verdict?.arguments_text && shown(verdict.arguments_text, "changed");
   return {
     "aria-label": `Approval of ${wait.tool}`,
     onsubmit: (event) => event.preventDefault(),
     title: [" asks to run ", h("code", null, wait.tool)],
-    body: [shown, tooLong && problemLine(TOO_LONG), wait.expires_at && expiry(wait.expires_at, verdict)],
+    body: [
+      wait.said && quoted("The model said", wait.said),
+      changed && h("p.author", { key: "asked" }, "Asked for"),
+      shown(wait.arguments_text, "asked"),
+      changed && [h("p.author", { key: "changed" }, editing ? "Run it with" : "Changed to"), changed],
+      tooLong && problemLine(TOO_LONG),
+      wait.until && expiry(wait.until, verdict),
+    ],
     choice: [
+      h(
+        "div.fields",
+        null,
+        h("input", { name: "reason", placeholder: "Reason (optional)", "aria-label": "Reason", autocomplete: "off", ...keeping(reasonKey) }),
+        hasNameBox && nameBox(),
+      ),
       button("primary", (event) => decide(event, true), "Approve", tooLong),
-      button("change", () => controls.set(`edit ${wait.id}`, { editing: !editing }), editing ? "Undo" : "Edit", tooLong),
-      h("input", { name: "reason", placeholder: "Reason, if you deny", "aria-label": "Reason for denying", onkeydown }),
+      button("change", toggleEditing, editing ? "Undo" : "Edit", tooLong),
       button("danger", (event) => decide(event, false), "Deny"),
-      hasNameBox && nameBox(),
     ],
   };
 }
 
 function question(wait, controls) {
+  const answerKey = [wait.id, "answer"];
+
   async function onsubmit(event) {
     event.preventDefault();
     const form = event.currentTarget;
     const body = { question_id: wait.id, text: form.elements.answer.value };
-    if (await controls.ask(wait.id, "answer", body, "Answered.")) settle(form);
+    if (await controls.ask(tryKey(wait), "answer", body, "Answered.")) settle(form, answerKey);
   }
 
+  const text = wait.said && !wait.said.includes(wait.text) ? `${wait.said}\n\n${wait.text}` : wait.said || wait.text;
+  const field = { name: "answer", required: true, autocomplete: "off", placeholder: "Your answer", "aria-label": "Your answer" };
   return {
     "aria-label": `Question from ${wait.agent_name}`,
     onsubmit,
-    title: " asks",
-    body: markdown(`question ${wait.id}`, wait.text),
-    choice: [
-      h("input", { name: "answer", required: true, autocomplete: "off", placeholder: "Your answer", "aria-label": "Your answer" }),
-      h("button.primary", null, "Answer"),
-    ],
+    title: [" asks", wait.step && [", in the step ", h("code", null, wait.step)]],
+    body: markdown(`question ${wait.id}`, text),
+    choice: [h("input", { ...field, ...keeping(answerKey) }), h("button.primary", null, "Answer")],
+  };
+}
+
+/** `wait.task_id` is the task to send it to. The key makes a repeat after a lost reply count once. */
+function signal(wait, controls) {
+  const valueKey = [wait.id, "value"];
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    const form = event.currentTarget;
+    const body = { task_id: wait.task_id, name: wait.step, value: form.elements.json.value, key: `page ${wait.id}` };
+    if (await controls.ask(tryKey(wait), "signal", body, "Sent.")) settle(form, valueKey);
+  }
+
+  const field = { name: "json", autocomplete: "off", placeholder: "JSON value, if any", "aria-label": "The signal's value, as JSON" };
+  return {
+    "aria-label": `Signal ${wait.step}`,
+    onsubmit,
+    title: [" waits for the signal ", h("code", null, wait.step)],
+    choice: [h("input", { ...field, ...keeping(valueKey) }), h("button", null, "Send signal")],
   };
 }
 
 /** Among many cards the keyboard stays on this one, so that the next key press cannot decide another. */
-function settle(form) {
+function settle(form, ...draftKeys) {
+  draftKeys.forEach(dropDraft);
   if (form.closest(".thread")) moveOn();
   else form.focus({ preventScroll: true });
 }
 
 function quoted(title, text) {
-  return h("blockquote", null, h("p.author", null, title), h("p.quote", { dir: "auto", tabindex: 0 }, clip(text, 2100)));
+  return h("blockquote", { key: title }, h("p.author", null, title), h("p.quote", { dir: "auto", tabindex: 0 }, clip(text, 2100)));
 }
 
 function expiry(at, verdict) {
@@ -132,16 +184,8 @@ function expiry(at, verdict) {
 function inWords(wait, { approved, reason, expired, withdrawn, by, answer, arguments_text }) {
   if (withdrawn) return "No longer needed: its task has ended or moved on.";
   if (expired) return "Expired, so it was not run.";
-  if (!wait.tool) return ["Answered: ", named(clip(answer ?? "", 2000))];
+  if (wait.kind === "signal") return "Sent.";
+  if (wait.kind === "question") return ["Answered: ", named(clip(answer ?? "", 2000))];
   const decided = [approved ? "Approved" : "Denied", by && [" by ", named(by)], arguments_text && ", as changed above"];
   return [decided, reason ? [": ", named(reason)] : "."];
-}
-
-/** A wait among a task's events, as the server would give its row. */
-export function rowOf(event, task) {
-  const { approval_id, question_id, content, until, end } = event;
-  const expired = Boolean(end && until && !end.approved && end.at >= until && !end.by);
-  const withdrawn = end ? end.type === "question_withdrawn" || end.withdrawn : Boolean(task.result);
-  const verdict = end || withdrawn ? { ...end, answer: end?.content, expired, withdrawn } : null;
-  return { ...event, id: approval_id ?? question_id, text: content, expires_at: until, verdict };
 }

@@ -3,14 +3,15 @@
 import { moveTo } from "../address.js";
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
-import { onOverview, overview } from "../overview.js";
-import { heading, loading, named, notice, problemLine } from "../parts/pieces.js";
+import { onOverview } from "../overview.js";
+import { heading, loading, named, notice, problemLine, select, teamChoices, WARNINGS } from "../parts/pieces.js";
 import { sessionTable, taskTable } from "../parts/tables.js";
 
 const TYPING_MS = 250;
 const REFRESH_MS = 3000;
 const STATUSES = {
   "": "Any status",
+  went_wrong: "Went wrong",
   scheduled: "Scheduled",
   queued: "Queued",
   running: "Running",
@@ -20,17 +21,7 @@ const STATUSES = {
   failed: "Failed",
   cancelled: "Cancelled",
 };
-const WARNINGS = {
-  "": "Warning or none",
-  any: "Any warning",
-  tool_failed: "A tool failed",
-  file_not_read: "A file was not read",
-  history_dropped: "History was left out",
-  outcome_unknown: "Outcome unknown",
-  not_run: "Not run",
-  not_stored: "Not stored",
-  cut_off: "Reply cut off",
-};
+const WARNING_CHOICES = { "": "Warning or none", any: "Any warning", ...WARNINGS };
 
 export const tasksView = (...given) =>
   listView(...given, {
@@ -41,7 +32,7 @@ export const tasksView = (...given) =>
     table: taskTable,
     choices: [
       ["status", "Status", STATUSES],
-      ["warning", "Warning", WARNINGS],
+      ["warning", "Warning", WARNING_CHOICES],
     ],
   });
 
@@ -87,10 +78,7 @@ function listView(root, params, signal, { view, title, about, hint, table, choic
     timer = setTimeout(() => go([], {}), TYPING_MS);
   }
 
-  function select(name, label, options) {
-    const option = ([value, text]) => h("option", { key: value, value, selected: value === (filter[name] ?? "") }, text);
-    return h("select", { key: name, "aria-label": label, onchange: ({ target }) => go([], { [name]: target.value }) }, options.map(option));
-  }
+  const choice = (name, label, options) => select(label, options, filter[name], (value) => go([], { [name]: value }));
 
   function body() {
     if (!page) return problemLine(problem) ?? loading();
@@ -99,7 +87,7 @@ function listView(root, params, signal, { view, title, about, hint, table, choic
     if (page.timed_out) return notice("Nothing so far", stopped);
     if (filter.q)
       return notice("Nothing matches", `No ${trail.length ? "older " : ""}${view} hold “`, named(filter.q), "”.");
-    if (filter.status || filter.warning || filter.label) return notice("Nothing matches", "Try fewer filters.");
+    if (filter.status || filter.warning || filter.label || filter.user) return notice("Nothing matches", "Try fewer filters.");
     return notice(
       `No ${trail.length ? "older " : ""}${view}`,
       h("a", { href: "#/" }, "Chat with a team"),
@@ -108,7 +96,6 @@ function listView(root, params, signal, { view, title, about, hint, table, choic
   }
 
   function draw() {
-    const teams = new Set([filter.team, ...(overview.teams ?? []).map((team) => team.name)].filter(Boolean));
     // These stay focusable when they lead nowhere, so that the keyboard keeps its place.
     const turn = (label, pages) =>
       h("button", { "aria-disabled": !pages && "true", onclick: () => pages && go(pages) }, label);
@@ -127,8 +114,9 @@ function listView(root, params, signal, { view, title, about, hint, table, choic
           maxlength: 256,
           oninput: typed,
         }),
-        select("team", "Team", [["", "All teams"], ...[...teams].map((name) => [name, name])]),
-        choices.map(([name, label, options]) => select(name, label, Object.entries(options))),
+        choice("team", "Team", teamChoices(filter.team)),
+        choices.map(([name, label, options]) => choice(name, label, Object.entries(options))),
+        h("input.label", { key: "user", name: "user", value: params.user, placeholder: "User", "aria-label": "User", oninput: typed }),
         h("input.label", { name: "label", value: params.label, placeholder: "label=value", "aria-label": "Label", oninput: typed }),
       ),
       h("section.card.flush", { "aria-label": title, "aria-busy": String(!page && !problem) }, body()),

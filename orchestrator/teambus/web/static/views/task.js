@@ -6,63 +6,68 @@ import { drawing, h, patch } from "../dom.js";
 import { date, dollars, duration, number } from "../format.js";
 import { onOverview } from "../overview.js";
 import { Controls } from "../parts/controls.js";
-import { outcome, requestOf } from "../parts/outcome.js";
-import { card, heading, labelLinks, loading, named, notice, status, withCode } from "../parts/pieces.js";
+import { outcome, request, requestOf } from "../parts/outcome.js";
+import { card, figures, heading, labelLinks, loading, named, notice, status, withCode } from "../parts/pieces.js";
 import { storyLine } from "../parts/story.js";
 import { timeline } from "../parts/timeline.js";
-import { rowOf, waitCard } from "../parts/waits.js";
+import { hasCard, waitCard } from "../parts/waits.js";
 import { onArrival } from "../remote.js";
 import { connected, now, Task } from "../task.js";
 
+const ERASED = { message: "It was erased, and its id now belongs to another task. Reload to see that one." };
+
 export function taskView(root, { id = "" }, signal) {
   const task = new Task(id);
-  let [problem, latest] = [null, id];
+  let problem = null;
+  /** The id of its last retry, and its session's labels. */
+  let latest = { task_id: id, labels: {} };
 
   const redraw = drawing(signal, () => {
     if (problem) return patch(root, notice("This task cannot be shown", withCode(problem.message)));
-    if (task.team === null) return patch(root, loading());
-    const { pending } = controls;
-    for (const about of pending.tasks) if (about.task_id === id && !task.acceptedAt) task.describe(about);
-    const cards = [...task.waits.values()].filter((wait) => wait.approval_id || wait.question_id);
-    const team = h("a", { href: href("team", { name: task.team }) }, named(task.team));
-    const isRetried = task.result && latest !== id;
+    if (!task.view) return patch(root, loading());
+    for (const about of controls.pending.tasks) if (about.task_id === id && !task.acceptedAt) task.describe(about);
+    const steps = task.story.map((event) => storyLine(event, task)).filter(Boolean);
     patch(
       root,
-      heading(
-        ["Task ", h("bdi.id", null, id)],
-        [
-          status(task.status, task.result?.warnings),
-          [" ", team, ` · submitted ${date(task.submittedAt)}`],
-          labelLinks(task.labels, "tasks"),
-        ],
-        !task.result && controls.cancel(id),
-        isRetried && h("a.button", { href: href("task", { id: latest }) }, "Open its retry"),
-        task.result && task.result.status !== "done" && !isRetried && controls.retry(id, (again) => location.assign(href("task", { id: again }))),
-        h("a.button", { href: href("chat", { team: task.team, session: task.session }) }, "Open session"),
-      ),
-      figures(task),
+      top(),
+      figures(figuresOf(task), "eight"),
       card("Timeline", timeline(task, reveal)),
       h(
         "div.halves",
         null,
-        card(
-          "Exchange",
-          h(
-            "div.exchange",
-            null,
-            requestOf(task),
-            cards.map((wait) => waitCard(rowOf(wait, task), controls)),
-            outcome(task, pending.delay),
-          ),
-        ),
-        card(
-          "Steps",
-          task.story.length ? task.story.map(storyLine) : h("p.muted", null, "No step has been stored yet."),
-        ),
+        card("Exchange", h("div.exchange", null, requestOf(task), task.story.map(said), outcome(task, controls, controls.pending.delay))),
+        card("Steps", steps.length ? steps : h("p.muted", null, "No step has been stored yet.")),
       ),
     );
   });
   const controls = new Controls(redraw);
+
+  function top() {
+    const { team, session_id: session, user_id: user } = task.view;
+    const isRetried = task.result && latest.task_id !== id;
+    const canRetry = task.result && task.status !== "done" && !isRetried;
+    return heading(
+      ["Task ", h("bdi.id", null, id)],
+      [
+        status(task.status, task.result?.warnings, Boolean(controls.pending.delay)),
+        [" ", h("a", { href: href("team", { name: team }) }, named(team))],
+        user && [" · for ", h("a", { href: href("tasks", { user }) }, named(user))],
+        ` · submitted ${date(task.view.submitted_at)}`,
+        labelLinks({ ...latest.labels, ...task.labels }, "tasks"),
+      ],
+      !task.result && controls.cancel(id),
+      isRetried && h("a.button", { href: href("task", { id: latest.task_id }) }, "Open its retry"),
+      canRetry && controls.retry(id, (again) => location.assign(href("task", { id: again }))),
+      h("a.button", { href: href("chat", { team, session }) }, "Open session"),
+    );
+  }
+
+  /** What passed between the team and a person. */
+  function said(event) {
+    if (event.type === "task_joined") return request(event.content, event.attachments, { id: event.message_id, at: event.at });
+    const wait = task.waitOf(event);
+    return wait && hasCard(wait) && waitCard(wait, controls);
+  }
 
   function reveal(eventId) {
     const step = root.querySelector(`.step[data-key="${CSS.escape(eventId)}"]`);
@@ -71,22 +76,22 @@ export function taskView(root, { id = "" }, signal) {
   }
 
   function take(event) {
-    const leadsTo = event.type === "open" ? event.leads_to : event.task_id;
-    if (leadsTo !== id) return location.replace(href("task", { id: leadsTo })); // Its message has joined that task.
-    if (event.type === "open") {
-      connected(event, [task]);
-      [task.team, task.session, task.submittedAt] = [event.team, event.session_id, event.submitted_at];
-    } else task.take(event);
+    if (event.type === "open") return connected(event, [task]);
+    if (event.task_id !== id) return location.replace(href("task", { id: event.task_id })); // Its message has joined that.
+    const isFirst = !task.view;
+    task.take(event);
+    if (isFirst) poll(signal, 1000, checkOnIt);
     redraw();
   }
 
   /** A task's events end with its result. After that it may still be retried, or erased. */
   async function checkOnIt() {
-    if (problem || task.team === null) return;
+    if (problem) return;
     const found = await get("task/latest", { id }, signal).catch((error) => error);
     if (found.lasting) problem = found;
-    else if (found.task_id && found.task_id !== latest) latest = found.task_id;
-    else return;
+    else if (found instanceof Error || JSON.stringify(found) === JSON.stringify(latest)) return;
+    else if (found.task_id === id && found.submitted_at !== task.view.submitted_at) problem = ERASED;
+    else latest = found;
     redraw();
   }
 
@@ -94,31 +99,30 @@ export function taskView(root, { id = "" }, signal) {
     problem = error;
     redraw();
   });
-  controls.watch(signal, () => task.team !== null && !task.result && { team: task.team, session: task.session });
+  controls.watch(signal, () => task.view && !task.result && { team: task.view.team, session: task.view.session_id });
   onArrival(signal, redraw);
   onOverview(signal, () => task.result || redraw());
-  poll(signal, 1000, checkOnIt);
   poll(signal, 250, () => task.openTurns.length && redraw());
   redraw();
   return "Task";
 }
 
-function figures(task) {
-  const all = (...types) => task.story.filter((event) => types.includes(event.type));
+function figuresOf(task) {
+  const all = (type) => task.story.filter((event) => event.type === type);
   const sum = (events, read) => events.reduce((total, event) => total + (read(event) ?? 0), 0);
-  const usages = task.story.map((event) => event.usage).filter((usage) => usage?.input_tokens || usage?.output_tokens);
+  const usages = (task.result ? [task.result] : task.story)
+    .map(({ usage }) => usage)
+    .filter((usage) => usage?.input_tokens || usage?.output_tokens || usage?.cost);
   const end = task.finishedAt ?? now();
   const isPriced = usages.length > 0 && usages.every((usage) => usage.cost != null);
-  const shown = {
-    Waited: duration(Math.max((task.startedAt ?? end) - task.submittedAt, 0)),
-    Duration: task.startedAt ? duration(end - task.startedAt) : "–",
-    "Model calls": number(all("model_call").length),
-    "Tool calls": number(all("tool_call").length),
-    "Tokens in": number(sum(usages, (usage) => usage.input_tokens)),
-    "Tokens out": number(sum(usages, (usage) => usage.output_tokens)),
-    Cost: isPriced ? dollars(sum(usages, (usage) => usage.cost)) : usages.length ? "Unknown" : "–",
-    Recoveries: number(sum([...task.turns.values()], (turn) => turn.losses.at(-1)?.count)),
-  };
-  const figure = ([name, value]) => h("div", { key: name }, h("dt", null, name), h("dd", null, value));
-  return h("dl.figures", null, Object.entries(shown).map(figure));
+  return [
+    ["Waited", task.status === "scheduled" ? "–" : duration(Math.max((task.startedAt ?? end) - task.submittedAt, 0))],
+    ["Duration", task.startedAt ? duration(end - task.startedAt) : "–"],
+    ["Model calls", number(all("model_call").length + task.view.failed_model_calls.length)],
+    ["Tool calls", number(all("tool_call").filter((call) => call.reason !== "denied").length)],
+    ["Tokens in", number(sum(usages, (usage) => usage.input_tokens))],
+    ["Tokens out", number(sum(usages, (usage) => usage.output_tokens))],
+    ["Cost", isPriced ? dollars(sum(usages, (usage) => usage.cost)) : usages.length ? "Unknown" : "–"],
+    ["Recoveries", number(sum([...task.turns.values()], (turn) => turn.losses.at(-1)?.count))],
+  ];
 }

@@ -1,26 +1,16 @@
-// One team: its live graph, what it is doing, its agents and its latest tasks.
+// One team: its live graph, what it is doing, its agents, its triggers and its latest tasks.
 
 import { href } from "../address.js";
 import { follow, get, poll } from "../api.js";
 import { drawing, h, patch } from "../dom.js";
-import { clock, count, KINDS } from "../format.js";
+import { clock, count, dollars, KINDS } from "../format.js";
 import { agentsOf, onOverview, overview, teamNamed } from "../overview.js";
 import { Graph } from "../parts/graph.js";
-import {
-  card,
-  heading,
-  health,
-  loading,
-  modelTrouble,
-  named,
-  noSuchTeam,
-  pill,
-  problemLine,
-  table,
-  taskLink,
-} from "../parts/pieces.js";
+import { health, modelTrouble, stateOf } from "../parts/health.js";
+import { card, heading, loading, named, noSuchTeam, pill, problemLine, table, taskLink } from "../parts/pieces.js";
 import { told } from "../parts/story.js";
 import { taskTable } from "../parts/tables.js";
+import { triggerTable } from "../parts/triggers.js";
 import { connected } from "../task.js";
 
 const ACTIVITY_LINES = 40;
@@ -36,14 +26,23 @@ const AGENT_COLUMNS = [
   ],
   ["Model", modelState, "prose"],
   ["Replicas", (agent) => agent.replicas, "figure"],
-  ["In hand", (agent) => agent.load, "figure"],
+  ["Working on", (agent) => agent.load, "figure money"],
   ["Queued", (agent) => agent.queue.waiting, "figure"],
 ];
 
+/** Each of its models, as the replica that fares worst finds it. */
 function modelState(agent) {
-  const model = modelTrouble(agent);
-  if (!model) return [...new Set(agent.models.map(({ id }) => id))].join(", ") || "–";
-  return [pill("warn", model.state.replace("_", " ")), ` ${model.id}`, model.cause && `: ${model.cause}`];
+  const line = (id) => {
+    const model = agent.models.find((each) => each.id === id && each.state !== "up");
+    return h("p", { key: id }, named(id), model && [" ", pill("warn", stateOf(model)), model.cause && ` ${model.cause}`]);
+  };
+  return agent.models.length ? [...new Set(agent.models.map(({ id }) => id))].map(line) : null;
+}
+
+function quotaOf({ quota }) {
+  if (!quota) return null;
+  const limits = [quota.cost && dollars(quota.cost), quota.tokens && count(quota.tokens, "token")].filter(Boolean);
+  return ` · each user may spend ${limits.join(" or ")} ${quota.period === "hour" ? "an" : "a"} ${quota.period}`;
 }
 
 export function teamView(root, { name = "" }, signal) {
@@ -62,12 +61,13 @@ export function teamView(root, { name = "" }, signal) {
     const held = Object.entries(team.held_back).filter(([, tasks]) => tasks);
     const heldBack = held.map(([priority, tasks]) => count(tasks, `${priority}-priority task`)).join(" and ");
     const trouble = agents.map(modelTrouble).find(Boolean);
-    const why = trouble ? `the model ${trouble.id} is ${trouble.state.replace("_", " ")}` : "the team is overloaded";
+    const why = trouble ? `of the model ${trouble.id} (${stateOf(trouble)})` : "the team is overloaded";
     patch(
       top,
       heading(
         name,
-        [pill(tone, label), ` ${KINDS[team.kind]} · ${count(agents.length, "agent")}`, backlog],
+        [pill(tone, label), ` ${KINDS[team.kind]} · ${count(agents.length, "agent")}`, backlog, quotaOf(team)],
+        h("a.button", { href: href("overview", { team: name }) }, "Overview"),
         h("a.button", { href: href("sessions", { team: name }) }, "Sessions"),
         h("a.button", { href: href("tasks", { team: name }) }, "Tasks"),
         h("a.button.primary", { href: href("chat", { team: name }) }, "New chat"),
@@ -83,14 +83,21 @@ export function teamView(root, { name = "" }, signal) {
         "Agents",
         table(AGENT_COLUMNS, agents, (agent) => JSON.stringify(agent.path)),
       ),
-      card("Latest tasks", tasks ? latest : (problemLine(problem) ?? loading())),
+      team.triggers.length > 0 && card("Triggers", triggerTable(team.triggers)),
+      card(
+        "Latest tasks",
+        tasks ? latest : (problemLine(problem) ?? loading()),
+        h("p.more", null, listed("went_wrong", "What went wrong"), " · ", listed("waiting", "Waiting"), " · ", listed("scheduled", "Scheduled")),
+      ),
     );
   });
+
+  const listed = (status, label) => h("a", { href: href("tasks", { team: name, status }) }, label);
 
   function take(event) {
     if (event.type === "open") return connected(event, []);
     graph.take(event);
-    if (event.type === "model_call" || !told(event)) return;
+    if ((event.type === "model_call" && event.reason !== "summary") || !told(event)) return;
     activity.unshift({ ...event, number: heard++ });
     activity.splice(ACTIVITY_LINES);
     redraw();

@@ -1,22 +1,31 @@
-// Every team on the bus.
+// Every team on the bus, and how today has gone.
 
 import { href } from "../address.js";
 import { h, patch } from "../dom.js";
 import { count, KINDS } from "../format.js";
 import { agentsOf, onOverview, overview } from "../overview.js";
-import { heading, health, loading, named, notice, pill, toneOf, withCode } from "../parts/pieces.js";
+import { health, toneOf } from "../parts/health.js";
+import { heading, loading, named, notice, pill, withCode } from "../parts/pieces.js";
+import { totals, watchReport } from "../parts/totals.js";
 
 export function teamsView(root, _params, signal) {
+  let report = null;
+
   function draw() {
     const { teams } = overview;
     const none = () => notice("No teams yet", withCode("Start one with `teambus up APP`, and it will show here."));
     patch(
       root,
-      heading("Teams", "Every team that is defined on this bus."),
+      heading("Teams", "Every team that is defined on this bus.", h("a.button", { href: href("overview") }, "Open the overview")),
+      teams?.length > 0 && h("section.stack.today", { "aria-label": "Today" }, h("h2.eyebrow", null, "Today, in UTC"), report && totals(report)),
       !teams ? loading() : teams.length ? h("div.tiles", null, teams.map(tile)) : none(),
     );
   }
   onOverview(signal, draw);
+  watchReport({ days: 1 }, signal, (news) => {
+    ({ report } = news);
+    draw();
+  });
   draw();
   return "Teams";
 }
