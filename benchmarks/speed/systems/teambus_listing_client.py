@@ -37,7 +37,7 @@ async def park(client: Client) -> str:
 
 
 async def prepare_page(client: Client, chat_messages: int) -> str:
-    """Stores a task with a warning, a label and a user, a later one, a failed one and a long chat. Gives the first id."""
+    """Stores one task for each filter to find, and a long chat. Gives the first task's id."""
     first = await client.run(waiting.name, "slip", labels={"customer": "42"}, user_id="ann")
     await client.submit(waiting.name, "later", start_at=time.time() + 86400)
     with contextlib.suppress(TaskFailed):
