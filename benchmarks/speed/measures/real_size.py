@@ -70,7 +70,7 @@ def measure(stage: Stage, sizes: Sizes) -> Findings:
         Row(f"{TITLE}: answers checked", f"{checked:,}, with exactly {job.MODEL_CALLS} model calls for each"),
     ]
     series = [
-        Series(title, "lower", {system.name: values[system.name] for system in paced})
+        Series(title, "lower", {system.name: values[system.name] for system in paced if system.name != release.name})
         for title, values in ((f"CPU per task, {at_once} at once (ms)", cpu), ("Latency, one at a time (ms)", latency))
     ]
     return Findings(rows, {"busy": busy, "single": single}, series, "A job of real size")
