@@ -12,7 +12,7 @@ from teambus.core.state import State
 from teambus_protocol.bus.jetstream import Store, Stored
 from teambus_protocol.schema.calls import Verdict
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Action, Cancel, Command, Decide, Submit
+from teambus_protocol.schema.commands import Action, Cancel, Command, Decide, Signal, Submit
 from teambus_protocol.schema.events import AttachmentInfo
 from teambus_protocol.storage.content import unpack
 
@@ -34,6 +34,8 @@ class Pending(Struct):
     """By the id of the wait."""
     cancels: list[str] = []
     """The ids of tasks."""
+    signals: list[tuple[str, str]] = []
+    """Each as its task's id and its name."""
     delay: str | None = None
     """What its work stands still for, if that is not a wait."""
 
@@ -65,6 +67,8 @@ async def pending_in(link: Link, team: str, key: str) -> Pending:
                 pending.tasks.append(PendingTask(action.task_id, action.at, content, files))
             case Decide(wait_id, verdict):
                 pending.verdicts.setdefault(wait_id, _shown(verdict, is_private))
+            case Signal(task_id, name):
+                pending.signals.append((task_id, name))
             case Cancel(task_id) if task_id:
                 pending.cancels.append(task_id)
             case Cancel() if state.task:

@@ -97,7 +97,7 @@ async def report(link: Link, team: str | None, day_count: int) -> Report:
             await _user_share(store, key, total, _by_day(tables["user"][key], days))
             for key, total in users[:USERS_SHOWN]
         ],
-        user_count=sum(bool(hashed) for (_, hashed), _ in users),
+        user_count=len({hashed for (_, hashed), _ in users if hashed}),
         is_behind=is_behind,
     )
 

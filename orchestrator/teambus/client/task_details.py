@@ -13,6 +13,7 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.text import one_line
 
 CAUSE_CHARS = 300
+_ENDED = ("done", "failed", "cancelled")
 
 
 class TaskDetails(TaskSummary, frozen=True, kw_only=True):
@@ -23,6 +24,7 @@ class TaskDetails(TaskSummary, frozen=True, kw_only=True):
     labels: dict[str, str] = {}
     """Its session's."""
     trigger: str | None = None
+    retry_of: str | None = None
 
 
 async def with_details(link: Link, page: Page[TaskSummary]) -> Page[TaskDetails]:
@@ -49,8 +51,20 @@ async def _detailed(link: Link, task: TaskSummary) -> TaskDetails | None:
     cause = "" if ended_well else await _cause(link, view)
     row = await current_row(store, record.key)
     labels = row.labels if (row.user_id or None) == task.user_id else {}  # It may have been refused as a stranger's.
-    is_held_up = bool(cause) and view.status == "running"
-    return TaskDetails(**asdict(task), cause=cause, is_held_up=is_held_up, labels=labels, trigger=view.trigger)
+    retry = view.accepted.retry if view.accepted else None
+    return TaskDetails(
+        **asdict(task),
+        cause=cause,
+        is_held_up=task.status not in _ENDED and await _is_held_up(link, view),
+        labels=labels,
+        trigger=view.trigger,
+        retry_of=retry.task_id if retry else None,
+    )
+
+
+async def _is_held_up(link: Link, view: TaskView) -> bool:
+    delays = await link.delays()
+    return view.started and await delays.find(view.team, list(view.turns.values()), [], view.held, False) is not None
 
 
 async def _cause(link: Link, view: TaskView) -> str:

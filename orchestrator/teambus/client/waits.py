@@ -19,7 +19,7 @@ from teambus_protocol.schema.commands import Cancel, Decide, SessionRef
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.limits import check_id, check_json, check_message
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, UserMessage
 from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -33,6 +33,8 @@ class WaitContext(Struct, frozen=True):
     """What the model said with its call."""
     path: tuple[str, ...]
     """The nested teams that it is in."""
+    corrections: tuple[str, ...] = ()
+    """The messages that have joined the task since."""
 
 
 def approval(by: str | None, arguments: Json | None, key: str | None = None, reason: str = "") -> Verdict:
@@ -75,7 +77,9 @@ async def context_of(store: Store, wait: Approval | Question) -> WaitContext | N
     for thread_id, thread in task.threads.items():
         if any(each.id == wait.id for each in thread.waits()):
             said = "" if task.guarded or thread.has_step_under_way() else thread.messages[-1].content
-            return WaitContext(task.threads[ROOT].messages[0].content, said, teams_around(task.threads, thread_id))
+            request, *later = task.threads[ROOT].messages
+            corrections = tuple(each.content for each in later if isinstance(each, UserMessage) and each.continues)
+            return WaitContext(request.content, said, teams_around(task.threads, thread_id), corrections)
     return None
 
 

@@ -13,7 +13,7 @@ from teambus_protocol.schema.steps import in_call_order, limited_to, messages_of
 
 
 def end_turn(d: Decision, thread_id: int, work: Closed, **reported: Any) -> None:
-    """Records what a turn did. `reported` are the fields of `TurnEnded` that only a worker's report can give."""
+    """Records what a turn did. `reported` are further fields of `TurnEnded`, which depend on how it ended."""
     thread = d.thread(thread_id)
     turn, steps, cut_off = thread.turn, tuple(work.steps), work.cut_off
     assert turn
@@ -42,12 +42,13 @@ def end_turn(d: Decision, thread_id: int, work: Closed, **reported: Any) -> None
 
 def stop_turns(d: Decision, threads: list[int]) -> list[int]:
     """Stops whatever turns these threads have open, keeps what those had done, and returns the threads that had one."""
-    numbers = {thread_id: turn.number for thread_id in threads if (turn := d.thread(thread_id).turn)}
-    if numbers:
-        for thread_id, closed in zip(numbers, d.ask(Close(tuple(numbers.values()))), strict=True):
+    turns = {thread_id: turn for thread_id in threads if (turn := d.thread(thread_id).turn)}
+    if numbers := tuple(turn.number for turn in turns.values()):
+        for thread_id, closed in zip(turns, d.ask(Close(numbers)), strict=True):
             steps = in_call_order(closed.steps, d.thread(thread_id).messages)
-            end_turn(d, thread_id, replace(closed, steps=list(steps)))
-    return list(numbers)
+            open_for = max(d.now - turns[thread_id].opened, 0)
+            end_turn(d, thread_id, replace(closed, steps=list(steps)), stopped_after=open_for)
+    return list(turns)
 
 
 def cut_turns(d: Decision, threads: list[int], why: str) -> None:

@@ -14,6 +14,7 @@ from teambus.web.bodies import as_json, read_body
 from teambus.web.task_state import request_of, shown_verdict
 from teambus_protocol.schema.calls import Approval, Question, Verdict
 from teambus_protocol.schema.errors import InvalidInput
+from teambus_protocol.schema.ids import digest
 from teambus_protocol.schema.messages import Json
 from teambus_protocol.schema.text import cut
 
@@ -40,7 +41,7 @@ class Signal(Struct, frozen=True):
     name: str
     value: str
     """As JSON text. Empty for none."""
-    key: str
+    wait_id: str
 
 
 class WaitsApi:
@@ -82,7 +83,8 @@ class WaitsApi:
         if not (context := await self._client.wait_context(wait)):
             return {}
         message, said = cut(context.message, CONTEXT_CHARS), cut(context.said, CONTEXT_CHARS)
-        return {"message": message, "said": said, "path": context.path}
+        corrections = [cut(each, CONTEXT_CHARS) for each in context.corrections]
+        return {"message": message, "corrections": corrections, "said": said, "path": context.path}
 
     async def _verdict(self, request: web.Request) -> web.Response:
         verdict = await self._client.verdict(request.query.get("id", ""))
@@ -115,7 +117,8 @@ class WaitsApi:
             value = msgspec.json.decode(signal.value.strip() or "null")
         except (ValueError, RecursionError) as error:
             raise InvalidInput(f'The value must be JSON, such as 12 or "text": {error}. Nothing was sent.') from None
-        await self._client.task(signal.task_id).send(signal.name, value, key=signal.key)
+        key = f"page {signal.wait_id} {digest(signal.value)}"  # The same value again, after a lost reply, counts once.
+        await self._client.task(signal.task_id).send(signal.name, value, key=key)
         return as_json({})
 
 

@@ -159,6 +159,8 @@ class TurnEnded(ThreadChange, frozen=True, tag="turn_ended"):
     has_lost_steps: bool = False
     """A part of its journal was gone, so anything may have run."""
     failed_call: ModelStep | None = None
+    stopped_after: float = 0
+    """If the coordinator stopped it, the seconds for which it had been open."""
     steps_after_failure: tuple[str, ...] = ()
 
 

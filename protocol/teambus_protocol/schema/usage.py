@@ -59,7 +59,7 @@ def additions_in(entry: c.Entry) -> Iterator[Addition]:
             case c.TurnEnded():
                 steps = [*change.steps, *filter(None, [change.failed_call])]
                 yield from _of_calls(spent_in(change.agent_name, steps), entry.at, user)
-                yield from _of_work(change.agent_name, steps)
+                yield from _of_work(change, steps)
             case c.SessionDeleted():
                 yield from _of_calls(change.spent, entry.at, change.user)
             case c.MemberReturned(response=response) if response.error and response.error.code != "interrupted":
@@ -79,11 +79,16 @@ def _of_calls(calls: Iterable[Spent], at: float, user: str) -> Iterator[Addition
         yield from (Addition("agent", call.agent_name, total), Addition("model", call.model, total))
 
 
-def _of_work(agent_name: str, steps: Iterable[Step]) -> Iterator[Addition]:
-    """Tools may run side by side, so the time runs from the start of the first step to the end of the last."""
-    if timed := [step for step in steps if step.started]:
+def _of_work(turn: c.TurnEnded, steps: Iterable[Step]) -> Iterator[Addition]:
+    """Tools may run side by side, so the time runs from the start of the first step to the end of the last.
+
+    A turn that was stopped has no step for what it was doing, and an agent that hangs must not look quick.
+    """
+    if turn.stopped_after:
+        yield Addition("agent", turn.agent_name, Total(work_seconds=turn.stopped_after))
+    elif timed := [step for step in steps if step.started]:
         seconds = max(step.started + step.seconds for step in timed) - min(step.started for step in timed)
-        yield Addition("agent", agent_name, Total(work_seconds=seconds))
+        yield Addition("agent", turn.agent_name, Total(work_seconds=seconds))
 
 
 def _in_all(total: Total, at: float, user: str) -> Iterator[Addition]:

@@ -1,6 +1,7 @@
 """The operator's report, and the details that a page of tasks gives."""
 
 import contextlib
+import threading
 import time
 
 import anyio
@@ -20,6 +21,9 @@ from teambus import (
     Usage,
 )
 from teambus.testing import call
+from tests.support.commands import PATIENCE
+
+has_begun = threading.Event()
 
 
 class Priced(Model):
@@ -29,6 +33,9 @@ class Priced(Model):
         last = request.messages[-1]
         if last.content == "fail":
             raise ModelError("It is out of credit.")
+        if last.content == "hang":
+            has_begun.set()
+            await anyio.sleep_forever()
         calls = [call("dawdle")] if last.content == "dawdle" else []
         return Completion("Done.", calls, usage=Usage(90, 10, 0, None if last.content == "unpriced" else 0.01))
 
@@ -58,6 +65,28 @@ async def test_a_report_has_failures_known_cost_time_with_tools_and_quotas(bus, 
     assert (clerk.name, clerk.total.failed) == ("clerk", 1) and clerk.seconds_per_task >= 0.1
     users = [(user.name, user.total.failed, user.quota_used) for user in week.users]
     assert (users, week.user_count) == ([("ann", 0, 0.2), (None, 0, None), ("(erased)", 1, None)], 2)
+
+
+async def test_an_agent_that_hangs_until_it_is_cancelled_does_not_look_quick(bus, client):
+    async with shop():
+        task = await client.submit("shop", "hang")
+        await anyio.to_thread.run_sync(has_begun.wait, PATIENCE)
+        await anyio.sleep(0.3)
+        await task.cancel()
+        [clerk] = (await client.report()).agents
+    assert clerk.seconds_per_task >= 0.3
+
+
+async def test_a_model_of_ones_own_has_a_state_that_holds_none_of_its_words(bus, client):
+    async def states():
+        return [(model.id, model.state, model.cause) for worker in await client.agents() for model in worker.models]
+
+    async with shop() as team:
+        with pytest.raises(TaskFailed):
+            await team.run("fail")
+        assert await states() == [("m", "failing", "it raised an error")]
+        await team.run("hi")
+        assert await states() == [("m", "up", "")]
 
 
 async def test_a_report_is_refused_to_one_users_client_and_for_a_senseless_period(bus, client):

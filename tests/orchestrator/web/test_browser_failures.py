@@ -134,9 +134,27 @@ def test_a_denial_and_a_refused_answer_given_while_the_team_is_down_end_as_they_
     for name in "list", "chat":
         expect(tabs[name].locator(".approval .problem")).to_contain_text("Your answer was not taken. The team's policy")
         expect(tabs[name].locator(".verdict")).to_have_count(0)
+    tabs["list"].reload()
+    expect(tabs["list"].get_by_label("Your answer")).to_have_value("The forbidden one")
     tabs["list"].get_by_label("Your answer").fill("1")
     tabs["list"].keyboard.press("Enter")
     expect(tabs["chat"].locator(".verdict")).to_have_text("Answered: 1")
+
+
+def test_a_signal_that_is_stored_while_the_team_is_down_stays_sent(page, bus, cli):
+    site = Site(cli, "trip")
+    site.submit("trip", "Rome", "t")
+    cli("answer", wait_until(lambda: cli.json("questions"))[0]["id"], "yes")
+    visit(page, site, "task", id="t")
+    page.get_by_label("The signal's value").fill("100")
+    site.teams["trip"].terminate(), site.teams["trip"].wait()
+    page.get_by_role("button", name="Send signal").click()
+    for _ in "live", "after a reload":
+        expect(page.locator(".verdict").last).to_have_text("Sent.")
+        expect(page.locator(".about .pill")).to_have_text("Held up")
+        page.reload()
+    cli.start("up", "tests.orchestrator.web.teams:trip")
+    expect(page.locator(".answer .text")).to_have_text("Paid 100.")
 
 
 def test_a_task_whose_worker_is_dead_is_not_said_to_be_running(page, bus, cli):

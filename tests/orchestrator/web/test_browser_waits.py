@@ -166,3 +166,12 @@ def test_a_message_that_is_sent_meanwhile_corrects_the_task(page, site):
     [joined] = [e for e in site.cli.json("events", "bank", env=site.env) if e["type"] == "task_joined"]
     visit(page, site, "task", id=joined["message_id"])
     expect(page.locator("h1")).to_contain_text(joined["task_id"])
+
+
+def test_an_approver_is_shown_the_correction_beside_the_first_message(page, site, waiting):
+    site.submit("bank", "pay 11", "twice-told", "twice-told")
+    wait_until(waiting)
+    site.submit("bank", "pay 12", "correction", "twice-told")
+    wait_until(lambda: [row["arguments"]["memo"] for row in site.cli.json("approvals", env=site.env)] == ["12"])
+    visit(page, site, "approvals")
+    expect(page.locator(".approval:not(.decided) .quote")).to_have_text(["pay 11", "pay 12", "I will pay that now."])

@@ -1,15 +1,19 @@
 """A user's own model, held to what the loop expects of every model."""
 
+import time
+
 from msgspec.structs import replace
 
 from teambus_protocol.schema.attachments import with_attachments
 from teambus_protocol.schema.errors import ModelError
+from teambus_protocol.schema.model_state import ModelState
 from teambus_protocol.schema.sent import Target
 from teambus_protocol.schema.text import encodable
 from teambus_protocol.telemetry.logs import log
 from teambus_worker.models.base import Completion, Model, ModelRequest, TextSink
 from teambus_worker.models.params import applicable
 from teambus_worker.models.prices import check_price
+from teambus_worker.models.sender import workers_models
 
 
 class Custom(Model):
@@ -25,6 +29,15 @@ class Custom(Model):
         await self._model.close()
 
     async def complete(self, request: ModelRequest, text: TextSink) -> Completion:
+        try:
+            completion = await self._complete(request, text)
+        except ModelError:  # Its words may quote a user's, and everyone can read a model's state.
+            _note(ModelState(self.id, "failing", "it raised an error", time.time()))
+            raise
+        _note(ModelState(self.id, "up"))
+        return completion
+
+    async def _complete(self, request: ModelRequest, text: TextSink) -> Completion:
         stream = _Stream(text)
         request.record.begin(Target(self.id))
         messages = await with_attachments(request.messages, request.read)
@@ -44,6 +57,11 @@ class Custom(Model):
                 text.reset()
             text.write(content)
         return completion._by(self)
+
+
+def _note(state: ModelState) -> None:
+    if worker := workers_models.get():
+        worker.custom[state.id] = state
 
 
 class _Stream:

@@ -80,6 +80,11 @@ class WorkersModels:
 
     facts_of: "Callable[[str], ModelFacts]"
     senders: "dict[Sender, ModelFacts]" = field(default_factory=dict)
+    custom: dict[str, ModelState] = field(default_factory=dict)
+    """By id, how each of the user's own models did at its last call."""
+
+    def states(self) -> list[ModelState]:
+        return [*(sender.state() for sender in self.senders), *self.custom.values()]
 
 
 workers_models = ContextVar[WorkersModels | None]("workers_models", default=None)

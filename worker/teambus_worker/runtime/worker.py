@@ -199,7 +199,7 @@ class Worker:
             slots_in_use=self._runtime.slots.borrowed_tokens,
             model_calls=sum(turn.is_asking for _, turn in active),
             in_long_calls=[key for key, turn in active if turn.turn.team.encode() == ask.data and turn.is_in_long_call],
-            models=[sender.state() for sender in self._models.senders],
+            models=self._models.states(),
         )
         if ask.reply:
             await self._bus.publish(ask.reply, codec.encode(me))

@@ -3,6 +3,7 @@
 import { connected, Task } from "./task.js";
 
 const NOTES = {
+  session_begun: () => "The messages above came from an earlier conversation.",
   agent_changed: (event) => `The session moved from ${event.from_agent} to ${event.to_agent}.`,
   agent_ref_changed: (event) => `${event.to_agent} now does the work of ${event.from_agent}.`,
   ban: () => "The session was banned.",

@@ -5,7 +5,7 @@ import { announce, h } from "../dom.js";
 import { problemLine } from "./pieces.js";
 
 const PENDING_MS = 1000;
-const NOTHING_PENDING = { tasks: [], verdicts: {}, cancels: [], delay: null };
+const NOTHING_PENDING = { tasks: [], verdicts: {}, cancels: [], signals: [], delay: null };
 
 export class Controls {
   #asked = new Map();

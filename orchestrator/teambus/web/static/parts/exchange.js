@@ -31,7 +31,7 @@ export function exchange(task, controls, isCurrent) {
     { key: task.id },
     requestOf(task),
     steps.length > 0 && h("div.steps", null, steps),
-    outcome(task, controls, isCurrent && controls.pending.delay),
+    outcome(task, controls, isCurrent && controls.pending.delay, !isCurrent),
     h(
       "div.meta",
       null,

@@ -31,11 +31,11 @@ export function requestOf(task) {
 const answerKey = (task, turn = [...task.turns.keys()].at(-1)) => `${task.id} ${turn}`;
 
 /** `delay` is why it stands still, if it does. */
-export function outcome(task, controls, delay) {
+export function outcome(task, controls, delay, isBehindAnother = false) {
   if (task.result) return ending(task);
   if (task.status === "scheduled") return h("p.muted.standing", null, "Scheduled for ", whenDue(task.view.start_at));
   const isQueued = task.status === "queued" && !task.startedAt;
-  const held = delay ? `Waiting for ${delay}.` : isQueued && "Queued.";
+  const held = delay ? `Waiting for ${delay}.` : isQueued && (isBehindAnother ? "Stored. It waits for the work above." : "Queued.");
   const waitsOfKind = (kind) => task.openWaits.filter((wait) => wait.kind === kind);
   return [
     task.openTurns.map((turn) => underWay(task, turn, held)),

@@ -32,7 +32,7 @@ export const pill = (tone, label) => h("span.pill", { class: tone }, label);
 
 /** While the page is cut off, only a task that has ended is sure to be as it was last seen. */
 export function status(name, warnings = [], isHeldUp = false) {
-  const [tone, label] = name === "running" && isHeldUp ? ["warn", "Held up"] : (STATUSES[name] ?? ["idle", name]);
+  const [tone, label] = isHeldUp && ["running", "waiting", "awaiting_approval"].includes(name) ? ["warn", "Held up"] : (STATUSES[name] ?? ["idle", name]);
   if (overview.problem && !["done", "failed", "cancelled"].includes(name)) return pill("idle", `${label} (stale)`);
   if (!warnings.length) return pill(tone, label);
   return pill(name === "failed" ? tone : "warn", `${label}, with ${warnings.length > 1 ? "warnings" : "a warning"}`);

@@ -27,7 +27,8 @@ export function taskTable(rows, { withTeam = true } = {}) {
 
 function message(row) {
   const sender = row.trigger && h("span.tag.muted", null, "From ", row.trigger === "ctx.submit" ? "a task" : named(row.trigger));
-  const tags = [sender, ...labelLinks(row.labels, "tasks")].filter(Boolean);
+  const retry = row.retry_of && [" ", h("span.tag.muted", null, "Retry")];
+  const tags = [sender, retry, ...labelLinks(row.labels, "tasks")].filter(Boolean);
   return [
     taskLink(row.task_id, h("bdi", null, row.message.trim() || row.task_id)),
     row.cause && h("p.cause", { title: row.cause }, withCode(row.cause)),

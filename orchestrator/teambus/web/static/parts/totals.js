@@ -3,7 +3,7 @@
 import { href } from "../address.js";
 import { get, poll } from "../api.js";
 import { h } from "../dom.js";
-import { dollars, duration, number } from "../format.js";
+import { count, dollars, duration, number } from "../format.js";
 import { figures, named } from "./pieces.js";
 
 const EVERY_MS = 5000;
@@ -36,7 +36,7 @@ export function totals(report, team) {
   const unpriced = !total.is_all_priced && "Some models have no price";
   return [
     figures([
-      ["Tasks ended", number(total.tasks), report.user_count > 0 && `for ${number(report.user_count)} ${report.user_count > 1 ? "users" : "user"}`],
+      ["Tasks ended", number(total.tasks), report.user_count > 0 && count(report.user_count, "active user")],
       ["Failed", number(total.failed), wentWrong],
       ["Cost", costOf(total), unpriced || `${number(total.tokens)} tokens`],
       ["Slowest agent", slowest ? named(slowest.name) : "–", slowest && [`${duration(slowest.seconds_per_task)} per task`, !team && [", in ", named(slowest.team)]]],

@@ -36,13 +36,21 @@ const tryKey = (wait) => `${wait.id} ${wait.began_at} ${wait.refusals ?? 0}`;
 
 /** How the wait ended or, until a coordinator has taken that, what is stored for it. */
 export function verdictOf(wait, controls) {
-  return wait.verdict ?? controls.stateOf(tryKey(wait)).stored ?? controls.pending.verdicts[wait.id];
+  const { verdicts, signals } = controls.pending;
+  const isSent = wait.kind === "signal" && signals.some(([task, name]) => task === wait.task_id && name === wait.step);
+  return wait.verdict ?? controls.stateOf(tryKey(wait)).stored ?? (isSent ? {} : verdicts[wait.id]);
+}
+
+/** What was typed on a card is kept until its wait is over or erased, since the team may yet refuse an answer. */
+export function dropDraftsOf(wait) {
+  for (const field of ["reason", "arguments", "answer", "value"]) dropDraft([wait.id, field]);
 }
 
 /** `about` follows the card's first line, in a list that has one name box for all its cards. */
 export function waitCard(wait, controls, about) {
   const state = controls.stateOf(tryKey(wait));
   const verdict = verdictOf(wait, controls);
+  if (wait.ended_at) dropDraftsOf(wait);
   const who = h("strong", null, named(placed(wait.agent_name, wait.path)));
   const { title, body, choice, ...form } = FORMS[wait.kind](wait, controls, verdict, !about);
   const refusal = wait.refusal && { message: `Your answer was not taken. ${wait.refusal}` };
@@ -51,6 +59,7 @@ export function waitCard(wait, controls, about) {
     { key: wait.id, class: verdict && "decided", tabindex: -1, ...form },
     h("p", null, who, title, about),
     wait.message && quoted("The user wrote", wait.message),
+    wait.corrections?.map((text) => quoted("The user then wrote", text)),
     body,
     wait.warnings?.map(({ message }) => h("p.problem", null, message)),
     h(
@@ -79,7 +88,7 @@ function approval(wait, controls, verdict, hasNameBox) {
     const body = { approval_id: wait.id, approved, by, reason: form.elements.reason.value };
     const edited = form.elements.arguments?.value ?? wait.arguments_text;
     if (approved && edited !== wait.arguments_text) body.arguments = edited;
-    if (await controls.ask(tryKey(wait), "decide", body, approved ? "Approved." : "Denied.")) settle(form, reasonKey, editKey);
+    if (await controls.ask(tryKey(wait), "decide", body, approved ? "Approved." : "Denied.")) settle(form);
   }
 
   function toggleEditing() {
@@ -131,7 +140,7 @@ function question(wait, controls) {
     event.preventDefault();
     const form = event.currentTarget;
     const body = { question_id: wait.id, text: form.elements.answer.value };
-    if (await controls.ask(tryKey(wait), "answer", body, "Answered.")) settle(form, answerKey);
+    if (await controls.ask(tryKey(wait), "answer", body, "Answered.")) settle(form);
   }
 
   const text = wait.said && !wait.said.includes(wait.text) ? `${wait.said}\n\n${wait.text}` : wait.said || wait.text;
@@ -145,15 +154,15 @@ function question(wait, controls) {
   };
 }
 
-/** `wait.task_id` is the task to send it to. The key makes a repeat after a lost reply count once. */
+/** `wait.task_id` is the task to send it to. */
 function signal(wait, controls) {
   const valueKey = [wait.id, "value"];
 
   async function onsubmit(event) {
     event.preventDefault();
     const form = event.currentTarget;
-    const body = { task_id: wait.task_id, name: wait.step, value: form.elements.json.value, key: `page ${wait.id}` };
-    if (await controls.ask(tryKey(wait), "signal", body, "Sent.")) settle(form, valueKey);
+    const body = { task_id: wait.task_id, name: wait.step, value: form.elements.json.value, wait_id: wait.id };
+    if (await controls.ask(tryKey(wait), "signal", body, "Sent.")) moveOn(); // The card is about to go.
   }
 
   const field = { name: "json", autocomplete: "off", placeholder: "JSON value, if any", "aria-label": "The signal's value, as JSON" };
@@ -166,8 +175,7 @@ function signal(wait, controls) {
 }
 
 /** Among many cards the keyboard stays on this one, so that the next key press cannot decide another. */
-function settle(form, ...draftKeys) {
-  draftKeys.forEach(dropDraft);
+function settle(form) {
   if (form.closest(".thread")) moveOn();
   else form.focus({ preventScroll: true });
 }

@@ -13,6 +13,7 @@ import { Graph } from "../parts/graph.js";
 import { card, heading, loading, named, noSuchTeam, notice, withCode } from "../parts/pieces.js";
 import { Scrolling } from "../parts/scrolling.js";
 import { timeline } from "../parts/timeline.js";
+import { dropDraftsOf } from "../parts/waits.js";
 import { arrivals, onArrival } from "../remote.js";
 import { now, Task } from "../task.js";
 
@@ -105,6 +106,7 @@ export function chatView(root, { team = "", session: given }, signal) {
 
   function take(event) {
     open = true;
+    if (event.type === "session_deleted") conversation.current?.waits.forEach(dropDraftsOf);
     conversation.take(event);
     graph.take(event);
     if (event.type === "session_begun") readPast();

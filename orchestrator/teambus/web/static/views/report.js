@@ -12,6 +12,7 @@ const RANGES = [["1", "Today, by hour"], ["7", "Last 7 days"], ["30", "Last 30 d
 const SPLITS = [["", "In all"], ["agents", "By agent"], ["users", "By user"]];
 const MOST_LINES = 5;
 const COLOURS = 10;
+const USERS_SHOWN = 20;
 const HOUR = 3600;
 
 export function reportView(root, params, signal) {
@@ -79,7 +80,7 @@ function body(report, { team, by }) {
   }
 
   const hasNoPrices = !report.total.is_all_priced && report.total.cost === 0;
-  const others = report.user_count > report.users.length;
+  const others = report.users.length >= USERS_SHOWN;
   return [
     totals(report, team),
     h(

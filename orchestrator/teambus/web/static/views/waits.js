@@ -5,7 +5,7 @@ import { get, poll } from "../api.js";
 import { drawing, h, patch } from "../dom.js";
 import { Controls } from "../parts/controls.js";
 import { chatLink, heading, loading, named, notice, problemLine, taskLink, when, withCode } from "../parts/pieces.js";
-import { nameBox, verdictOf, waitCard } from "../parts/waits.js";
+import { dropDraftsOf, nameBox, verdictOf, waitCard } from "../parts/waits.js";
 import { onArrival } from "../remote.js";
 
 const CHECKS_AT_ONCE = 4;
@@ -59,6 +59,7 @@ function showWaits(root, path, hint, signal) {
     checkedAt.set(id, Date.now());
     const verdict = await get("verdict", { id }, signal).catch((error) => error);
     if (!checkedAt.has(id)) return;
+    if (verdict.lasting || !(verdict instanceof Error)) dropDraftsOf({ id });
     if (verdict.lasting) {
       rows.set(id, { id, isErased: true });
       checkedAt.delete(id);
