@@ -16,6 +16,7 @@ from teambus import (
     OpenAIChat,
     OutcomeUnknown,
     Schedule,
+    StoreFull,
     Subscription,
     SwarmCenterTeam,
     SwarmTeam,
@@ -108,7 +109,12 @@ async def handle(message, ctx):
     kind, _, number = message.partition(" ")
     if kind == "order" and (fate := triggers.fate_of(int(number))) in ("follow", "aside"):
         where = {"start_at": time.time() + 2} if fate == "follow" else {"session_id": f"aside{number}"}
-        await ctx.submit(f"{fate} {number}", **where)
+        while True:
+            try:
+                await ctx.submit(f"{fate} {number}", **where)
+                break
+            except StoreFull:  # It was not accepted, so like the client we try until it is.
+                await anyio.sleep(0.5)
     await anyio.sleep(random.uniform(0.05, 2.5))
     return message
 

@@ -77,6 +77,7 @@ def violations(chats, run):
         for call in (call for call in calls.values() if call["seen"][-1] in chat.ids):
             if call["agent"] != "clerk" and len(set(call["seen"])) < len(call["seen"]):
                 yield f"{call['agent']} was shown a message twice: {call['seen']}"
-            later = chat.ids[chat.ids.index(call["seen"][-1]) + 1 :]
-            if bookings[call["nonce"]] and any(run.accepted_at[id] < call["at"] for id in later):
+            # A message that the store has lost is sent again, and may then come after one that was written later.
+            booked_at = run.accepted_at[call["seen"][-1]]
+            if bookings[call["nonce"]] and any(booked_at < run.accepted_at[id] < call["at"] for id in chat.ids):
                 yield f"{call['seen'][-1]} was booked by a model that was asked after its correction had come"

@@ -7,7 +7,19 @@ import uuid
 
 import pytest
 
-from teambus import Agent, FunctionAgent, InvalidInput, Limits, SwarmTeam, TaskFailed, Team, ToolContext, Workflow
+from teambus import (
+    Agent,
+    FunctionAgent,
+    InvalidInput,
+    Limits,
+    StoreFull,
+    SwarmTeam,
+    TaskFailed,
+    Team,
+    ToolContext,
+    Workflow,
+)
+from teambus.coordinator import submit_for_call
 from teambus.testing import ScriptedModel, call
 from tests.support.commands import until
 from tests.support.streams import copies_of
@@ -177,3 +189,28 @@ async def test_what_cannot_be_submitted_raises_in_the_call(bus, client, message,
         with pytest.raises(TaskFailed, match=said):
             await team.run("submit", user_id="ann")
         assert len(await all_tasks(client)) == 2
+
+
+async def test_a_task_that_is_refused_and_tried_again_is_not_stored_twice_by_a_later_run(bus, client, monkeypatch):
+    room, ids = [0], []
+
+    async def no_room_at_first(*_):
+        return room.pop() if room else 10**9
+
+    async def persistent(message, ctx):
+        if message == "parent":
+            try:
+                ids.append(await ctx.submit("child", session_id="other"))
+            except StoreFull:
+                ids.append(await ctx.submit("child", session_id="other"))
+            assert ids[1:], "The first run fails."
+        return message
+
+    monkeypatch.setattr(submit_for_call, "room_below", no_room_at_first)
+    async with team_of(persistent):
+        task = await client.submit("shop", "parent")
+        with pytest.raises(TaskFailed):
+            await task.result()
+        await (await task.retry()).result()
+        assert not room and ids[0] == ids[1]
+        assert sorted(row.message for row in await all_tasks(client)) == ["child", "parent", "parent"]

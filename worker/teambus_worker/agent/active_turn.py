@@ -48,6 +48,7 @@ from teambus_protocol.telemetry.tracing import spans
 from teambus_worker.agent.past import Past
 from teambus_worker.agent.progress import TurnProgress
 from teambus_worker.agent.session_link import SessionLink
+from teambus_worker.agent.submissions import SubmissionIds
 from teambus_worker.agent.team_parts import TeamParts
 from teambus_worker.agent.turn_context import TurnAccess, TurnContext
 from teambus_worker.tools.base import Approved
@@ -334,7 +335,7 @@ class ActiveTurn:
         sent = self.replies[-1].sent if self.replies else None
         tasks_shown = sent.abridgement.shown if sent and sent.abridgement else 0
         show_progress = functools.partial(self.progress.tool_progress, call)
-        submit = functools.partial(self._submit_for_code, key, itertools.count())
+        submit = functools.partial(self._submit_for_code, SubmissionIds(key))
         made.access = TurnAccess(
             show_progress, self._history_for_code, [], self.read, self.past, tasks_shown, submit, []
         )
@@ -352,10 +353,9 @@ class ActiveTurn:
         return list(await asyncio.wrap_future(reading))
 
     async def _submit_for_code(
-        self, key: str, numbers: Iterator[int], message: Any, team: str | None, session: str | None, at: float | None
+        self, ids: SubmissionIds, message: Any, team: str | None, session: str | None, at: float | None
     ) -> str:
-        """The task's id follows from the call's idempotency key, and from how many the call has submitted before."""
-        task_id = digest(key, str(next(numbers)), length=20)
-        submitting = self.session.submit(task_id, message, team, session, at)
-        await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(submitting, self._loop))
+        with ids.id_for((message, team, session)) as task_id:
+            submitting = self.session.submit(task_id, message, team, session, at)
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(submitting, self._loop))
         return task_id
