@@ -17,7 +17,7 @@ from teambus_protocol.schema.codec import Undecodable
 from teambus_protocol.schema.ids import is_unnamed
 from teambus_protocol.schema.usage import Addition, Total, additions_in, day_of
 from teambus_protocol.storage.content import unpack
-from teambus_protocol.storage.usage import Bookmark, Page, UsageStore, page_for
+from teambus_protocol.storage.usage import Bookmark, Page, PageMark, UsageStore, page_for
 from teambus_protocol.telemetry.logs import log
 
 EVERY_SECONDS = 5
@@ -41,6 +41,7 @@ class Tally:
     def __init__(self, store: Store) -> None:
         self._store, self._usage = store, UsageStore(store)
         self._counting = anyio.Lock()
+        self._has_checked_pages = False
         self._own: dict[int, Counted] = {}
         """The entries that this process has stored, which it need not read again."""
 
@@ -69,7 +70,10 @@ class Tally:
         """Returns whether it has reached the end."""
         store = self._store
         if not self._usage.can_change:  # The store may have lost entries, and used their sequences again.
-            self._usage, self._own = UsageStore(store), {}
+            self._usage, self._own, self._has_checked_pages = UsageStore(store), {}, False
+        if not self._has_checked_pages:
+            await self._go_back_for_lost_pages()
+            self._has_checked_pages = True
         after = (await self._usage.bookmark()).counted
         self._own = {seq: each for seq, each in self._own.items() if seq > after}
         end, entries = (await store.info(store.names.sessions)).state["last_seq"], list[Counted]()
@@ -79,6 +83,14 @@ class Tally:
         if entries:
             await self._add(entries)
         return len(entries) < ENTRIES_AT_ONCE and self._usage.can_change
+
+    async def _go_back_for_lost_pages(self) -> None:
+        """Moves the bookmark back to where a page now stands. The other pages pass over what they already have."""
+        for mark in (await self._usage.bookmark()).marks:
+            [page] = await self._usage.pages(mark.team, [mark.day], mark.page)
+            if page.counted < mark.counted:
+                log().warning("counting usage again, since the store has lost a page of it", team=mark.team)
+                await self._usage.change_bookmark(functools.partial(_moved_back, page.counted, mark))
 
     async def _entry_after(self, seq: int) -> Counted | None:
         if own := self._own.get(seq + 1):
@@ -102,8 +114,8 @@ class Tally:
         counted = entries[-1].seq
         for (team, day, page), additions in by_page.items():
             await self._usage.change_page(team, day, page, functools.partial(_with_additions, additions, counted))
-        days = {(team, day) for team, day, _ in by_page}
-        await self._usage.change_bookmark(functools.partial(_moved_on, counted, days))
+        marks = [PageMark(*where, counted) for where in by_page]
+        await self._usage.change_bookmark(functools.partial(_moved_on, counted, marks))
 
 
 def _with_additions(additions: list[tuple[int, Addition]], counted: int, page: Page) -> Page:
@@ -115,9 +127,16 @@ def _with_additions(additions: list[tuple[int, Addition]], counted: int, page: P
     return Page(max(counted, page.counted), totals)
 
 
-def _moved_on(counted: int, new_days: set[tuple[str, int]], bookmark: Bookmark) -> Bookmark:
+def _moved_on(counted: int, new_marks: list[PageMark], bookmark: Bookmark) -> Bookmark:
     days = dict(bookmark.days)
-    for team, day in new_days:
-        first, last = days.get(team, (day, day))
-        days[team] = min(first, day), max(last, day)
-    return Bookmark(max(counted, bookmark.counted), days)
+    for mark in new_marks:
+        first, last = days.get(mark.team, (mark.day, mark.day))
+        days[mark.team] = min(first, mark.day), max(last, mark.day)
+    oldest_first = sorted([*bookmark.marks, *new_marks], key=lambda mark: mark.counted)
+    latest = {(mark.team, mark.day, mark.page): mark for mark in oldest_first if mark.day >= days[mark.team][1] - 1}
+    return Bookmark(max(counted, bookmark.counted), days, tuple(latest[page] for page in sorted(latest)))
+
+
+def _moved_back(counted: int, lost: PageMark, bookmark: Bookmark) -> Bookmark:
+    marks = tuple(mark for mark in bookmark.marks if mark != lost)
+    return Bookmark(min(counted, bookmark.counted), bookmark.days, marks)

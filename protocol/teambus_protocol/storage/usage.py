@@ -1,7 +1,7 @@
 """The stored totals of usage: pages for each team and day, a bookmark in the logs, and users' names.
 
-They share the logs' stream, so a restore or a lost write takes both back to the same moment. A page knows a user only
-by a hash. The name is stored apart, for as long as the user has a session.
+They share the logs' stream, so they can never be ahead of the logs after a restore or a lost write. A page knows a user
+only by a hash. The name is stored apart, for as long as the user has a session.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -29,11 +29,23 @@ class Page(Wire, frozen=True):
     totals: dict[Table, dict[str, Total]] = {}
 
 
+class PageMark(Wire, frozen=True, array_like=True):
+    """Says that a page was stored with at least this `counted`."""
+
+    team: str
+    day: int
+    page: str
+    counted: int
+
+
 class Bookmark(Wire, frozen=True):
     counted: int = 0
     """Every page has all up to this sequence."""
     days: dict[str, tuple[int, int]] = {}
     """By team, the first and the last that have pages."""
+    marks: tuple[PageMark, ...] = ()
+    """For the pages of each team's last two days. A page's old version is deleted when it is written again, so a store
+    that loses its last writes can be left with neither version, and still have this bookmark."""
 
 
 def page_for(by: Table, key: str) -> str:

@@ -22,6 +22,8 @@ from teambus import (
     Usage,
 )
 from teambus.testing import ScriptedModel, call
+from teambus_protocol.schema.users import user_hash
+from teambus_protocol.storage.usage import UsageStore
 from tests.support.commands import until
 
 CALL = Usage(90, 10, 0, 0.01)
@@ -141,3 +143,16 @@ async def test_totals_outlive_erasure_even_of_a_running_task_and_the_name_does_n
         assert await rows(client, "user") == {"ann": (1, 180)}
         await team.session("done").delete()
         assert await rows(client, "user") == {"(erased)": (1, 180)}
+
+
+async def test_a_page_of_totals_that_the_store_has_lost_is_counted_again(bus, client):
+    async with shop(Counting()) as team:
+        for user in "ann", "bob", "ann":
+            await team.run("hi", user_id=user)
+        before = await rows(client, "user"), await rows(client, "day")
+    store = await client._link.store()
+    [(day, _)] = (await UsageStore(store).bookmark()).days.values()
+    await store.purge(store.names.sessions, store.names.usage_page("shop", day, user_hash("ann")[0]))
+    async with shop(Counting()):
+        assert (await rows(client, "user"), await rows(client, "day")) == before
+    assert before[0] == {"ann": (2, 180), "bob": (1, 90)}
