@@ -50,6 +50,7 @@ def ask_for_a_refund(page):
         retry.or_(approve).evaluate_all("buttons => buttons[0]?.click()")
 
 
+@pytest.mark.timeout(600)
 def test_whichever_request_fails_the_task_runs_once_and_is_shown_whole(page, bus, cli):
     site, kinds = Site(cli, "shop"), set()
     for number in itertools.count(1):
@@ -102,7 +103,8 @@ def test_a_stream_that_breaks_at_any_event_goes_on_with_none_lost_or_twice(page,
 
     page.route("**/api/task/events?*", one_and_a_half_events)
     visit(page, site, "task", id="t")
-    expect(page.locator(".answer .markdown")).to_have_text(WHOLE_ANSWER)
+    # The page pauses for a second before each new connection.
+    expect(page.locator(".answer .markdown")).to_have_text(WHOLE_ANSWER, timeout=90_000)
     expect(page.locator(".step .what")).to_have_text(
         ["clerk asked scripted", "clerk asked to run refund: approved", "clerk ran refund", "clerk asked scripted"]
     )

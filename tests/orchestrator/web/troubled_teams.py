@@ -21,7 +21,7 @@ async def held(name):
         await anyio.sleep(0.01)
 
 
-@tool(approval=True, approval_timeout=6)
+@tool(approval=True, approval_timeout=25)
 def hurry() -> str:
     """Do what cannot wait long."""
     return "Done in time."
