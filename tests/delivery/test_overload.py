@@ -2,11 +2,12 @@
 
 import asyncio
 
+import anyio
 import pytest
 
 from teambus import FunctionAgent, InvalidInput, SwarmCenterTeam, TaskCancelled, TaskFailed, Transfer
 from tests.delivery.served import answers, reason_for_waiting
-from tests.support.commands import until
+from tests.support.commands import PATIENCE, until
 
 pytestmark = pytest.mark.system
 
@@ -123,22 +124,23 @@ async def test_held_tasks_start_in_turn_between_users(shop, client, model, repli
     if replicas == "two":
         shop.add_coordinator()
     await fill(client, model)
-    counts = {"ann": 12, "bob": 2, None: 2}
-    held = [
-        await client.submit("shop", f"{user}{n} hold", user_id=user) for user in counts for n in range(counts[user])
+    anns = [await client.submit("shop", f"ann{number} hold", user_id="ann") for number in range(12)]
+    others = [
+        await client.submit("shop", f"other{n}", user_id=user) for n, user in enumerate(["bob", "bob", None, None])
     ]
-    assert "overloaded" in await reason_for_waiting(held[-1])
+    assert all("overloaded" in reason for reason in await asyncio.gather(*map(reason_for_waiting, others)))
+    ending = 6
     if replicas == "restarted":
         shop.coordinator.kill()
         shop.add_coordinator()
+        ending = ROOM  # A coordinator that starts under overload has only four places.
+
+    # Ann's tasks keep the places that they get. Taken in the order that they came, they would get all that are free.
+    model.release(*(f"t{number}" for number in range(ending)))
+    with anyio.fail_after(PATIENCE):
+        assert await answers(others) == [f"other{number} answered by m" for number in range(4)]
     model.release("all")
-    await answers(held)
-
-    async def start_of(task):
-        return await anext(event.at async for event in task.events() if event.type == "task_started")
-
-    starts = [await start_of(task) for task in held]
-    assert max(starts[12:]) < starts[11] and sum(at < max(starts[12:]) for at in starts[:12]) <= 8
+    assert await answers(anns) == [f"ann{number} answered by m" for number in range(12)]
 
 
 async def test_a_backlog_at_one_agent_holds_back_no_task_for_another(bus, client, tmp_path):
