@@ -10,8 +10,9 @@ from nats.aio.msg import Msg
 
 from teambus.client import listing, task_listing, waits
 from teambus.client.access import check_access
+from teambus.client.answers import raising, result_of
 from teambus.client.events import log_events
-from teambus.client.handle import TaskHandle, raising, result_of
+from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
 from teambus.client.listing import Page, Search, SessionSummary
 from teambus.client.repeats import OpenRequests

@@ -1,47 +1,36 @@
 """One task, from any process."""
 
 import contextlib
-import functools
-import itertools
-import time
-from collections.abc import AsyncGenerator, Callable, Generator, Iterator
+from collections.abc import AsyncGenerator, Generator
 from typing import TYPE_CHECKING, Any, Self
 
-import anyio
-
-from teambus.client.access import check_access
-from teambus.client.delays import BEHIND_OTHERS, Delay, describe_wait
-from teambus.client.events import EventMaker, check_cursor, live_event
-from teambus.client.follow import QUIET_SECONDS, Feed, News, Quiet, follow
+from teambus.client.access import find_task
+from teambus.client.answers import answer_in, result_of
+from teambus.client.events import check_cursor
+from teambus.client.follow import follow
 from teambus.client.link import Link
 from teambus.client.pending import state_and_commands
 from teambus.client.retry import refuse_after_clean_up, retry_id, retry_of, submit_retry
 from teambus.client.signals import new_signal, send_signal
+from teambus.client.task_follower import Report, TaskFollower
 from teambus.client.typed import reading_as
 from teambus.client.view import TaskView, read_view
 from teambus_protocol.bus.jetstream import CLIENT_PATIENCE
 from teambus_protocol.schema.changes import CancelledEarly, Entry, TaskFinished
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord
 from teambus_protocol.schema.cursors import Cursor
-from teambus_protocol.schema.errors import InvalidInput, NotFound, TaskCancelled, TaskFailed, WaitTimeout
-from teambus_protocol.schema.events import Event, EventType
+from teambus_protocol.schema.errors import InvalidInput, NotFound, WaitTimeout
+from teambus_protocol.schema.events import Event
 from teambus_protocol.schema.limits import CLEAN_UP_SECONDS, check_flag
 from teambus_protocol.schema.messages import Attachment, ToolMessage
 from teambus_protocol.schema.nesting import report_progress
 from teambus_protocol.schema.results import Output, Result, TypeOf
 from teambus_protocol.schema.steps import messages_of
 from teambus_protocol.storage.attachments import read_attachment
-from teambus_protocol.storage.inbox import find_claim
 from teambus_protocol.storage.journal import Journal
-from teambus_protocol.telemetry.logs import log
 
 if TYPE_CHECKING:
     from teambus.client.model_calls import ModelCall
-
-ABANDONED_AFTER_SECONDS = 40
-"""Longer than a client goes on trying to enqueue a task whose id it has claimed."""
-
-Report = Callable[[str], None]
 
 
 class TaskHandle:
@@ -200,17 +189,8 @@ class TaskHandle:
 
     async def _record(self) -> tuple[int, TaskRecord]:
         if self._found is None:
-            seq, record = await self._stored_record()
-            if record.user_id != self._link.user_id:  # Its submitter may read it, even if its session has refused it.
-                await check_access(self._link, record.key, f"task {self.task_id!r}")
-            self._found = seq, record
+            self._found = await find_task(self._link, self.task_id)
         return self._found
-
-    async def _stored_record(self) -> tuple[int, TaskRecord]:
-        claimed = await find_claim(await self._link.store(), self.task_id)
-        if not (claimed and claimed.record):
-            raise NotFound(f"There is no task {self.task_id!r}. `teambus tasks` lists the latest.")
-        return claimed.seq, claimed.record
 
     async def _task_joined(self) -> "TaskHandle":
         """Returns the task that this id leads to: the one that its message has joined, or else its own."""
@@ -251,161 +231,3 @@ class TaskHandle:
             while not follower.view.result:
                 for event in await follower.advance():
                     yield event
-
-
-class TaskFollower:
-    """Keeps the view of a task up to date from a feed that begins at the task's record, and makes its events."""
-
-    def __init__(
-        self,
-        link: Link,
-        seq: int,
-        record: TaskRecord,
-        feed: Feed,
-        *,
-        detailed: bool,
-        timeout: float | None = None,
-        report: Report | None = None,
-        cursor: Cursor | None = None,
-    ) -> None:
-        """Without `detailed`, the only events are `waiting` and `task_finished`. `report` is told of each wait."""
-        self.view = TaskView(seq, record)
-        self._link = link
-        self._seq = seq
-        self._record = record
-        self._feed = feed
-        self._cursor = cursor or Cursor()
-        self._maker = EventMaker(feed.store, self._cursor) if detailed else None
-        self._give_up = None if timeout is None else anyio.current_time() + timeout
-        self._report = report
-        self._reported: set[str] = set()
-        self._delay: Delay | None = None
-        self._seemed_lost = False
-        self._connected_at = feed.store.bus.reconnected_at
-
-    async def advance(self) -> list[Event]:
-        """Waits for the next news, and returns the task's events in it. Once it has a result, that is the last one."""
-        news = await self._next_news()
-        if isinstance(news, Quiet):
-            return await self._look_into_silence()
-        if isinstance(news, tuple):
-            self.view.note(*news)
-            self._feed.quiet_seconds = QUIET_SECONDS
-        if self._report and not self._feed.behind:  # A wait that is read from the past may have ended since.
-            self._report_new_waits(self._report)
-        events = self._own(await self._maker.events(news)) if self._maker else []
-        if self.view.joined:
-            await self._go_over_to(self.view.joined)
-        elif self.view.result and (not self._maker or self.view.was_deleted):
-            events.append(self._event("task_finished", result=self.view.result))
-        return events
-
-    def _own(self, events: list[Event]) -> list[Event]:
-        """The task's events. From the one in which its message joins another task, they are that task's."""
-        task_id, joined = self.view.task_id, self.view.joined
-        joins_at = next((n for n, event in enumerate(events) if event.message_id == task_id), 0)
-        return [
-            event
-            for n, event in enumerate(events)
-            if event.task_id == task_id or (joined and event.task_id == joined and n >= joins_at)
-        ]
-
-    async def _go_over_to(self, task_id: str) -> None:
-        """Reads that task from its start, to learn how it stands. Its events up to here are not given."""
-        self._cursor.skip_what_was_given()
-        self._seq, self._record = await TaskHandle(self._link, task_id)._record()
-        self.view = TaskView(self._seq, self._record)
-        self._maker = self._maker and EventMaker(self._feed.store, self._cursor)
-        self._feed.start_again(self._seq)
-
-    async def _next_news(self) -> News:
-        if self._give_up is None:
-            return await anext(self._feed)
-        with anyio.CancelScope(deadline=self._give_up):
-            return await anext(self._feed)
-        raise WaitTimeout(self.view.task_id)
-
-    def _report_new_waits(self, report: Report) -> None:
-        for wait in self.view.waits:
-            if wait.id not in self._reported:
-                self._reported.add(wait.id)
-                report(f"The team {self.view.team!r} waits for {describe_wait(wait)}")
-
-    async def _look_into_silence(self) -> list[Event]:
-        """Returns a `waiting` event if the task stands still for a new reason. Raises `NotFound` if it is lost."""
-        view = self.view
-        if self._feed.store.bus.reconnected_at != self._connected_at:
-            await self._check_record()
-        seems_lost = not view.accepted and await self._seems_lost()
-        if seems_lost and self._seemed_lost:  # The log was read again in between, so it was not merely on its way.
-            raise NotFound(f"The task {view.task_id!r} was never accepted, or was deleted. Submit it again.")
-        self._seemed_lost = seems_lost
-
-        # Thousands of tasks can stand still for long, and their waiters must not be a load.
-        is_parked = view.held or view.start_at or (view.waits and not view.turns)
-        self._feed.quiet_seconds = min(self._feed.quiet_seconds * 2, 30) if is_parked else QUIET_SECONDS
-
-        queued = bool(view.accepted) and not view.started
-        before = self._delay
-        delays = await self._link.delays()
-        self._delay = await delays.find(
-            view.team, list(view.turns.values()), view.waits, view.held, queued, view.start_at
-        )
-        if self._delay is None or self._delay == before:
-            return []
-        agent_name, reason = self._delay
-        return [self._event("waiting", agent_name=agent_name, reason=reason)]
-
-    async def _check_record(self) -> None:
-        store = self._feed.store
-        self._connected_at = store.bus.reconnected_at
-        stored = await store.last(store.names.sessions, store.names.task(self.view.task_id))
-        if not stored or stored.seq != self._seq:
-            raise NotFound(
-                f"The task {self.view.task_id!r} is no longer stored: it was deleted, or the bus's store has lost its "
-                "latest writes. It may have run, so check what it did before you submit it again."
-            )
-
-    async def _seems_lost(self) -> bool:
-        store = self._feed.store
-        if await store.last(store.names.inboxes, store.names.inbox(self._record.key)):
-            return False
-        is_abandoned = self._record.at < time.time() - ABANDONED_AFTER_SECONDS
-        return is_abandoned or not await store.get(store.names.sessions, self._seq)
-
-    def _event(self, type: EventType, **fields: Any) -> Event:
-        view = self.view
-        return live_event(type, view.team, view.session_id, view.task_id, user_id=view.user_id, **fields)
-
-
-async def result_of(events: AsyncGenerator[Event, None], task_id: str) -> Result:
-    """Returns the answer that these events end with, and logs what the task waits for meanwhile."""
-    results = []
-    async for event in events:
-        if event.result:
-            results.append(event.result)
-        elif event.reason != BEHIND_OTHERS and next(_times_said(event.reason, time.monotonic() // 10)) < 3:
-            log().warning(f"waiting for {event.reason}", session=event.session_id, task=task_id)
-    return answer_in(results[0])
-
-
-@functools.lru_cache(16)
-def _times_said(reason: str | None, period: float) -> Iterator[int]:
-    """Counts a reason's lines in a period, so that a thousand waiting tasks do not log a thousand."""
-    return itertools.count()
-
-
-async def raising(events: AsyncGenerator[Event, None]) -> AsyncGenerator[Event, None]:
-    """Yields a task's events, and then raises if its result is no answer."""
-    async with contextlib.aclosing(events):
-        async for event in events:
-            yield event
-            if event.result:
-                answer_in(event.result)
-
-
-def answer_in(result: Result) -> Result:
-    """Returns the result if it is an answer. Raises `TaskFailed` or `TaskCancelled` otherwise."""
-    if result.status == "done":
-        return result
-    raise TaskCancelled(result) if result.status == "cancelled" else TaskFailed(result)

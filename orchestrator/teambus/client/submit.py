@@ -10,8 +10,9 @@ import anyio
 
 from teambus.client.access import owner_of
 from teambus.client.follow import follow
-from teambus.client.handle import TaskFollower, TaskHandle
+from teambus.client.handle import TaskHandle
 from teambus.client.link import Link
+from teambus.client.task_follower import TaskFollower
 from teambus_protocol.bus.jetstream import MAKE_ROOM
 from teambus_protocol.schema.attachments import Attachable, check_attachments, mention
 from teambus_protocol.schema.commands import Cancel, Submit, TaskRecord

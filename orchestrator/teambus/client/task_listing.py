@@ -10,10 +10,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from teambus.client.access import owner_of
-from teambus.client.handle import ABANDONED_AFTER_SECONDS
 from teambus.client.link import Link
 from teambus.client.listing import Listing, Page, Search, current_row, page_of, require_index
 from teambus.client.pending import commands_in_inbox
+from teambus.client.task_follower import ABANDONED_AFTER_SECONDS
 from teambus.client.view import read_view
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store, Stored

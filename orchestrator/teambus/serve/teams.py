@@ -8,7 +8,7 @@ from typing import Any, Self, Unpack
 from msgspec.structs import replace
 
 from teambus.client import listing, waits
-from teambus.client.handle import raising, result_of
+from teambus.client.answers import raising, result_of
 from teambus.client.session import Session
 from teambus.client.submit import Submission, SubmitOptions
 from teambus.client.teams import meet
