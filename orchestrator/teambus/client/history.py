@@ -49,7 +49,7 @@ def latest_that_fit(messages: tuple[Message, ...], limit: int) -> tuple[Message,
 
 async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
     """Returns what the session remembered when that task had finished, or by default when its last one had."""
-    found, count, conversation, state = None, 0, list[Message](), State()
+    found, state = None, State()
     labels, delegations = set[tuple[str, str]](), list[Interaction]()
     async for change, state, conversation in _replay(log):
         labels.update(label for label in c.labels_in(change) if label[0] != USER_LABEL)
@@ -59,12 +59,12 @@ async def as_of(log: SessionLog, session_id: str, task_id: str | None) -> Begin:
         elif (isinstance(change, c.SessionBegun) and task_id is None) or (
             isinstance(change, c.TaskFinished) and task_id in (None, change.result.task_id)
         ):
-            found, count, former_labels = state, len(conversation), tuple(sorted(labels - state.memory.labels.items()))
-            delegated = len(delegations)
+            found, former_labels = state, tuple(sorted(labels - state.memory.labels.items()))
+            said, count, delegated = conversation, len(conversation), len(delegations)
     if found is None:
         which = "no finished task" if task_id is None else f"no finished task {task_id!r}"
         raise NotFound(f"The session {session_id!r} has {which} to fork from. `teambus tasks` lists its tasks.")
-    shown = tuple(conversation[:count])
+    shown = tuple(said[:count])
     reader = HistoryReader(log.store)
     archived = await reader.latest_archived(log.key, found.archive, USERS_PAST, found.archived.get(USERS_PAST, 0))
     excerpts = [*(excerpt for task in archived for excerpt in task.excerpts), *excerpts_of(found.history)]
@@ -82,18 +82,28 @@ def _lasting_delegations_in(change: c.Change) -> tuple[Interaction, ...]:
 
 
 async def _replay(log: SessionLog) -> AsyncIterator[tuple[c.Change, State, list[Message]]]:
-    """Yields each change, the state after it, and what clients may see of the tasks finished so far."""
+    """Yields each change, the state after it, and what clients may see of the tasks finished so far.
+
+    A list that has been yielded only ever grows, so its length at the time says what it then held.
+    """
     state, shown = State(), list[Message]()
+    unanswered: dict[tuple[int, int], list[Message]] = {}  # By the place of their task's request in the log.
     async for seq, entry in log.read():
         for position, change in enumerate(entry.changes):
             if isinstance(change, c.SessionDeleted):
                 shown = []
             elif isinstance(change, c.SessionBegun):
                 shown = _shown_of(change.past)
+            elif isinstance(change, c.TaskResumed):  # The retry has the failed task's messages, and takes its place.
+                replaced = set(map(id, unanswered.pop((change.failed_request.seq, change.failed_request.change), ())))
+                shown = [message for message in shown if id(message) not in replaced]
             elif isinstance(change, c.TaskFinished) and state.task and state.task.id == change.result.task_id:
-                messages, result = state.task.threads[ROOT].messages, change.result
+                root, result = state.task.threads[ROOT], change.result
                 checked = [AssistantMessage(result.content, agent_name=result.agent_name)] if result.content else []
-                shown += [messages[0], *checked] if state.task.guarded else messages
+                messages = [root.messages[0], *checked] if state.task.guarded else [*root.messages]
+                shown += messages
+                if result.status != "done":
+                    unanswered[root.excerpts[0].seq, root.excerpts[0].change] = messages
             state = apply(state, change, seq, position)
             yield change, state, shown
 

@@ -11,6 +11,7 @@ from teambus import (
     InvalidInput,
     Limits,
     OpenAIChat,
+    Policy,
     StepFailed,
     SwarmCenterTeam,
     SwarmTeam,
@@ -121,6 +122,26 @@ async def test_a_task_whose_model_failed_at_the_end_repeats_no_tool(shop, client
         asked_before = len(shop.server.requests)
         await client.run("shop", "order charge", session_id="s")
     assert str(shop.server.requests[asked_before]["messages"]).count("'order charge charge'") <= 1
+
+
+@pytest.mark.parametrize("guarded", [False, True])
+async def test_a_retry_takes_the_failed_tasks_place_in_the_history_and_in_forks(shop, client, guarded):
+    async def said(session):
+        return [message.content for message in await session.history() if message.content]
+
+    shop.broken = {"clerk"}
+    async with shop.team("alone", policy=Policy(rewrite_output=str.strip if guarded else None)) as team:
+        await failed(task := await client.submit("shop", "order charge", task_id="t", session_id="s"))
+        await failed(await task.retry())
+        shop.broken = set()
+        await client.run("shop", "order charge\nfor another", session_id="s")
+        await (await task.retry()).result()
+
+        session, tool_result = team.session("s"), [] if guarded else ["charged"]
+        answer = [*tool_result, "charged"]
+        assert await said(session) == ["order charge\nfor another", *answer, "order charge", *answer]
+        assert await said(await session.fork()) == await said(session)
+        assert await said(await session.fork("t")) == ["order charge", *tool_result]
 
 
 @pytest.mark.parametrize("kind", KINDS)
