@@ -359,6 +359,25 @@ async def test_its_id_cancels_and_retries_the_task_and_a_fork_has_it(client, led
         assert (await client.run("t", "and 12", session_id=fork.id)).content == "pay 11 / I meant 12 / and 12"
 
 
+async def test_a_search_finds_a_task_and_its_retry_by_the_words_of_a_correction(client, ledger):
+    async def found(search):
+        return [row.task_id async for row in client.tasks(search=search)]
+
+    async with TEAMS["swarm"](name="t", processes=False):
+        await begin(client, "pay 11")
+        await ledger.sees("think", "11")
+        second = await steer(client, "I meant twelve")
+        ledger.release("11")
+        await ledger.sees("think", "twelve")
+        assert await found("twelve") == ["first"]
+        await second.cancel()
+        ledger.release("twelve")
+        await (retry := await second.retry()).result()
+        await client.run("t", "pay twelve", session_id="s", task_id="next")
+    assert await found("pay MEANT") == ["first~1", "first"] and await found("thirteen") == []
+    assert (await retry.view()).corrections == ["I meant twelve"]
+
+
 async def test_its_files_and_its_context_come_with_it(client, ledger):
     def read(ctx: ToolContext):
         return ctx.context["plan"]

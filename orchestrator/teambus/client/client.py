@@ -193,7 +193,7 @@ class Client:
         user_id: str | None = None,
         before: int | None = None,
     ) -> AsyncGenerator[TaskSummary, None]:
-        """Yields tasks, newest first. `search` looks in the ids and the message. `waiting` matches approvals too."""
+        """Yields tasks, newest first. `search` looks in the ids, the message and its corrections."""
         wanted = TaskFilter(team_name, session_id, Search(search), status, warning, labels or {}, self._user(user_id))
         return listing.rows_of(task_listing.tasks(self._link, wanted, before))
 

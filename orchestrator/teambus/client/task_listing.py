@@ -151,7 +151,7 @@ class _TaskSearch:
         row = await Index(store).task(record.key, seq)
         text = (row and row.preview) or await self._message(seq, record)
         is_found = wanted.search.in_text(text) or wanted.search.in_ids(record.task_id, record.session_id)
-        if not (is_found or (len(text) == PREVIEW_CHARS and wanted.search.in_text(await self._message(seq, record)))):
+        if not (is_found or await self._is_found_in_log(seq, record, row, text)):
             return None
         if (ended := row or await _without_a_row(store, seq, record)) is None:
             return None
@@ -164,6 +164,13 @@ class _TaskSearch:
             user_id = None
         task = TaskSummary(*where, status, text[:PREVIEW_CHARS], record.at, seq, warnings, cost, user_id)
         return task if wanted.takes(task) else None
+
+    async def _is_found_in_log(self, seq: int, record: TaskRecord, row: TaskRow | None, beginning: str) -> bool:
+        """Searches what a row does not hold: the rest of a long message, and the messages that joined the task."""
+        said = [await self._message(seq, record) if len(beginning) == PREVIEW_CHARS else beginning]
+        if row is None or row.was_corrected:
+            said += (await read_view(self.store, seq, record)).corrections
+        return self.wanted.search.in_text("\n".join(said))
 
     async def _is_of_user(self, record: TaskRecord, user_id: str) -> bool:
         if record.user_id is not None:

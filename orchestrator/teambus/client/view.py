@@ -8,6 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from teambus.core.state import ROOT
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.calls import (
@@ -24,7 +25,7 @@ from teambus_protocol.schema.calls import (
 )
 from teambus_protocol.schema.commands import Submit, TaskRecord
 from teambus_protocol.schema.errors import NotFound
-from teambus_protocol.schema.messages import AssistantMessage, Json, ToolMessage
+from teambus_protocol.schema.messages import AssistantMessage, Json, ToolMessage, corrections_in
 from teambus_protocol.schema.results import Result, TaskStatus
 from teambus_protocol.schema.steps import ToolStep
 from teambus_protocol.storage.session_log import SessionLog
@@ -104,6 +105,8 @@ class TaskView:
         """If no client submitted it: the name of its trigger, or "ctx.submit"."""
         self.user_id: str | None = None
         """None too until a coordinator has accepted it."""
+        self.corrections: list[str] = []
+        """The messages that have joined it."""
         self.result: Result | None = None
         self.guarded = False
         """An output policy withholds all of its text but the result."""
@@ -158,6 +161,7 @@ class TaskView:
         """Moves on by one entry of the session's log."""
         self.read_up_to = seq
         for change in entry.changes:
+            self._note_corrections(change)
             if self._is_about_task(change):
                 self.updated_at = entry.at
                 self._note_what_was_said(change)
@@ -170,6 +174,14 @@ class TaskView:
         if isinstance(change, c.SessionDeleted):
             return self.accepted is not None and self.result is None
         return task_of(change) == self.task_id
+
+    def _note_corrections(self, change: c.Change) -> None:
+        """A retry has those of the failed task, in its restored thread."""
+        if isinstance(change, c.TaskJoined | c.ThreadRestored) and (change.task_id, change.thread) == (
+            self.task_id,
+            ROOT,
+        ):
+            self.corrections += corrections_in(c.messages_in(change))
 
     def _note_what_was_said(self, change: c.Change) -> None:
         for message in c.messages_in(change):

@@ -19,7 +19,7 @@ from teambus_protocol.schema.commands import Cancel, Decide, SessionRef
 from teambus_protocol.schema.errors import InvalidInput, NotFound
 from teambus_protocol.schema.ids import session_key
 from teambus_protocol.schema.limits import check_id, check_json, check_message
-from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, UserMessage
+from teambus_protocol.schema.messages import MAX_SHOWN_CHARS, Json, corrections_in
 from teambus_protocol.schema.text import cut, encodable
 from teambus_protocol.storage.session_log import SessionLog
 
@@ -78,8 +78,7 @@ async def context_of(store: Store, wait: Approval | Question) -> WaitContext | N
         if any(each.id == wait.id for each in thread.waits()):
             said = "" if task.guarded or thread.has_step_under_way() else thread.messages[-1].content
             request, *later = task.threads[ROOT].messages
-            corrections = tuple(each.content for each in later if isinstance(each, UserMessage) and each.continues)
-            return WaitContext(request.content, said, teams_around(task.threads, thread_id), corrections)
+            return WaitContext(request.content, said, teams_around(task.threads, thread_id), corrections_in(later))
     return None
 
 

@@ -10,6 +10,7 @@ from teambus.core.state import ROOT, State
 from teambus_protocol.schema import changes as c
 from teambus_protocol.schema.commands import SessionRef
 from teambus_protocol.schema.ids import is_unnamed
+from teambus_protocol.schema.messages import corrections_in
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.users import USER_LABEL, with_user
 from teambus_protocol.storage.index import Index, TaskRow, label_tags
@@ -45,15 +46,16 @@ async def file_after(log: SessionLog, state: State, entry: c.Entry) -> None:
 
 
 def _endings(state: State, entry: c.Entry) -> Iterator[tuple[int, TaskRow]]:
-    for record, message, result in endings_in(state, entry):
-        yield record, TaskRow.of(result, message, entry.user_id)
+    for record, said, result in endings_in(state, entry):
+        yield record, TaskRow.of(result, said, entry.user_id)
 
 
-def endings_in(state: State, entry: c.Entry) -> Iterator[tuple[int, str, Result]]:
-    """Yields the record, the message and the result of each task that the entry ends."""
+def endings_in(state: State, entry: c.Entry) -> Iterator[tuple[int, list[str], Result]]:
+    """Yields the record, the message with its corrections, and the result of each task that the entry ends."""
     for result in (change.result for change in entry.changes if isinstance(change, c.TaskFinished)):
         accepted = (change.task for change in entry.changes if isinstance(change, c.TaskAccepted))
-        tasks = {task.task_id: (task.record, task.message) for task in (*accepted, *state.unstarted())}
+        tasks = {task.task_id: (task.record, [task.message]) for task in (*accepted, *state.unstarted())}
         if running := state.task:
-            tasks[running.id] = running.record, running.threads[ROOT].messages[0].content
+            request, *later = running.threads[ROOT].messages
+            tasks[running.id] = running.record, [request.content, *corrections_in(later)]
         yield *tasks[result.task_id], result

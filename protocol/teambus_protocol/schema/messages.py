@@ -163,6 +163,11 @@ def current_request(messages: Sequence[Message]) -> str:
     return "\n\n".join(said)
 
 
+def corrections_in(messages: Sequence[Message]) -> tuple[str, ...]:
+    """The texts of the messages that joined a task while it ran. `messages` are those of its root thread."""
+    return tuple(each.content for each in messages if isinstance(each, UserMessage) and each.continues)
+
+
 def split_tasks(messages: Sequence[Message]) -> list[Sequence[Message]]:
     """Each request begins a task, and so does whatever comes first."""
     starts = [n for n, each in enumerate(messages) if n == 0 or (isinstance(each, UserMessage) and not each.continues)]

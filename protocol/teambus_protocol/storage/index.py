@@ -9,7 +9,7 @@
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Literal
 
 from teambus_protocol.bus.jetstream import Conflict, Store, Stored
@@ -34,11 +34,14 @@ class TaskRow(Wire, frozen=True):
     preview: str = ""
     """How its message begins, as the log has it. Empty if that is stored in parts."""
     user_id: str | None = None
+    was_corrected: bool = False
+    """Other messages have joined it, so a search must read its log."""
 
     @classmethod
-    def of(cls, result: Result, message: str = "", user_id: str | None = None) -> "TaskRow":
+    def of(cls, result: Result, said: Sequence[str] = ("",), user_id: str | None = None) -> "TaskRow":
+        """`said` is the task's message, and then its corrections."""
         codes = tuple(sorted({each.code for each in result.warnings}))
-        return cls(result.status, codes, result.usage.cost, message[:PREVIEW_CHARS], user_id)
+        return cls(result.status, codes, result.usage.cost, said[0][:PREVIEW_CHARS], user_id, len(said) > 1)
 
     def tags(self) -> list[str]:
         warned = [WARNED] if self.warnings else []
