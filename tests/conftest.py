@@ -2,6 +2,7 @@ import gc
 import os
 import signal
 import subprocess
+import time
 import uuid
 
 import pytest
@@ -86,6 +87,13 @@ def bus(nats_url, monkeypatch):
     monkeypatch.setenv("TEAMBUS_NAMESPACE", f"test{uuid.uuid4().hex[:12]}")
     monkeypatch.setenv("TEAMBUS_LEASE", "2")
     return nats_url
+
+
+@pytest.fixture
+def one_day():
+    """Usage and quotas are kept by UTC day, so a test of them does not begin in a day's last two minutes."""
+    if (until_midnight := -time.time() % 86400) < 120:
+        time.sleep(until_midnight + 1)
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ from teambus import (
 from teambus.testing import call
 from tests.support.commands import PATIENCE
 
+pytestmark = pytest.mark.usefixtures("one_day")
+
 has_begun = threading.Event()
 
 

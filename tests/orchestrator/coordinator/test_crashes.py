@@ -64,7 +64,7 @@ class MemoryStore(Store):
     async def append(self, subject, data, headers=None):
         self._moment()
         self.seq += 1
-        self.messages[self.seq] = Stored(subject, self.seq, data, "2027-01-01T00:00:00Z")
+        self.messages[self.seq] = Stored(subject, self.seq, data, "2026-01-01T00:00:00Z")
         self._moment()
         return self.seq
 

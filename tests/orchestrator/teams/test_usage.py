@@ -26,6 +26,8 @@ from teambus_protocol.schema.users import user_hash
 from teambus_protocol.storage.usage import UsageStore
 from tests.support.commands import until
 
+pytestmark = pytest.mark.usefixtures("one_day")
+
 CALL = Usage(90, 10, 0, 0.01)
 
 

@@ -44,7 +44,7 @@ async def test_a_scheduled_task_can_be_cancelled_and_its_retry_keeps_its_time(te
 
 
 async def test_tasks_whose_time_passed_while_the_team_was_down_run_in_the_order_of_their_times(team, client):
-    at = time.time() + 2
+    at = time.time() + 6
     tasks = [await client.submit("shop", str(n), session_id="s", start_at=at - n / 100) for n in range(4)]
     await team.run("first", session_id="s")
     await team.close()
@@ -73,7 +73,7 @@ async def test_erasure_drops_a_scheduled_task_and_neither_a_fork_nor_retention_t
 
 async def test_the_policy_rewrites_it_at_once_and_a_ban_holds_at_its_time(bus, client):
     async with echoing(policy=Policy(rewrite_input=lambda text: text.replace("4111", "card"))) as team:
-        task = await client.submit("shop", "pay 4111", session_id="s", start_at=time.time() + 3)
+        task = await client.submit("shop", "pay 4111", session_id="s", start_at=time.time() + 6)
         await team.session("s").ban()
         assert (await task.view()).message == "pay card"
         with pytest.raises(TaskFailed, match="banned"):

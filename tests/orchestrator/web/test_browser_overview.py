@@ -1,22 +1,27 @@
+import time
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.orchestrator.web.browsing import tab_to, visit
 
-pytestmark = pytest.mark.system
+pytestmark = [pytest.mark.system, pytest.mark.usefixtures("one_day")]
 
 TEAMS = ("shop", "support")
 
 
 def test_an_operator_finds_todays_cost_the_slowest_agent_and_the_dearest_user(page, site):
+    began = time.monotonic()
+    site.run("support", "Where is order 1?", "quick", "quick")
+    quick_seconds = time.monotonic() - began
     hold = site.hold("slow")
     site.submit("shop", "ship slow", "slow")
     hold.wait()
+    time.sleep(5 * quick_seconds)  # So the clerk is the slowest even over its four tasks, on any machine.
     for user, message, code in ("ann", "say a", 0), ("ann", "say b", 0), ("bob", "fail", 1):
         site.cli("submit", "shop", message, "--user", user, env=site.env, status=code)
     hold.release()
     site.result("slow")
-    site.run("support", "Where is order 1?", "quick", "quick")
     cost = sum(row["cost"] for row in site.cli.json("usage", "shop", env=site.env))
 
     visit(page, site)
