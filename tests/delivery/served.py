@@ -88,9 +88,10 @@ class Shop:
         return self._cli.start("worker", "app.py", "--agent", "clerk")
 
 
-async def reason_for_waiting(task):
+async def waits_because_of(task, words):
+    """Other reasons may come first: a worker that is slow to answer a roll call looks absent for a moment."""
     async with asyncio.timeout(PATIENCE), contextlib.aclosing(task.events()) as events:
-        return await anext(event.reason async for event in events if event.type == "waiting")
+        return await anext(e.reason async for e in events if e.type == "waiting" and words in e.reason)
 
 
 async def answers(tasks):

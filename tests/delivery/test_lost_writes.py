@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from teambus import Client, NotFound, TaskFailed
+from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
 from tests.support.commands import until
 from tests.support.desk import APP
@@ -219,6 +220,21 @@ async def test_an_approval_whose_pointer_the_log_has_lost_can_be_decided(store, 
 
     await client.approve(approval.id)
     assert (await task.result()).content == "orders: refunded a"
+
+
+async def test_a_lost_stream_is_made_again_even_if_every_session_is_at_rest(store, client):
+    """A worker may still be writing to the journal of a turn that has ended."""
+    await client.run("desk", "orders lookup:a", session_id="s", timeout=40)
+    bus = await client._link.store()
+
+    async def is_at_rest():
+        _, row = await Index(bus).session("desk.s")
+        return row and row.seq == (await bus.last(bus.names.sessions, bus.names.log("desk.s"))).seq
+
+    await until(is_at_rest)
+    store.crash(lambda: shutil.rmtree(stream_folder(store.server.folder, "journals")), team_survives=True)
+    await until(lambda: bus.api(f"STREAM.INFO.{bus.names.journals}"))
+    await session_goes_on(client)
 
 
 async def test_a_turn_that_a_worker_held_while_the_store_lost_it_is_not_run(store, client, cli, ledger):

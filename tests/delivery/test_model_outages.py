@@ -8,7 +8,7 @@ import anyio
 import pytest
 
 from teambus import TaskFailed
-from tests.delivery.served import Model, answers, reason_for_waiting
+from tests.delivery.served import Model, answers, waits_because_of
 from tests.support.commands import until
 from tests.support.model_server import ModelServer, failure
 
@@ -27,7 +27,7 @@ async def test_work_waits_for_a_model_that_is_down_and_only_probes_reach_it(shop
     tasks = await submit(client, 20)
 
     await until(lambda: "the model is down" in shop.worker.output)
-    assert "the model 'm', which is down" in (reason := await reason_for_waiting(tasks[0])) and "Come back" in reason
+    assert "Come back" in await waits_because_of(tasks[0], "the model 'm', which is down")
     assert cli.json("agents")[0]["models"][0]["state"] == "down"
     await anyio.sleep(5)  # Longer than the retries of a passing fault.
     assert len(model.refused) < 20 * 3
@@ -145,7 +145,7 @@ async def test_a_fallback_is_tried_before_waiting_and_the_first_to_return_is_use
         assert await answers(await submit(client, 3)) == [f"t{number} answered by spare" for number in range(3)]
 
         spare.down_with = failure(503)
-        assert "which is down" in await reason_for_waiting(task := await client.submit("shop", "both"))
+        await waits_because_of(task := await client.submit("shop", "both"), "which is down")
         spare.down_with = None
         assert await answers([task]) == ["both answered by spare"]
 

@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from teambus import FunctionAgent, InvalidInput, SwarmCenterTeam, TaskCancelled, TaskFailed, Transfer
-from tests.delivery.served import answers, reason_for_waiting
+from tests.delivery.served import answers, waits_because_of
 from tests.support.commands import PATIENCE, until
 
 pytestmark = pytest.mark.system
@@ -26,7 +26,7 @@ async def test_a_task_is_held_back_and_told_why_until_others_have_finished(shop,
     running = await fill(client, model)
     late = await client.submit("shop", "late")
 
-    assert "overloaded" in await reason_for_waiting(late)
+    await waits_because_of(late, "overloaded")
     assert "shop holds back 1 normal and 0 low tasks" in cli("agents").stderr
     assert await late.status() == "queued" and "late" not in model.names()
     model.release("t5")
@@ -128,7 +128,7 @@ async def test_held_tasks_start_in_turn_between_users(shop, client, model, repli
     others = [
         await client.submit("shop", f"other{n}", user_id=user) for n, user in enumerate(["bob", "bob", None, None])
     ]
-    assert all("overloaded" in reason for reason in await asyncio.gather(*map(reason_for_waiting, others)))
+    await asyncio.gather(*(waits_because_of(task, "overloaded") for task in others))
     ending = 6
     if replicas == "restarted":
         shop.coordinator.kill()
@@ -154,7 +154,7 @@ async def test_a_backlog_at_one_agent_holds_back_no_task_for_another(bus, client
     async with SwarmCenterTeam(triage, desks, name="shop", after_worker="relay"):
         backlog = [await client.submit("shop", "slow") for _ in range(3 * ROOM)]
         assert (await client.run("shop", "idle")).content == "idle"
-        assert "room at slow" in await reason_for_waiting(backlog[-1])
+        await waits_because_of(backlog[-1], "room at slow")
         await backlog.pop().cancel()
         (tmp_path / "go").touch()
         assert await answers(backlog) == ["slow"] * (3 * ROOM - 1)

@@ -204,6 +204,7 @@ class Coordinator:
     async def _reconcile_after_each_connection(self) -> None:
         while True:
             self._bus.on_reconnect.add((reconnected := anyio.Event()).set)
+            await self._surveyor.current()  # It also makes lost streams again, which a worker may be waiting for.
             async for keys in self._surveyor.sessions_to_check():
                 await anyio.gather(*map(self._reconcile, keys))
             await reconnected.wait()
