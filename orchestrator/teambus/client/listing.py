@@ -15,13 +15,13 @@ from teambus.client.pending import commands_in_inbox
 from teambus.coordinator.replay import load
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.bus.names import ALL
-from teambus_protocol.schema import codec
 from teambus_protocol.schema.calls import Approval, Question
-from teambus_protocol.schema.commands import Submit, TaskRecord
+from teambus_protocol.schema.commands import Submit
 from teambus_protocol.schema.errors import TeamUnavailable
 from teambus_protocol.schema.ids import session_key, team_keys
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.users import NO_USER, may_use, with_user
+from teambus_protocol.storage.inbox import record_at
 from teambus_protocol.storage.index import Index, SessionRow
 
 PAGE_ROWS = 25
@@ -182,8 +182,7 @@ async def _labelled_in_inboxes(store: Store, team: str | None, labels: Mapping[s
         row, owner = rows.get(key) or await current_row(store, key), await owner_of(store, key)
         all_labels = row.labels | task.options.labels
         is_wanted = may_use(owner, task.options.user_id) and labels.items() <= with_user(all_labels, owner).items()
-        if is_wanted and (claimed := await store.get(store.names.sessions, task.record)):
-            record = codec.decode(claimed.data, TaskRecord)
+        if is_wanted and (record := await record_at(store, task.record)) and record.key == key:
             row = replace(row, team=record.team, session_id=record.session_id, labels=all_labels, user_id=owner)
             status = "running" if row.status in ("absent", "idle") else row.status
             rows[key] = replace(row, status=status, seq=max(row.seq, task.record), at=record.at)

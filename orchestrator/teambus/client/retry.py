@@ -13,6 +13,7 @@ from teambus_protocol.schema.commands import Retry, Submit, TaskRecord, retry_id
 from teambus_protocol.schema.errors import InvalidInput, StoreFull, TaskConflict
 from teambus_protocol.schema.nesting import in_a_turn
 from teambus_protocol.schema.text import cut
+from teambus_protocol.storage.inbox import find_claim
 from teambus_protocol.storage.sealing import new_sealing_key
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_protocol.telemetry.tracing import callers_trace
@@ -64,10 +65,10 @@ async def submit_retry(link: Link, failed: TaskRecord, task: Submit) -> tuple[in
     try:
         seq = await store.append_after(names.sessions, names.task(task.task_id), codec.encode(record), 0)
     except Conflict:
-        stored = await store.last(names.sessions, names.task(task.task_id))
-        if not stored or codec.decode(stored.data, TaskRecord).digest != record.digest:
+        claimed = await find_claim(store, task.task_id)
+        if not (claimed and claimed.record) or claimed.record.digest != record.digest:
             raise TaskConflict(f"The retry needs the id {task.task_id!r}, which another task has.") from None
-        seq = stored.seq
+        seq = claimed.seq
     await link.enqueue(record.team, record.session_id, replace(task, record=seq, at=record.at))
     return seq, record
 

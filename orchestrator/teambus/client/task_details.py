@@ -7,10 +7,9 @@ from teambus.client.link import Link
 from teambus.client.listing import Page, current_row
 from teambus.client.task_listing import TaskSummary
 from teambus.client.view import TaskView, read_view
-from teambus_protocol.schema import codec
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.text import one_line
+from teambus_protocol.storage.inbox import record_at
 
 CAUSE_CHARS = 300
 _ENDED = ("done", "failed", "cancelled")
@@ -43,11 +42,10 @@ async def with_details(link: Link, page: Page[TaskSummary]) -> Page[TaskDetails]
 
 async def _detailed(link: Link, task: TaskSummary) -> TaskDetails | None:
     store = await link.store()
-    if not (stored := await store.get(store.names.sessions, task.cursor)):
+    if not (record := await record_at(store, task.cursor)):
         return None
-    record = codec.decode(stored.data, TaskRecord)
     ended_well = task.status in ("done", "cancelled") and not task.warnings
-    view = await read_view(store, stored.seq, record, until=lambda view: ended_well and view.accepted)
+    view = await read_view(store, task.cursor, record, until=lambda view: ended_well and view.accepted)
     cause = "" if ended_well else await _cause(link, view)
     row = await current_row(store, record.key)
     labels = row.labels if (row.user_id or None) == task.user_id else {}  # It may have been refused as a stranger's.

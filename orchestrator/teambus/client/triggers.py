@@ -9,14 +9,12 @@ from teambus.client.view import read_view
 from teambus.coordinator.triggers.consumers import backlog_of
 from teambus_protocol.bus.backlog import backlog
 from teambus_protocol.bus.jetstream import Store
-from teambus_protocol.schema import codec
-from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.cron import next_tick
 from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.results import plain
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.schema.triggers import NOTICES, ScheduleSpec, TriggerSpec
-from teambus_protocol.storage.inbox import find_claim
+from teambus_protocol.storage.inbox import find_claim, record_at
 from teambus_protocol.storage.triggers import TASKS_AT_WORK, NoticeFailures, Positions, SubscriptionPosition
 
 _NO_CONSUMER = "It has no consumer. See that a stream holds its subject, and that a coordinator is up."
@@ -101,9 +99,10 @@ async def _view_of_notices(store: Store, team: str) -> TriggerView:
     names, failures = store.names, NoticeFailures(store, team)
     queue = await backlog(store, names.inboxes, names.notice_consumer(team), names.notice(team_keys(team)))
     problem = None
-    if failure := await failures.example():
-        stored = await store.get(names.sessions, failure.record)
-        task = f"the task {codec.decode(stored.data, TaskRecord).task_id!r}" if stored else "a task that was deleted"
+    # The mark of a failure outlives its notice if the store loses that.
+    if failure := await failures.example() if queue.waiting + queue.held else None:
+        record = await record_at(store, failure.record)
+        task = f"the task {record.task_id!r}" if record and record.team == team else "a task that is no longer stored"
         problem = f"It {failure.cause} for {task}, at attempt {failure.attempts}. The team's log has the traceback."
     failing = await failures.count() if failure else 0
     return TriggerView(

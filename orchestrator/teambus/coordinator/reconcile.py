@@ -29,11 +29,12 @@ from teambus_protocol.bus.streams import JournalsBegin, ensure_streams, journals
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import Entry, OpenTurn, deletion_in
 from teambus_protocol.schema.codec import Undecodable
-from teambus_protocol.schema.commands import Submit, TaskRecord, WakeUp
+from teambus_protocol.schema.commands import Submit, WakeUp
 from teambus_protocol.schema.ids import team_keys
 from teambus_protocol.schema.options import TaskOptions
 from teambus_protocol.schema.turns import Report
 from teambus_protocol.storage.content import unpack
+from teambus_protocol.storage.inbox import record_at
 from teambus_protocol.storage.index import Index, SessionRow
 from teambus_protocol.storage.journal import Journal
 
@@ -182,11 +183,6 @@ async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
     """A task is filed in the index before its entry is stored. Its message is gone."""
     store, key = replay.log.store, replay.log.key
     for seq in sorted(await Index(store).tasks_of(key)):
-        if seq > replay.state.highest_record and (stored := await store.get(store.names.sessions, seq)):
-            try:
-                record: TaskRecord = await unpack(store, stored.data, TaskRecord)
-            except Undecodable:  # The record was lost too, and something else has its sequence.
-                continue
-            if record.key == key:
-                replay.session_id = record.session_id
-                yield Submit(record.task_id, seq, "(lost)", TaskOptions(user_id=record.user_id), at=record.at)
+        if seq > replay.state.highest_record and (record := await record_at(store, seq)) and record.key == key:
+            replay.session_id = record.session_id
+            yield Submit(record.task_id, seq, "(lost)", TaskOptions(user_id=record.user_id), at=record.at)

@@ -26,6 +26,7 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.errors import NotFound
 from teambus_protocol.schema.teams import TeamSpec
 from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.inbox import find_claim
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.registry import Registry
 from teambus_protocol.storage.session_log import SessionLog
@@ -125,8 +126,8 @@ async def _chosen(link: Link, team: TeamSpec, selection: Selection) -> dict[str,
     """Returns the tasks' ids, by session."""
     store = await link.store()
     if selection.task_id is not None:
-        stored = await store.last(store.names.sessions, store.names.task(selection.task_id))
-        if not stored or (record := codec.decode(stored.data, TaskRecord)).team != team.name:
+        claimed = await find_claim(store, selection.task_id)
+        if not (claimed and (record := claimed.record)) or record.team != team.name:
             raise NotFound(f"The team {team.name!r} has no task {selection.task_id!r}. `teambus tasks` lists them.")
         return {record.session_id: [record.task_id]}
     wanted = TaskFilter(team.name, selection.session_id, labels=selection.labels)
@@ -146,6 +147,8 @@ async def _recorded(link: Link, wanted: TaskFilter, limit: int) -> dict[str, str
     """A store that is about to be upgraded has no index yet, so nothing tells which of its tasks are unfinished."""
     store, found = await link.store(), dict[str, str]()
     async for stored in store.scan_backwards(store.names.sessions, store.names.task(None)):
+        if not stored.data:  # A retired id.
+            continue
         record = codec.decode(stored.data, TaskRecord)
         if record.team == wanted.team and wanted.session_id in (None, record.session_id):
             found[record.task_id] = record.session_id

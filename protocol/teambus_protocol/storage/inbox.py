@@ -59,6 +59,13 @@ async def claim(store: Store, record: TaskRecord) -> Claim:
             return Claim(seq, record, is_new=True)
 
 
+async def record_at(store: Store, seq: int) -> TaskRecord | None:
+    """None if it was deleted or lost. A stream that has lost writes gives their sequences to other messages."""
+    stored = await store.get(store.names.sessions, seq)
+    is_record = stored and stored.data and stored.subject.startswith(store.names.task(None).removesuffix("*"))
+    return codec.decode(stored.data, TaskRecord) if stored and is_record else None
+
+
 async def is_still_claimed(store: Store, record: int) -> bool:
     """Whether the record at that sequence is there. It goes when its session is erased."""
     return await store.get(store.names.sessions, record) is not None

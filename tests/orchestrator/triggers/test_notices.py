@@ -14,6 +14,7 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.results import Result
 from teambus_protocol.schema.triggers import Notice
 from teambus_protocol.storage.inbox import claim
+from teambus_protocol.storage.triggers import NoticeFailure, NoticeFailures
 from tests.support.commands import until
 from tests.support.streams import copies_of
 
@@ -186,6 +187,20 @@ async def test_a_task_of_which_the_store_has_kept_only_the_id_is_neither_listed_
         await store.append(store.names.notice("shop.s"), codec.encode(notice))
         await until(is_clear)
     assert heard == [] and [row async for row in client.tasks()] == []
+
+
+async def test_a_failing_notice_is_shown_even_if_its_tasks_record_was_lost(bus, client):
+    """After lost writes another message has the record's sequence."""
+    async with team_of(lambda result: 1 / 0) as team:
+        await team.run("hi", session_id="s")
+    store = await client._link.store()
+    failures, entry = NoticeFailures(store, "shop"), await store.last(store.names.sessions, store.names.log("shop.s"))
+    await failures.remove()
+    await failures.put(NoticeFailure(entry.seq, 1, "raised OSError"))
+    assert "raised OSError for a task that is no longer stored" in (await notices(client)).problem
+
+    await store.purge(store.names.inboxes, store.names.notice("shop.s"))
+    assert ((view := await notices(client)).failing, view.problem) == (0, None)
 
 
 async def test_a_release_without_it_reports_its_backlog_and_leaves_nothing(bus, client, cli):
