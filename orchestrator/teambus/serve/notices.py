@@ -69,9 +69,11 @@ class Notifier:
             if not is_lost:
                 return await delivery.give_back(delay=store.bus.settings.lease)
         if (result := await result_for(session, notice)) and (cause := await tell_of(self._fn, self._typed(result))):
-            seconds = min(2 ** min(delivery.attempt - 1, 20), LONGEST_BACKOFF_SECONDS)
+            # Not the number of deliveries, which also counts crashes and the wait for the entry.
+            attempts = await self._failures.attempts_for(notice.record) + 1
+            seconds = min(2 ** min(attempts - 1, 20), LONGEST_BACKOFF_SECONDS)
             log().warning(f"on_task_finished {cause}, and will be called again in {seconds} s", task=result.task_id)
-            await self._failures.put(NoticeFailure(notice.record, delivery.attempt, cause))
+            await self._failures.put(NoticeFailure(notice.record, attempts, cause))
             return await delivery.give_back(delay=seconds)
         if delivery.attempt > 1 or delivery.predates_connection:
             await self._failures.remove(notice.record)

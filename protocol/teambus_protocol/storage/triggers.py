@@ -114,6 +114,11 @@ class NoticeFailures:
     async def put(self, failure: NoticeFailure) -> None:
         await self._store.append(self._names.failing_notice(self._team, failure.record), codec.encode(failure))
 
+    async def attempts_for(self, record: int) -> int:
+        """How many calls have failed for that task."""
+        stored = await self._store.last(self._names.index, self._names.failing_notice(self._team, record))
+        return codec.decode(stored.data, NoticeFailure).attempts if stored else 0
+
     async def remove(self, record: int | str = ALL) -> None:
         await self._store.purge(self._names.index, self._names.failing_notice(self._team, record))
 

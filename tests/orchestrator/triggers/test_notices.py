@@ -104,6 +104,33 @@ async def test_a_notice_that_keeps_failing_shows_and_holds_up_no_other(bus, clie
     assert sorted(heard) == ["bad", "good", "hang"]
 
 
+async def test_the_pause_grows_with_failed_calls_and_not_with_deliveries(bus, client):
+    """A notice is also delivered again after a crash, or while its entry is yet to be stored."""
+    calls = []
+
+    def fail_once(result):
+        calls.append(result)
+        assert len(calls) > 1
+
+    async with team_of(lambda result: 1 / 0) as team:
+        await team.run("hi")
+    store = await client._link.store()
+    await NoticeFailures(store, "shop").remove()
+    subject = f"{store.bus.api}.CONSUMER.MSG.NEXT.{store.names.inboxes}.{store.names.notice_consumer('shop')}"
+    deliveries = []
+
+    async def give_back(message):
+        if message.reply:
+            deliveries.append(message)
+            await store.bus.publish(message.reply, b"-NAK")
+
+    async with store.bus.subscribed(inbox := store.bus.new_inbox(), give_back):
+        await store.bus.publish(subject, b'{"batch": 10}', inbox)
+        await until(lambda: len(deliveries) == 10)
+    async with team_of(fail_once):
+        await until(lambda: len(calls) == 2)
+
+
 async def test_after_an_erasure_a_notice_has_no_text_and_a_dropped_task_has_one_too(bus, client):
     heard, failed = [], []
 
