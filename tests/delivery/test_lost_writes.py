@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from teambus import Client, NotFound, TaskFailed
+from teambus.client import task_follower
 from teambus_protocol.storage.index import Index
 from teambus_protocol.storage.journal import Journal
 from tests.support.commands import until
@@ -21,10 +22,16 @@ class Store:
 
     def __init__(self, cli, server):
         self._cli, self.server = cli, server
-        self._team = cli.start("up", APP)
+        self.start_team()
+
+    def start_team(self):
+        self._team = self._cli.start("up", APP)
 
     def stop_team(self):
         self._team.kill()
+
+    def wait_until_noticed(self):
+        self._team.wait_for("the store has lost writes")
 
     def copy(self, stream):
         shutil.copytree(stream_folder(self.server.folder, stream), self._cli.folder / stream)
@@ -40,7 +47,7 @@ class Store:
         damage()
         self.server.start()
         if not team_survives:
-            self._team = self._cli.start("up", APP)
+            self.start_team()
 
 
 @pytest.fixture(params=[None, *(pytest.param(each, marks=pytest.mark.system) for each in (nats_2_10, nats_2_15))])
@@ -184,6 +191,56 @@ async def test_a_waiter_is_told_of_a_task_that_is_no_longer_stored(store, client
     await session_goes_on(client)
 
 
+async def test_a_waiter_is_told_of_a_task_of_which_only_the_id_is_left(store, client, ledger, monkeypatch):
+    """A live copy takes one stream after another, so it can hold a task's record and nothing else of it."""
+    monkeypatch.setattr(task_follower, "ABANDONED_AFTER_SECONDS", 1)
+    store.stop_team()
+    for stream in (others := ("inboxes", "turns", "index", "journals")):
+        store.copy(stream)
+    task = await client.submit("desk", "orders hold:a", session_id="s")
+    store.copy("sessions")
+    store.start_team()
+    await ledger.sees("hold", "a")
+    await anext(events := task.events(timeout=40))
+    store.crash(lambda: [store.put_back(stream) for stream in ("sessions", *others)])
+
+    with pytest.raises(NotFound, match="It may have run"):
+        [event async for event in events]
+
+
+async def test_a_queued_task_ends_if_the_log_has_lost_it_and_the_record_of_the_next(store, client):
+    """The session's row in the index, which shows the loss, is sealed by that record."""
+    await client.submit("desk", "orders refund:a", session_id="s")
+    await until(client.approvals)
+    store.stop_team()
+    queued = await client.submit("desk", "orders lookup:a", session_id="s")
+    store.copy("sessions")
+    store.start_team()
+    last = await client.submit("desk", "orders lookup:b", session_id="s")
+    bus, (record, _) = await client._link.store(), await last._record()
+
+    async def has_taken_both():
+        _, row = await Index(bus).session("desk.s")
+        return row.highest_record == record and not await bus.last(bus.names.inboxes, bus.names.inbox("desk.s"))
+
+    await until(has_taken_both)
+    store.crash(lambda: store.put_back("sessions"))
+    await failure_of(queued)
+
+
+async def test_a_worker_that_outlives_the_loss_of_its_tasks_record_starts_no_more_calls(store, client, ledger):
+    """Nobody can unseal its journal any more, and that must still be closed."""
+    store.copy("sessions")
+    await client.submit("desk", "orders hold:a lookup:a", session_id="s")
+    await ledger.sees("hold", "a")
+    store.crash(lambda: store.put_back("sessions"), team_survives=True)
+    store.wait_until_noticed()
+    ledger.release("a")
+
+    await session_goes_on(client)
+    assert not ledger.find("lookup", "a")
+
+
 SLOW_GUARD = """
 from teambus import Policy
 from tests.support.desk import Ledger, desk
@@ -210,6 +267,79 @@ async def test_a_task_that_a_coordinator_held_while_the_store_lost_it_is_not_run
     assert (await client.run("guarded", "orders lookup:a", session_id="s", timeout=40)).content == "orders: found a"
     accepted = [event.content async for event in client.events("guarded") if event.type == "task_accepted"]
     assert accepted == ["orders lookup:a"] and not ledger.find("lookup", "lost")
+
+
+FOLLOW_UP = """
+from teambus import FunctionAgent, SwarmTeam
+from tests.support.desk import Ledger
+
+async def clerk(message, ctx):
+    if message == "first":
+        Ledger().note("began", message)
+        await Ledger().released(message)
+        await ctx.submit("follow-up")
+    return message
+
+team = SwarmTeam([FunctionAgent("clerk", clerk, concurrency=1)], name="shop")
+"""
+
+
+@pytest.mark.parametrize("lost", [("sessions",), ("sessions", "inboxes", "turns", "index", "journals")])
+async def test_a_call_of_a_lost_task_stops_asking_to_submit_and_frees_its_worker(store, client, cli, ledger, lost):
+    """No coordinator can read its request, so none will ever answer."""
+    cli.start("up", cli.write("shop.py", FOLLOW_UP))
+    for stream in lost:
+        store.copy(stream)
+    await client.submit("shop", "first", session_id="s")
+    await ledger.sees("began", "first")
+    store.crash(lambda: [store.put_back(stream) for stream in lost], team_survives=True)
+    ledger.release("first")
+
+    assert (await client.run("shop", "second", timeout=40)).content == "second"
+    assert [event.content async for event in client.events("shop") if event.type == "task_accepted"] == ["second"]
+
+
+CALLS_A_MEMBER = """
+from teambus import FunctionAgent, Workflow
+from tests.support.desk import Ledger, hold
+
+def pay(message):
+    Ledger().note("pay", message)
+    return "paid"
+
+async def flow(message, ctx):
+    await ctx.step("hold", hold, message)
+    return (await ctx.call("pay", "payer", message)).content
+
+team = Workflow(flow, [FunctionAgent("payer", pay)], name="shop")
+"""
+
+
+async def test_a_turn_that_a_coordinator_was_sending_is_not_sent_to_the_restored_store(store, client, cli, ledger):
+    """The coordinator cannot know whether the store took it, and so whether it has run."""
+    cli.start("up", cli.write("shop.py", CALLS_A_MEMBER))
+    task = await client.submit("shop", "a", session_id="s")
+    await ledger.sees("hold", "a")
+    for stream in (streams := ("sessions", "inboxes", "turns", "index")):
+        store.copy(stream)
+    bus = await client._link.store()
+    await bus.api(f"STREAM.UPDATE.{bus.names.turns}", (await bus.info(bus.names.turns)).config | {"max_msgs": 1})
+    ledger.release("a")
+
+    async def has_opened_the_members_turn():
+        return any([event.type == "delegation" async for event in client.events("shop")])
+
+    def restore():
+        shutil.rmtree(stream_folder(store.server.folder, "journals"))
+        for stream in streams:
+            store.put_back(stream)
+
+    await until(has_opened_the_members_turn)
+    store.crash(restore, team_survives=True)
+    assert is_unknown(await failure_of(task))
+    ledger.release("b")
+    assert (await client.run("shop", "b", timeout=40)).content == "paid"
+    assert [row["tag"] for row in ledger.find("pay")] == ["b"]
 
 
 async def test_an_approval_whose_pointer_the_log_has_lost_can_be_decided(store, client):

@@ -211,7 +211,7 @@ class MemoryStore(Store):
     def __init__(self, process):
         self.bus, self.names, self._server = process, NAMES, process.server
 
-    async def append(self, subject, data, headers=None):
+    async def append(self, subject, data, headers=None, *, connected_at=None):
         await self.bus.moment()
         seq = self._server.store(subject, data, alone="Nats-Rollup" in (headers or ()))
         await self.bus.moment()

@@ -16,6 +16,7 @@ from teambus_protocol.schema.commands import TaskRecord
 from teambus_protocol.schema.cursors import Cursor
 from teambus_protocol.schema.errors import NotFound, WaitTimeout
 from teambus_protocol.schema.events import Event, EventType
+from teambus_protocol.storage.session_log import SessionLog
 
 ABANDONED_AFTER_SECONDS = 40
 """Longer than a client goes on trying to enqueue a task whose id it has claimed."""
@@ -51,6 +52,8 @@ class TaskFollower:
         self._reported: set[str] = set()
         self._delay: Delay | None = None
         self._seemed_lost = False
+        self._in_doubt_since: float | None = None
+        """Set after a reconnection, until the log is seen to still hold the entry that accepted the task."""
         self._connected_at = feed.store.bus.reconnected_at
 
     async def advance(self) -> list[Event]:
@@ -106,6 +109,9 @@ class TaskFollower:
         view = self.view
         if self._feed.store.bus.reconnected_at != self._connected_at:
             await self._check_record()
+            self._in_doubt_since = time.time() if view.accepted else None
+        if self._in_doubt_since:
+            await self._check_log(self._in_doubt_since)
         seems_lost = not view.accepted and await self._seems_lost()
         if seems_lost and self._seemed_lost:  # The log was read again in between, so it was not merely on its way.
             raise NotFound(f"The task {view.task_id!r} was never accepted, or was deleted. Submit it again.")
@@ -131,10 +137,22 @@ class TaskFollower:
         self._connected_at = store.bus.reconnected_at
         stored = await store.last(store.names.sessions, store.names.task(self.view.task_id))
         if not stored or stored.seq != self._seq:
-            raise NotFound(
-                f"The task {self.view.task_id!r} is no longer stored: it was deleted, or the bus's store has lost its "
-                "latest writes. It may have run, so check what it did before you submit it again."
-            )
+            raise self._no_longer_stored()
+
+    async def _check_log(self, since: float) -> None:
+        """If the log has lost the task, a coordinator stores its failure, unless no other stream has a trace of it."""
+        store, key = self._feed.store, self._record.key
+        is_waiting = await store.last(store.names.inboxes, store.names.inbox(key))  # First, as it leaves afterwards.
+        if await SessionLog(store, key).has_accepted(self.view.task_id, self._seq):
+            self._in_doubt_since = None
+        elif not is_waiting and since < time.time() - ABANDONED_AFTER_SECONDS:
+            raise self._no_longer_stored()
+
+    def _no_longer_stored(self) -> NotFound:
+        return NotFound(
+            f"The task {self.view.task_id!r} is no longer stored: it was deleted, or the bus's store has lost its "
+            "latest writes. It may have run, so check what it did before you submit it again."
+        )
 
     async def _seems_lost(self) -> bool:
         store = self._feed.store

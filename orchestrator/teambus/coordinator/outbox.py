@@ -23,7 +23,7 @@ class Parcel(NamedTuple):
 
 
 class Outbox:
-    """Sending anything twice is harmless, so what another replica has sent is sent again."""
+    """Sending anything twice to the same store is harmless, so what another replica has sent is sent again."""
 
     def __init__(self, replay: Replay, kinds: Mapping[str, Kind]) -> None:
         self._replay, self._kinds, self._key = replay, kinds, replay.log.key
@@ -33,8 +33,12 @@ class Outbox:
     def has_unsent_turns(self) -> bool:
         return any(("turn", turn.number) not in self._sent for turn in self._replay.state.turns().values())
 
-    async def send(self, team: TeamSpec) -> None:
-        parcels = list(self._parcels(team, self._replay.state))
+    async def send(self, team: TeamSpec, connected_at: float) -> None:
+        """Raises `Reconnected` if the connection over which the state was read has gone before its turns are sent.
+
+        Behind a later one the store may have lost a turn's journal, and the turn would then run a second time.
+        """
+        parcels = list(self._parcels(team, self._replay.state, connected_at))
         for parcel in parcels:
             if parcel.name not in self._sent:
                 await parcel.send()
@@ -44,11 +48,11 @@ class Outbox:
         """Counts as sent exactly what the store holds."""
         self._sent = {parcel.name for parcel in self._parcels(team, self._replay.state) if await parcel.is_stored()}
 
-    def _parcels(self, team: TeamSpec, state: State) -> Iterator[Parcel]:
+    def _parcels(self, team: TeamSpec, state: State, connected_at: float | None = None) -> Iterator[Parcel]:
         store, names, key, partial = self._store, self._names, self._key, functools.partial
         for thread_id, turn in state.turns().items():
             subject = names.turn(turn.queue, key, turn.number)
-            send_turn = partial(self._send_turn, team, thread_id, subject)
+            send_turn = partial(self._send_turn, team, thread_id, subject, connected_at)
             yield Parcel(("turn", turn.number), send_turn, partial(store.last, names.turns, subject))
         for wait in state.waits():
             if wait.has_marker:
@@ -71,10 +75,10 @@ class Outbox:
             command = Command(self._replay.session_id, Delete(after_clean_up=True))
             yield self._to_inbox(state.deletion, names.inbox(key), command)
 
-    async def _send_turn(self, team: TeamSpec, thread_id: int, subject: str) -> None:
+    async def _send_turn(self, team: TeamSpec, thread_id: int, subject: str, connected_at: float | None) -> None:
         replay, store = self._replay, self._store
         turn = turn_for(team, self._kinds, replay.session_id, replay.state, thread_id, replay.seq, store.bus.instance)
-        await store.append(subject, await pack_sealed(store, turn, self._key, turn.record))
+        await store.append(subject, await pack_sealed(store, turn, self._key, turn.record), connected_at=connected_at)
 
     def _wake_up(self, owner: str, at: float) -> Parcel:
         return self._to_inbox((owner, at), self._names.wake_up(self._key), WakeUp(at))

@@ -114,28 +114,33 @@ class Surveyor:
         return stored is not None and codec.decode(stored.data, WakeUp).at == at
 
 
-async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None) -> Loss | None:
-    """`row` and the survey were both read before the log, so neither is ahead of it unless it has lost entries."""
+async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None, filed_up_to: int) -> Loss | None:
+    """The survey and the index were read before the log, so neither is ahead of it unless it has lost entries.
+
+    `filed_up_to` is a sequence that the index says the log has reached, even if `row` cannot be read.
+    """
     store, key, state = replay.log.store, replay.log.key, replay.state
-    row = row if row and row.seq > replay.seq else None
+    is_index_ahead = filed_up_to > replay.seq
+    row = row if is_index_ahead else None
     last_turn = max(survey.last_turns.get(key, 0), row.turns_opened if row else 0)
     has_lost_turns = last_turn > state.turns_opened
     is_restored = bool(state.unfinished()) and replay.seq <= survey.journals_begin.log
     has_lost_messages = False
     for turn in state.turns().values():
         has_lost_messages |= await _has_lost_its_message(store, key, turn)
-    if not (has_lost_turns or row or is_restored or has_lost_messages):
+    if not (has_lost_turns or is_index_ahead or is_restored or has_lost_messages):
         return None
     for number in range(state.turns_opened + 1, survey.last_turns.get(key, 0) + 1):
         await Journal(store, key, number).close()
     # An overdue turn that ended in the lost part of the log may no longer have a journal.
-    has_lost_turns |= bool(row) and any(turn.deadline < time.time() for turn in state.turns().values())
+    has_lost_turns |= is_index_ahead and any(turn.deadline < time.time() for turn in state.turns().values())
+    missing = [task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or is_index_ahead else []
     return Loss(
-        stops_task=has_lost_messages or bool(row),
+        stops_task=has_lost_messages or is_index_ahead,
         has_unknown_work=has_lost_turns or (is_restored and await _would_have_gone_on(replay, survey)),
         is_restored=is_restored,
         last_turn=last_turn,
-        tasks=tuple([task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or row else ()),
+        tasks=tuple(missing),
         was_banned=bool(row and row.banned),
     )
 

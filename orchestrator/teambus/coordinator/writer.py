@@ -41,7 +41,7 @@ from teambus.core.decision import (
 from teambus.core.losses import Loss
 from teambus.core.state import State
 from teambus_protocol.bus import presence
-from teambus_protocol.bus.jetstream import Conflict, Store, Stored
+from teambus_protocol.bus.jetstream import Conflict, Reconnected, Store, Stored
 from teambus_protocol.schema.changes import Entry
 from teambus_protocol.schema.codec import Damaged, TooNew
 from teambus_protocol.schema.commands import Command, Delete, Submit
@@ -225,7 +225,7 @@ class SessionWriter:
         if team.policy.rewrites_input and replay.admitted != self._input_erased:
             await erase_raw_input(replay)
             self._input_erased = replay.admitted
-        await self._outbox.send(team)
+        await self._send_outbox(team)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
             for event in self._published.rest_of(seq, entry):
@@ -244,6 +244,13 @@ class SessionWriter:
         if row.status != "absent" and row != known and not runs_on:
             self._row_place = await self._index.put_session(self._key, row, self._row_place)
             self._row, self._row_admitted = row, replay.admitted
+
+    async def _send_outbox(self, team: TeamSpec) -> None:
+        while True:
+            try:
+                return await self._outbox.send(team, self._connected_at)
+            except Reconnected:
+                await self.reconcile(team)
 
     async def publish_early(self, news: StoredEvent) -> None:
         """What this leaves out is published when its turn ends."""
@@ -266,9 +273,11 @@ class SessionWriter:
         """Returns False if the log moved on meanwhile, since what looked like a loss may be a turn's orderly end."""
         replay = self.replay
         self._row_place, row = await self._index.session(self._key)
+        # A row cannot be read if the record that seals it was lost, and with that the entries after the record.
+        filed_up_to = row.seq if row else self._row_place and await self._index.record_sealing_session(self._key)
         await replay.catch_up()
         replay.session_id = replay.session_id or (row.session_id if row else "")
-        if loss := await find_loss(replay, survey, row):
+        if loss := await find_loss(replay, survey, row, filed_up_to):
             if not await self._try_to_take(team, loss, None, {}):
                 return False
             log().warning("the store has lost writes about a session, or was restored", session=replay.session_id)

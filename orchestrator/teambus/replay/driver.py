@@ -121,7 +121,7 @@ class TaskReplay:
         history = [*turn.opening, *await self._history.read(key, turn.history), *turn.messages]
         journal = self._journals.setdefault(turn.number, MemoryJournal(store, key, turn.number))
         journal.halted = False
-        link = SessionLink(store, key, turn, self._history, _never_sent)
+        link = SessionLink(journal, turn, self._history, _never_sent)
         parts = TeamParts(self._cast.summary_models.get(opened.queue))
         active = ReplayedTurn(turn, history, journal, TurnProgress(Unwatched(), key, turn, 1), link, bool, parts)
         active.playback = self._playback.thread(self.replayed.keys[thread_id])

@@ -69,7 +69,9 @@ class ScratchStore(Store):
         for message in session.messages:
             self._keep(message)
 
-    async def append(self, subject: str, data: bytes, headers: Headers = None) -> int:
+    async def append(
+        self, subject: str, data: bytes, headers: Headers = None, *, connected_at: float | None = None
+    ) -> int:
         self._keep(message := Stored(subject, next(self._sequences), data))
         return message.seq
 

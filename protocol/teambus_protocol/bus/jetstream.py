@@ -37,7 +37,7 @@ class Conflict(Exception):
     """Someone else appended to the subject first."""
 
 
-class _Reconnected(Exception):
+class Reconnected(Exception):
     """The request was meant for an earlier connection."""
 
 
@@ -104,9 +104,11 @@ class Store:
         self.names = bus.names
         self._patience = patience
 
-    async def append(self, subject: str, data: bytes, headers: Headers = None) -> int:
-        """Stores the message at least once."""
-        [reply], _ = await self._ask(subject, [data], headers)
+    async def append(
+        self, subject: str, data: bytes, headers: Headers = None, *, connected_at: float | None = None
+    ) -> int:
+        """Stores the message at least once. Raises `Reconnected` if that needs a connection after `connected_at`."""
+        [reply], _ = await self._ask(subject, [data], headers, connected_at)
         _raise_if_error(reply)
         return reply.seq
 
@@ -123,7 +125,7 @@ class Store:
         headers = {"Nats-Expected-Last-Subject-Sequence": str(expected)}
         try:
             [reply], may_be_stored = await self._ask(subject, [data], headers, connected_at)
-        except _Reconnected:
+        except Reconnected:
             may_be_stored = True
         else:
             if not reply.error or reply.error.err_code != _WRONG_LAST_SEQUENCE:
@@ -253,7 +255,7 @@ class Store:
         attempt, started = 0, time.monotonic()
         while True:
             if connected_at not in (None, self.bus.reconnected_at):
-                raise _Reconnected
+                raise Reconnected
             try:
                 replies = await self._try(subject, bodies, min(1 + attempt, 4), headers)
                 problem = next((reply.error for reply in replies if reply.error and _is_temporary(reply.error)), None)

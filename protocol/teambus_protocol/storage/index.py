@@ -107,6 +107,13 @@ class Index:
             return None
         return row
 
+    async def record_sealing_session(self, key: str) -> int:
+        """The sequence of the task record that the session's row is sealed by, or 0. It is known if that is gone."""
+        stored = await self._store.last(self._names.index, self._names.session_row(key))
+        with contextlib.suppress(Damaged):
+            return codec.open_envelope(stored.data, SessionRow).sealed_by if stored else 0
+        return 0
+
     async def remove_session(self, key: str) -> None:
         await self._store.purge(self._names.index, self._names.session_row(key))
 

@@ -118,6 +118,8 @@ class Journal:
         self.interrupted = False
         """The last claim took over from a holder that never let go."""
         self.closed = self.halted = False
+        self._needs_fence = True
+        """A journal with a record that cannot be read counts as closed, but only a fence stops its holder."""
         self.has_lost_steps = False
         self.note: str | None = None
         self.outcome: Outcome | None = None
@@ -170,15 +172,22 @@ class Journal:
             self._checksum, self._ours_at = zlib.crc32(data), sent
             if isinstance(record, Starting) and record.calls:
                 await self.store.append(self._witness, b"%d" % self._seq)
-            if await self.is_fenced():  # We may have been frozen or cut off while the reply was on its way.
+            if await self._is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
 
     async def is_fenced(self) -> bool:
+        """Whether the turn has been taken over or closed, or the store has lost what we wrote of it."""
+        async with self._appending:  # Or a record of our own, on its way, would look like another's.
+            return await self._is_fenced()
+
+    async def _is_fenced(self) -> bool:
         """Asks the server only if the turn was last known to be ours long enough ago for a successor to have it."""
         if (now := time.monotonic()) - self._ours_at > self.store.bus.settings.lease / 5:
             while later := await self.store.next(self.store.names.journals, self._subject, self._seq):
                 if not self._take_halt(later):
                     return True
+            if self.store.bus.reconnected_at > self._ours_at and (end := self.end()) and not await self.reaches(end):
+                return True
             self._ours_at = now
         return False
 
@@ -204,6 +213,7 @@ class Journal:
             last = await self.store.last(self.store.names.journals, self._subject)
             if not last or last.seq < self._seq:
                 self.closed = self.has_lost_steps = True
+                self._needs_fence = False  # Nothing can be appended after a record that is gone.
 
     async def read_and_check(self, message: int | None = None) -> None:
         """Reads it, and closes it if the store has lost any of it. `message` is the turn's sequence in its queue."""
@@ -230,7 +240,7 @@ class Journal:
         return bool(self.claims)
 
     async def _append_fence(self) -> None:
-        while not self.closed:
+        while self._needs_fence:
             try:
                 await self.append(Closed(self.has_lost_steps))
             except Conflict:
@@ -266,7 +276,7 @@ class Journal:
                 self.unreleased -= 1
                 self.unreleased_since_progress -= 1
             case Closed():
-                self.closed = True
+                self.closed, self._needs_fence = True, False
                 self.has_lost_steps |= record.has_lost_steps
             case Halt():
                 self.halted = True

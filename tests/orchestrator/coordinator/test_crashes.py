@@ -61,7 +61,7 @@ class MemoryStore(Store):
     async def _publish(self, *_):
         pass
 
-    async def append(self, subject, data, headers=None):
+    async def append(self, subject, data, headers=None, *, connected_at=None):
         self._moment()
         self.seq += 1
         self.messages[self.seq] = Stored(subject, self.seq, data, "2026-01-01T00:00:00Z")

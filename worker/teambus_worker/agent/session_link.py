@@ -8,7 +8,7 @@ from typing import Any
 import anyio
 
 from teambus_protocol.bus.connection import NoReply
-from teambus_protocol.bus.jetstream import Store
+from teambus_protocol.bus.jetstream import Conflict
 from teambus_protocol.schema import codec
 from teambus_protocol.schema.changes import StepEnded
 from teambus_protocol.schema.errors import InvalidInput, StoreFull, TeamUnavailable
@@ -18,6 +18,7 @@ from teambus_protocol.schema.turns import Report, Suspended, TaskReply, TaskRequ
 from teambus_protocol.schema.values import message_text
 from teambus_protocol.storage.content import pack_sealed
 from teambus_protocol.storage.history import HistoryReader
+from teambus_protocol.storage.journal import Journal
 from teambus_protocol.storage.session_log import SessionLog
 from teambus_worker.agent.past import Past
 
@@ -26,9 +27,10 @@ _REFUSALS: dict[str, type[Exception]] = {each.__name__: each for each in (TeamUn
 
 
 class SessionLink:
-    def __init__(self, store: Store, key: str, turn: Turn, history: HistoryReader, send: SendReport) -> None:
-        self._store = store
-        self._key = key
+    def __init__(self, journal: Journal, turn: Turn, history: HistoryReader, send: SendReport) -> None:
+        self._journal = journal
+        self._store = journal.store
+        self._key = journal.key
         self._turn = turn
         self._history = history
         self._send = send
@@ -73,6 +75,8 @@ class SessionLink:
                 answer = await store.bus.request(store.names.task_requests(turn.team), data, store.bus.settings.lease)
                 break
             except NoReply:
+                if await self._journal.is_fenced():  # If the store has lost the task, no coordinator ever answers.
+                    raise Conflict from None
                 if time.time() > turn.deadline:
                     raise TeamUnavailable(f"No coordinator of {turn.team!r} has answered in the task's time.") from None
                 await anyio.sleep(min(0.02 * 2 ** min(attempt, 6), 1))

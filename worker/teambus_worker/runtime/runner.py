@@ -173,7 +173,7 @@ class TurnRunner:
 
     async def _work(self, take_turn: TakeTurn) -> Outcome:
         progress = TurnProgress(self._runtime.progress, self.key, self._turn, len(self._journal.claims))
-        session = SessionLink(self._runtime.store, self.key, self._turn, self._runtime.history, self._runtime.report)
+        session = SessionLink(self._journal, self._turn, self._runtime.history, self._runtime.report)
         active = ActiveTurn(
             self._turn,
             self._history,
