@@ -34,7 +34,7 @@ class Store:
         self._team.wait_for("the store has lost writes")
 
     def copy(self, stream):
-        shutil.copytree(stream_folder(self.server.folder, stream), self._cli.folder / stream)
+        shutil.copytree(stream_folder(self.server.folder, stream), self._cli.folder / stream, dirs_exist_ok=True)
 
     def put_back(self, stream):
         shutil.rmtree(folder := stream_folder(self.server.folder, stream))
@@ -140,6 +140,32 @@ async def test_a_call_whose_start_the_journal_has_lost_is_unknown_and_is_not_run
     await session_goes_on(client)
 
 
+@pytest.mark.parametrize("lost", ["the call", "the halt"])
+async def test_a_message_that_steers_lets_no_call_begin_after_the_journal_has_lost_writes(store, client, ledger, lost):
+    store.copy("journals")
+    task = await client.submit("desk", "orders redo:a lookup:a", session_id="s")
+    await ledger.sees("redo", "a")
+    bus = await client._link.store()
+
+    async def is_halted():
+        await (journal := Journal(bus, "desk.s", 2)).read()
+        return journal.halted
+
+    if lost == "the halt":
+        store.copy("journals")
+    else:
+        store.stop_team()
+    correction = await client.submit("desk", "orders lookup:b", session_id="s", when_busy="steer")
+    if lost == "the halt":
+        await until(is_halted)
+    store.crash(lambda: store.put_back("journals"))
+    ledger.release("a")
+
+    assert is_unknown(await failure_of(task))
+    assert (await correction.result(timeout=40)).content == "orders: found b"
+    assert len(ledger.find("redo", "a")) == 1 and not ledger.find("lookup", "a")
+
+
 async def test_a_task_whose_turn_has_left_its_queue_ends(store, client, ledger):
     store.copy("turns")
     task = await client.submit("desk", "orders hold:a", session_id="s")
@@ -226,6 +252,18 @@ async def test_a_queued_task_ends_if_the_log_has_lost_it_and_the_record_of_the_n
     await until(has_taken_both)
     store.crash(lambda: store.put_back("sessions"))
     await failure_of(queued)
+
+
+async def test_a_new_task_is_not_taken_for_the_lost_one_whose_sequence_it_has(store, client, ledger):
+    store.copy("sessions")
+    lost, _ = await (await client.submit("desk", "orders hold:a", session_id="s"))._record()
+    await ledger.sees("hold", "a")
+    store.stop_team()
+    store.crash(lambda: store.put_back("sessions"), team_survives=True)
+    task = await client.submit("desk", "orders lookup:b", session_id="s")
+    assert (await task._record())[0] == lost
+    store.start_team()
+    assert (await task.result(timeout=40)).content == "orders: found b"
 
 
 async def test_a_worker_that_outlives_the_loss_of_its_tasks_record_starts_no_more_calls(store, client, ledger):

@@ -216,7 +216,7 @@ async def usage_miscounted(world):
     stored = UsageStore(world.store)
     first, last = (await stored.bookmark()).days.get("team", (0, 0))
     pages = await stored.pages("team", range(first, last + 1), TEAM_PAGE)
-    total = sum((page.totals["day"][""] for page in pages if page.totals), Total())
+    total = sum((page.totals["day"][""] for page in pages if "day" in page.totals), Total())
     expected = len(world.results), sum(result.usage.tokens for result in world.results.values())
     if (total.tasks, total.usage.tokens) != expected:
         yield f"the totals are {total}, and the results have {expected} tasks and tokens"

@@ -66,7 +66,7 @@ class LossWorld(World):
             process.kill()
         await asyncio.sleep(0.01)
         await self.read_log()
-        self.joined_before_loss = self.joined
+        self.joined_before_loss, accepted_before = self.joined, self.accepted_in_log()
         server = self.server
         for stream, (messages, last_seq) in copies.items():
             server.streams[stream], server.last_seq[stream] = messages, last_seq
@@ -78,18 +78,22 @@ class LossWorld(World):
         await self.read_log()
         self.cancelled_early.clear()
         self.stranded_turns.clear()
-        await self.forget_tasks_that_are_not_stored()
+        await self.forget_tasks_that_are_not_stored(accepted_before)
 
-    async def forget_tasks_that_are_not_stored(self):
+    def accepted_in_log(self):
         changes = (change for _, entry in self.entries for change in entry.changes)
-        kept = {change.task.task_id for change in changes if isinstance(change, c.TaskAccepted)}
+        return {change.task.task_id for change in changes if isinstance(change, c.TaskAccepted)}
+
+    async def forget_tasks_that_are_not_stored(self, accepted_before):
+        """A task is filed before it is accepted. If it got no further, and its command is lost, it is gone."""
+        kept = self.accepted_in_log()
         filed = await self.store.subjects(NAMES.index, NAMES.task_row("*.*", "*"))
         self.store.bus.sealing_keys.clear()
         commands = commands_in_inbox(self.store, "*.*")
         waiting = {command.task_id async for _, command in commands if isinstance(command, Submit)}
         for task_id, task in list(self.submitted.items()):
             has_record = await self.store.last(NAMES.sessions, NAMES.task(task_id))
-            is_filed = any(subject.endswith(f".{task.record}") for subject in filed)
+            is_filed = task_id in accepted_before and any(subject.endswith(f".{task.record}") for subject in filed)
             if not (task_id in kept or (has_record and (task_id in waiting or is_filed))):
                 self.forgotten.add(task_id)
                 del self.submitted[task_id]

@@ -134,7 +134,8 @@ async def find_loss(replay: Replay, survey: Survey, row: SessionRow | None, file
         await Journal(store, key, number).close()
     # An overdue turn that ended in the lost part of the log may no longer have a journal.
     has_lost_turns |= is_index_ahead and any(turn.deadline < time.time() for turn in state.turns().values())
-    missing = [task async for task in _tasks_missing_from_log(replay)] if has_lost_turns or is_index_ahead else []
+    may_lack_tasks = has_lost_turns or is_index_ahead or is_restored
+    missing = [task async for task in _tasks_missing_from_log(replay)] if may_lack_tasks else []
     return Loss(
         stops_task=has_lost_messages or is_index_ahead,
         has_unknown_work=has_lost_turns or (is_restored and await _would_have_gone_on(replay, survey)),
@@ -188,6 +189,14 @@ async def _tasks_missing_from_log(replay: Replay) -> AsyncIterator[Submit]:
     """A task is filed in the index before its entry is stored. Its message is gone."""
     store, key = replay.log.store, replay.log.key
     for seq in sorted(await Index(store).tasks_of(key)):
-        if seq > replay.state.highest_record and (record := await record_at(store, seq)) and record.key == key:
+        record = await record_at(store, seq) if seq > replay.state.highest_record else None
+        if record and record.key == key and not await _was_filed_before_its_record(store, key, seq):
             replay.session_id = record.session_id
             yield Submit(record.task_id, seq, "(lost)", TaskOptions(user_id=record.user_id), at=record.at)
+
+
+async def _was_filed_before_its_record(store: Store, key: str, seq: int) -> bool:
+    """Then the row is a lost task's, and a new task has been given the same sequence."""
+    row = await store.last(store.names.index, store.names.task_row(key, seq))
+    record = await store.get(store.names.sessions, seq)
+    return bool(row and record and row.stored_at < record.stored_at)

@@ -144,6 +144,8 @@ class Decision:
     changes: list[c.Change] = field(default_factory=list)
     caller: str | None = None
     """The user for whom a command's sender acts, if it acts for one."""
+    task_with_lost_steps: str | None = None
+    """The id of a task whose turn this decision has stopped, and found to have lost some of its journal."""
 
     def record(self, change: c.Change) -> None:
         if isinstance(change, c.ThreadChange) and change.thread != ROOT:

@@ -13,6 +13,7 @@ from teambus.core.departures import agent_that_asked, cut_stranded_turn, give_up
 from teambus.core.endings import end_thread, fail_on_deadline, fail_overdue_turn, finish_thread
 from teambus.core.holding import hold_next_task, hold_threads
 from teambus.core.intake import turn_away
+from teambus.core.losses import end_task_after_loss
 from teambus.core.retry import resume
 from teambus.core.signals import deliver_signal
 from teambus.core.state import ROOT, UNSTORED, descendants, ending_around, lineage
@@ -46,6 +47,9 @@ def _step(d: Decision) -> bool:
     task = d.state.task
     if task is None:
         return _start_next(d)
+    if task.id == d.task_with_lost_steps:  # Whatever the turn was stopped for, to go on might repeat a call.
+        end_task_after_loss(d, has_unknown_work=True)
+        return True
     if _advance_endings(d) or advance_steering(d) or deliver_signal(d):
         return True
 

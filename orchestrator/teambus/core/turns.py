@@ -48,6 +48,8 @@ def stop_turns(d: Decision, threads: list[int]) -> list[int]:
             steps = in_call_order(closed.steps, d.thread(thread_id).messages)
             open_for = max(d.now - turns[thread_id].opened, 0)
             end_turn(d, thread_id, replace(closed, steps=list(steps)), stopped_after=open_for)
+            if closed.has_lost_steps:
+                d.task_with_lost_steps = d.task.id
     return list(turns)
 
 

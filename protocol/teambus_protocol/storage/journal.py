@@ -7,7 +7,7 @@ the session's log and its deadline has long passed.
 A stream can lose its last writes, and a journal that has lost the start of a call would have it run again. So that
 start also has a *witness* in the index, against which the journal can be checked.
 
-A coordinator can also *halt* a journal. That fences nobody, but no call can start after it.
+A coordinator can also *halt* a journal. That fences nobody, but no call can start after it. It has a witness too.
 """
 
 import itertools
@@ -170,7 +170,7 @@ class Journal:
                         raise
             self._take(record)
             self._checksum, self._ours_at = zlib.crc32(data), sent
-            if isinstance(record, Starting) and record.calls:
+            if isinstance(record, Halt) or (isinstance(record, Starting) and record.calls):
                 await self.store.append(self._witness, b"%d" % self._seq)
             if await self._is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
