@@ -13,7 +13,7 @@ import anyio
 
 from teambus_protocol.bus.jetstream import Store
 from teambus_protocol.schema.errors import BusUnavailable
-from tests.chaos.records import blocking, note
+from tests.chaos.records import blocking, note, read
 from tests.support.disks import cut_last_block, stream_folder
 from tests.support.model_server import Raw, failure
 
@@ -59,15 +59,7 @@ class Faults:
             return await self._fill_store()
         if kind in ON_ONE_SERVER:
             return await self._harm_store(kind)
-        role = "worker clerk" if kind == "block loop" else kind.partition(" ")[2]
-        while not (able := [m for m in self._members if m.name.startswith(role) and m.ready.is_set() and not m.busy]):
-            if role == "client" and self._members[-1].done.is_set():
-                role = "worker"
-            await asyncio.sleep(0.1)
-        # These run the tools and the steps, which is where a fault can do most harm.
-        victim = self._rng.choices(
-            able, [4 if member.name in ("worker clerk", "worker flow", "worker auto") else 1 for member in able]
-        )[0]
+        victim = await (self._next_to_start_a_tool() if kind == "kill busy worker" else self._draw_victim(kind))
         pid, began, victim.busy = victim.process.pid, time.time(), True
         with contextlib.suppress(ProcessLookupError):
             if kind == "freeze":
@@ -83,6 +75,23 @@ class Faults:
                 os.kill(pid, signal.SIGKILL)
         victim.busy = False
         return note("fault", self._folder, kind=kind, victim=victim.name, pid=pid, began=began, **fields)
+
+    async def _draw_victim(self, kind):
+        role = "worker clerk" if kind == "block loop" else kind.partition(" ")[2]
+        while not (able := [m for m in self._members if m.name.startswith(role) and m.ready.is_set() and not m.busy]):
+            if role == "client" and self._members[-1].done.is_set():
+                role = "worker"
+            await asyncio.sleep(0.1)
+        # These run the tools and the steps, which is where a fault can do most harm.
+        return self._rng.choices(
+            able, [4 if member.name in ("worker clerk", "worker flow", "worker auto") else 1 for member in able]
+        )[0]
+
+    async def _next_to_start_a_tool(self):
+        since = time.time()
+        while not (pids := [row["pid"] for row in read(self._folder) if row["what"] == "tool" and row["at"] > since]):
+            await asyncio.sleep(0.02)
+        return next(member for member in self._members if member.process.pid == pids[-1])
 
     async def _fail_model(self, kind):
         while len(self._model.answered) < AGENTS:  # A model that has never answered is not waited for.

@@ -11,9 +11,11 @@ pytestmark = [pytest.mark.chaos, pytest.mark.timeout(400)]
 
 @pytest.mark.parametrize("coordinators", [1, 2])
 async def test_nothing_is_lost_under_faults(tmp_path, coordinators):
-    found = await run(Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), coordinators=coordinators), tmp_path)
+    kills = ("kill busy worker",)  # The twenty that are drawn may all hit workers that hold no turn.
+    scenario = Scenario(seed=1, tasks=200, faults=20, binary=nats_server(), lone_kills=kills, coordinators=coordinators)
+    found = await run(scenario, tmp_path)
     assert found.violations() == []
-    assert len(found.rows["fault"]) == 20 and any(event["type"] == "recovery" for event in found.events)
+    assert len(found.rows["fault"]) == 21 and any(event["type"] == "recovery" for event in found.events)
     assert len(found.replayed.rows) > 200
     assert any(event["type"] == "task_joined" for event in found.events)
     assert any(event.get("reason") == "summary" for event in found.events)

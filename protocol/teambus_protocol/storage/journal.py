@@ -104,6 +104,8 @@ class Journal:
         self.store, self.key, self._open_calls, self._sealed_by = store, key, open_calls, sealed_by
         self._subject, self._witness = store.names.journal(key, number), store.names.witness(key, number)
         self._seq, self._checksum, self._ours_at = 0, 0, -math.inf
+        self._witness_place = 0
+        """Where in the index we last saw the witness."""
         self._made_at = time.monotonic()
         self._appending = anyio.Lock(fast_acquire=True)
         self._ended: set[str] = set()
@@ -171,9 +173,22 @@ class Journal:
             self._take(record)
             self._checksum, self._ours_at = zlib.crc32(data), sent
             if isinstance(record, Halt) or (isinstance(record, Starting) and record.calls):
-                await self.store.append(self._witness, b"%d" % self._seq)
+                await self._store_witness()
             if await self._is_fenced():  # We may have been frozen or cut off while the reply was on its way.
                 raise Conflict
+
+    async def _store_witness(self) -> None:
+        """Never replaces that of a later record, which another process may have written while we were held up."""
+        store, index, data = self.store, self.store.names.index, b"%d" % self._seq
+        while True:
+            try:
+                self._witness_place = await store.append_after(index, self._witness, data, self._witness_place)
+                return
+            except Conflict:
+                stored = await store.last(index, self._witness)
+                if stored and int(stored.data) >= self._seq:
+                    return
+                self._witness_place = stored.seq if stored else 0
 
     async def is_fenced(self) -> bool:
         """Whether the turn has been taken over or closed, or the store has lost what we wrote of it."""

@@ -11,7 +11,8 @@ from teambus_protocol.bus.connection import Bus, NoReply
 from teambus_protocol.bus.jetstream import Conflict, Store
 from teambus_protocol.bus.settings import Settings
 from teambus_protocol.bus.streams import ensure_streams, stream_configs
-from teambus_protocol.storage.journal import Journal, Released
+from teambus_protocol.schema.calls import CodeCall
+from teambus_protocol.storage.journal import Journal, Released, Starting
 from tests.chaos.system import servers
 from tests.support.desk import APP
 from tests.support.nats_server import NatsServer
@@ -69,6 +70,23 @@ async def test_a_worker_does_not_take_its_earlier_claim_for_one_whose_reply_was_
 
     await first.read()
     assert len(first.claims) == 2
+
+
+async def test_a_witness_that_was_held_up_does_not_replace_a_later_one(stores):
+    """Or the loss of the later record would go unseen."""
+    worker, coordinator = Journal(stores[0], "t.s", 1), Journal(stores[1], "t.s", 1)
+    await worker.claim(7, alone=False)
+    write = stores[0].append_after
+
+    async def write_after_a_halt(stream, *arguments, **options):
+        if stream == stores[0].names.index:
+            await coordinator.halt()
+        return await write(stream, *arguments, **options)
+
+    stores[0].append_after = write_after_a_halt
+    await worker.append(Starting((CodeCall(call_id="1", name="pay"),)))
+    witness = await stores[0].last(stores[0].names.index, stores[0].names.witness("t.s", 1))
+    assert coordinator.halted and int(witness.data) == coordinator.end().seq
 
 
 @pytest.mark.skipif(version_of(nats_server()) >= (2, 10), reason="needs NATS 2.9")
