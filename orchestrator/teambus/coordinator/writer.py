@@ -214,6 +214,13 @@ class SessionWriter:
 
     async def send(self, team: TeamSpec) -> None:
         """Does whatever the state calls for. After a crash, the input that comes again leads here again."""
+        while True:
+            try:
+                return await self._try_to_send(team)
+            except Reconnected:
+                await self.reconcile(team)
+
+    async def _try_to_send(self, team: TeamSpec) -> None:
         replay = self.replay
         if not self._unpublished and self._outbox.has_unsent_turns():
             await self.take(team, None)  # Another process opened it, and its agent may have left the team since.
@@ -225,7 +232,7 @@ class SessionWriter:
         if team.policy.rewrites_input and replay.admitted != self._input_erased:
             await erase_raw_input(replay)
             self._input_erased = replay.admitted
-        await self._send_outbox(team)
+        await self._outbox.send(team, self._connected_at)
         while self._unpublished:
             before, seq, entry = self._unpublished.popleft()
             for event in self._published.rest_of(seq, entry):
@@ -244,13 +251,6 @@ class SessionWriter:
         if row.status != "absent" and row != known and not runs_on:
             self._row_place = await self._index.put_session(self._key, row, self._row_place)
             self._row, self._row_admitted = row, replay.admitted
-
-    async def _send_outbox(self, team: TeamSpec) -> None:
-        while True:
-            try:
-                return await self._outbox.send(team, self._connected_at)
-            except Reconnected:
-                await self.reconcile(team)
 
     async def publish_early(self, news: StoredEvent) -> None:
         """What this leaves out is published when its turn ends."""
